@@ -12,7 +12,14 @@ if TYPE_CHECKING:
         NeuralSDEClassifier,
         ODERNNClassifier,
     )
+    from sk_nrsde.forecasting import (
+        GANSDEForecaster,
+        LatentODEForecaster,
+        LatentSDEForecaster,
+        NeuralSDEForecaster,
+    )
     from sk_nrsde.images import NeuralDEImageClassifier
+    from sk_nrsde.imputation import LatentSDEImputer
     from sk_nrsde.regression import (
         ANCDERegressor,
         GRUODERegressor,
@@ -21,26 +28,33 @@ if TYPE_CHECKING:
         NeuralSDERegressor,
         ODERNNRegressor,
     )
+    from sk_nrsde.sampling import ITDSampler
 
 __version__ = "0.1.0"
 __all__ = [
     "ANCDEClassifier",
     "ANCDERegressor",
+    "GANSDEForecaster",
     "GRUODEClassifier",
     "GRUODERegressor",
+    "ITDSampler",
+    "LatentODEForecaster",
+    "LatentSDEForecaster",
+    "LatentSDEImputer",
     "NeuralCDEClassifier",
     "NeuralCDERegressor",
     "NeuralDEImageClassifier",
     "NeuralODEClassifier",
     "NeuralODERegressor",
     "NeuralSDEClassifier",
+    "NeuralSDEForecaster",
     "NeuralSDERegressor",
     "ODERNNClassifier",
     "ODERNNRegressor",
 ]
 
 # Imported on first use, so that sk_nrsde.nn can be used without loading sktime.
-_MODULES = ("classification", "regression", "images")
+_MODULES = ("classification", "regression", "forecasting", "images", "imputation", "sampling")
 
 
 def __getattr__(name: str) -> Any:

@@ -14,9 +14,14 @@ from sktime.utils.estimator_checks import check_estimator as sktime_checks
 import sk_nrsde
 
 ESTIMATORS = [getattr(sk_nrsde, name) for name in sk_nrsde.__all__]
-OF_SERIES = [cls for cls in ESTIMATORS if cls is not sk_nrsde.NeuralDEImageClassifier]
+IN_SKTIME = [cls for cls in ESTIMATORS if issubclass(cls, sktime.base.BaseEstimator)]
+# sklearn's checks fit tables with a sample in each row, which a forecaster reads as one series.
+FORECASTERS = [cls for cls in ESTIMATORS if cls.__name__.endswith("Forecaster")]
+OF_SERIES = [cls for cls in IN_SKTIME if cls.__name__.endswith(("Classifier", "Regressor"))]
 INSTANCES = [cls(hidden_size=8, width=16, max_epochs=3) for cls in OF_SERIES]
 INSTANCES += [sk_nrsde.NeuralDEImageClassifier(hidden_size=8, conv_channels=(16,), max_epochs=3)]
+SUPERVISED = list(INSTANCES)
+INSTANCES += [sk_nrsde.LatentSDEImputer(max_epochs=1), sk_nrsde.ITDSampler(width=8, max_epochs=2)]
 # The epochs for the checks that ask for a good fit. The others are quicker with a poor one.
 NEED_ACCURACY = {
     "check_classifiers_train": 15,
@@ -39,9 +44,9 @@ def test_no_estimator_is_left_out(small):
         for _, value in inspect.getmembers(module, inspect.isclass)
         if value.__module__ == module.__name__ and hasattr(value, "get_params")
     }
-    assert defined == set(ESTIMATORS) == set(map(type, INSTANCES))
+    assert defined == set(ESTIMATORS) == {*map(type, INSTANCES), *FORECASTERS}
     assert all(issubclass(cls, sklearn.base.BaseEstimator) for cls in ESTIMATORS)
-    assert {cls for cls in defined if issubclass(cls, sktime.base.BaseEstimator)} == set(OF_SERIES)
+    assert defined - set(IN_SKTIME) == {sk_nrsde.NeuralDEImageClassifier, sk_nrsde.ITDSampler}
     tasks = "Classifier", "Regressor"
     assert {type(small(name, task)) for name in small.families for task in tasks} == set(OF_SERIES)
 
@@ -54,7 +59,7 @@ def test_sklearn_check(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("estimator", INSTANCES, ids=repr)
+@pytest.mark.parametrize("estimator", SUPERVISED, ids=repr)
 def test_sklearn_leaves_out_no_suite(estimator):
     names = {
         getattr(check, "func", check).__name__ for _, check in estimator_checks_generator(estimator)
@@ -69,12 +74,14 @@ def test_sklearn_leaves_out_no_suite(estimator):
 
 
 @pytest.mark.filterwarnings("ignore:y has a single label")
-@pytest.mark.parametrize("estimator", OF_SERIES)
+@pytest.mark.parametrize("estimator", IN_SKTIME)
 def test_sktime_checks(estimator):
     results = sktime_checks(estimator, verbose=False)
     assert not {name: result for name, result in results.items() if result != "PASSED"}
-    # One from each suite: all objects, all estimators, all classifiers or regressors.
-    own = f"test_{estimator.get_class_tag('object_type')}_output"
+    # One from each suite: all objects, all estimators, all of its kind.
+    kind = estimator.get_class_tag("object_type")
+    others = {"forecaster": "test_predict_interval", "transformer": "test_fit_transform_output"}
+    own = others.get(kind, f"test_{kind}_output")
     assert {"test_constructor", "test_fit_idempotent", own} <= {
         x.partition("[")[0] for x in results
     }

@@ -78,6 +78,21 @@ def check_parameters(estimator: Any, *names: str) -> None:
             )
 
 
+def check_count(value: Any, name: str) -> None:
+    """Refuse an argument that is not an integer from 1 up."""
+    if not (rule := integer(1)).allows(value):
+        raise ValueError(f"{name} must be {rule.text}; got {value!r}.")
+
+
+def check_same_architecture(estimator: Any, fitted: dict[str, Any]) -> None:
+    """Refuse a warm start if any of the `fitted` parameters has changed."""
+    if changed := [name for name, value in fitted.items() if getattr(estimator, name) != value]:
+        raise ValueError(
+            f"warm_start=True cannot go on from a model with another {' and '.join(changed)}. "
+            "Restore the value, or set warm_start=False."
+        )
+
+
 def document_parameters(cls: _Class) -> _Class:
     """Fill in the class's docstring.
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from sk_nrsde._estimator.declaring import check_parameters
+from sk_nrsde._estimator.declaring import check_parameters, check_same_architecture
 from sk_nrsde._estimator.parameters import ModelParameters, TrainingParameters
 from sk_nrsde._estimator.runtime import new_rng, resolve_device
 from sk_nrsde._estimator.targets import Roster, hold_out
@@ -113,11 +113,7 @@ class Learner(TrainingParameters, ModelParameters):
             )
         if not self._continues():
             return self._convert(X, None)
-        if changed := [k for k, v in self._architecture.items() if getattr(self, k) != v]:
-            raise ValueError(
-                f"warm_start=True cannot go on from a model with another {' and '.join(changed)}. "
-                "Restore the value, or set warm_start=False."
-            )
+        check_same_architecture(self, self._architecture)
         return self._convert(X, self._layout)
 
     @torch.inference_mode(False)  # Gradients are needed, whatever the caller has switched off.

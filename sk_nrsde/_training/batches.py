@@ -2,9 +2,9 @@
 
 import copy
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from sk_nrsde.nn import Control
 class Batch:
     """What skorch passes around as ``X``."""
 
-    inputs: Control | Tensor
+    inputs: Any
     weight: Tensor
 
     def __len__(self) -> int:
@@ -36,7 +36,7 @@ class DeviceDataset(Dataset):
         self._target = torch.tensor(target, device=device)
         self._weight = torch.tensor(weight, dtype=torch.float32, device=device)
 
-    def _inputs(self, samples: Tensor) -> Control | Tensor:
+    def _inputs(self, samples: Tensor) -> Any:
         raise NotImplementedError
 
     def __len__(self) -> int:
@@ -76,6 +76,17 @@ class ImageDataset(DeviceDataset):
 
     def _inputs(self, samples: Tensor) -> Tensor:
         return self._pixels[samples].float()
+
+
+class TableDataset(DeviceDataset):
+    """Rows of numbers, without targets."""
+
+    def __init__(self, table: ndarray, device: torch.device) -> None:
+        super().__init__(np.zeros(len(table)), np.ones(len(table)), device)
+        self._table = torch.tensor(table, dtype=torch.float32, device=device)
+
+    def _inputs(self, samples: Tensor) -> Tensor:
+        return self._table[samples]
 
 
 class ControlDataset(DeviceDataset):
@@ -121,6 +132,46 @@ class ControlDataset(DeviceDataset):
             for table in (self.dt, self.dx, self.u)
         )
         return Control(self._x0[samples], dt, dx, u, n_steps, self._solver)
+
+
+class WindowDataset(DeviceDataset):
+    """Windows of `steps` that tile stretches of nodes, and that `rng` shifts anew each time.
+
+    Parameters
+    ----------
+    cut
+        Makes the model's input from each window's first and last node.
+    stretches : (2, stretches)
+        The first and last node of each.
+    least
+        The tiles are repeated until there are this many.
+    """
+
+    def __init__(
+        self,
+        cut: Callable[[ndarray, ndarray], Any],
+        stretches: ndarray,
+        steps: int,
+        device: torch.device,
+        least: int = 1,
+        rng: np.random.Generator | None = None,
+    ) -> None:
+        first, last = stretches
+        tiles = -((first - last) // steps)
+        stretch = np.repeat(np.arange(len(tiles)), tiles)
+        place = np.arange(len(stretch)) - (tiles.cumsum() - tiles)[stretch]
+        size = len(stretch) * max(least // len(stretch), 1)
+        super().__init__(np.zeros(size), np.ones(size), device)
+        self._cut, self._steps, self._rng = cut, steps, rng
+        self._tiles = np.stack([first[stretch], last[stretch], place, tiles[stretch]])
+
+    def _inputs(self, samples: Tensor) -> Any:
+        first, last, place, tiles = self._tiles[:, samples.numpy() % self._tiles.shape[1]]
+        share = (place + (self._rng.random(len(place)) if self._rng else 0.5)) / tiles
+        # A window that would reach beyond its stretch is moved inside it.
+        start = (first + share * (last - first) - self._steps / 2).round().astype(np.int64)
+        start = np.maximum(np.minimum(start, last - self._steps), first)
+        return self._cut(start, np.minimum(start + self._steps, last))
 
 
 class Batches:

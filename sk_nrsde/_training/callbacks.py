@@ -15,7 +15,8 @@ _WARM_UP_SHARE = 0.2
 class OneCycle(Callback):
     """Raise the learning rate to ``net.lr`` and lower it towards 0, along half cosines.
 
-    torch's OneCycleLR divides by zero on the shortest runs.
+    A parameter group may have a "share" of that rate. torch's OneCycleLR divides by zero on the
+    shortest runs.
     """
 
     def __init__(self, n_updates: int) -> None:
@@ -30,7 +31,7 @@ class OneCycle(Callback):
         progress = (self.updates_done_ + 0.5) / self.n_updates
         height = min(progress / _WARM_UP_SHARE, (1 - progress) / (1 - _WARM_UP_SHARE))
         for group in net.optimizer_.param_groups:
-            group["lr"] = net.lr * (1 - math.cos(math.pi * height)) / 2
+            group["lr"] = net.lr * group.get("share", 1) * (1 - math.cos(math.pi * height)) / 2
         self.updates_done_ += 1
 
 

@@ -51,6 +51,8 @@ class Net(NeuralNet):
         """
         norms = [x for x in self.module_.train().modules() if isinstance(x, _BATCH_NORMS)]
         buffers = [x for norm in norms for x in norm.buffers() if x.is_floating_point()]
+        if not norms:
+            return
         momenta = [norm.momentum for norm in norms]
         for norm in norms:
             norm.momentum = 1.0  # The buffers then hold the last batch alone.
@@ -83,6 +85,16 @@ class Net(NeuralNet):
 
 class ClassifierNet(Net, NeuralNetClassifier):
     """A `Net` whose module returns logits."""
+
+
+class LossNet(Net):
+    """A `Net` whose module returns its own loss."""
+
+    def __init__(self, module: Any, criterion: Any = torch.nn.Identity, **kwargs: Any) -> None:
+        super().__init__(module, criterion, **kwargs)
+
+    def get_loss(self, y_pred: Tensor, y_true: Tensor, X: Batch, training: bool = False) -> Tensor:
+        return y_pred
 
 
 class RegressorNet(Net, NeuralNetRegressor):

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +15,12 @@ from sk_nrsde._training.batches import Batches, DeviceDataset
 from sk_nrsde._training.callbacks import EpochBar, OneCycle, RequireFinite, have_scheduler
 from sk_nrsde._training.net import Net
 
-_MIN_UPDATES = 500
-_MIN_EPOCHS = 20
+
+class Budget(NamedTuple):
+    """The least of each that ``max_epochs="auto"`` gives."""
+
+    updates: int = 500
+    epochs: int = 20
 
 
 @dataclass(frozen=True)
@@ -47,11 +51,12 @@ def train(
     recipe: Recipe,
     rng: np.random.Generator,
     history: Any = None,
+    budget: Budget = Budget(),  # noqa: B008
 ) -> Net:
     """Train `module` with AdamW, and return its net. `history` is that of an earlier fit."""
     batches = len(Batches(train_set, recipe.batch_size))
     # A small set needs many more epochs than a large one to make as many updates.
-    auto = max(math.ceil(_MIN_UPDATES / batches), _MIN_EPOCHS)
+    auto = max(math.ceil(budget.updates / batches), budget.epochs)
     epochs = auto if recipe.max_epochs == "auto" else int(recipe.max_epochs)
     net = make_net(
         module,

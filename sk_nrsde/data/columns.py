@@ -64,14 +64,15 @@ def elapsed(index: pd.Index, series: ndarray) -> tuple[ndarray, bool]:
     The origin is subtracted before the conversion to float, which epoch nanoseconds would not
     survive. A missing time is NaN.
     """
-    times = _typed_times(index)
+    times = typed_times(index)
     since = times - times.groupby(series).transform("min")
     if since.dtype.kind == "m":
         return (since / pd.Timedelta(seconds=1)).to_numpy(np.float64), True
     return since.to_numpy(np.float64, na_value=np.nan), False
 
 
-def _typed_times(index: pd.Index) -> pd.Series:
+def typed_times(index: pd.Index) -> pd.Series:
+    """`index` as numbers, timedeltas or datetimes in UTC."""
     if isinstance(index, pd.CategoricalIndex):
         index = pd.Index(np.asarray(index))
     if isinstance(index, pd.PeriodIndex):

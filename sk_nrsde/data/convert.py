@@ -43,6 +43,18 @@ class Converted(NamedTuple):
 
 def to_panel(X: Any, like: Layout | None = None, owner: str = "the estimator") -> Converted:
     """Convert `X`. With `like`, also put its channels in that layout's order, or refuse it."""
+    rows, times, layout = checked_rows(X, like, owner)
+    _warn_of_empty_series(rows)
+    return Converted(Panel.from_rows(rows.series, times, rows.values, rows.n_series), layout)
+
+
+def checked_rows(
+    X: Any, like: Layout | None, owner: str, any_clock: bool = False
+) -> tuple[Rows, np.ndarray, Layout]:
+    """The rows of `X`, their times since each series' first row, and the layout.
+
+    With `any_clock`, the caller checks that the times are of the kind that `like` had.
+    """
     columns = tuple(X.columns) if is_flat_frame(X) else None
     if like and (order := reordering(columns, like.table_columns)):
         X = X.iloc[:, order]
@@ -63,13 +75,11 @@ def to_panel(X: Any, like: Layout | None = None, owner: str = "the estimator") -
     if like:
         rows = _in_channel_order(rows, like, owner)
         _check_table_width(rows, int(ends.max()), like, owner)
-        if observed.any():
+        if observed.any() and not any_clock:
             _check_time_kind(in_seconds, like, owner)
     elif not observed.any():
         raise ValueError("X is empty: all of its values are missing. Pass observed values.")
-    _warn_of_empty_series(rows, observed)
-    panel = Panel.from_rows(rows.series, times, rows.values, rows.n_series)
-    return Converted(panel, like or layout)
+    return rows, times, like or layout
 
 
 def _times(rows: Rows) -> tuple[np.ndarray, bool]:
@@ -96,7 +106,8 @@ def _check_finite(rows: Rows, times: np.ndarray, observed: np.ndarray, layout: L
         )
 
 
-def _warn_of_empty_series(rows: Rows, observed: np.ndarray) -> None:
+def _warn_of_empty_series(rows: Rows) -> None:
+    observed = ~np.isnan(rows.values).all(axis=1)
     empty = np.flatnonzero(np.bincount(rows.series[observed], minlength=rows.n_series) == 0)
     if len(empty):
         warnings.warn(

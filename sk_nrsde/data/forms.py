@@ -33,7 +33,7 @@ class Rows:
 def is_flat_frame(X: Any) -> bool:
     """Whether `X` is a DataFrame with a whole univariate series in each row."""
     return (
-        isinstance(X, pd.DataFrame) and not isinstance(X.index, pd.MultiIndex) and not _is_nested(X)
+        isinstance(X, pd.DataFrame) and not isinstance(X.index, pd.MultiIndex) and not is_nested(X)
     )
 
 
@@ -41,12 +41,30 @@ def series_ids(X: Any) -> pd.Index | None:
     """The labels of the series in `X`, in order, if it is a pandas object."""
     if not isinstance(X, pd.DataFrame | pd.Series):
         return None
-    return _number_series(X.index)[1] if _is_long(X) else X.index
+    return _number_series(X.index)[1] if is_long(X) else X.index
+
+
+def is_collection(X: Any) -> bool:
+    """Whether `X` has an entry for each series, as a 3D array, a list or a nested table does."""
+    if isinstance(X, list | tuple):
+        return len(X) > 0 and all(map(_is_sequence, X))
+    if isinstance(X, np.ndarray | pd.Series | pd.DataFrame) and is_nested(X):
+        return True
+    return getattr(X, "ndim", 0) == 3
+
+
+def as_series(data: Any, name: str = "y") -> Any:
+    """`data` for `read_rows`, with a flat table as one (time, channels) series."""
+    if is_collection(data) or is_long(data):
+        return data
+    if isinstance(data, pd.Series | pd.DataFrame):
+        return [data]
+    return [np.atleast_2d(as_floats(data, name).T)]
 
 
 def splittable(X: Any) -> Any:
     """`X` with one entry per series, which is what sklearn's splitters count."""
-    if not _is_long(X):
+    if not is_long(X):
         return X
     series, _ = _number_series(X.index)
     return [rows.set_axis(rows.index.get_level_values(-1)) for _, rows in X.groupby(series)]
@@ -56,11 +74,11 @@ def read_rows(X: Any) -> Rows:
     """Dispatch on the form of `X`."""
     if sparse.issparse(X):
         raise ValueError("Sparse input is not supported. Pass X.toarray(), with NaN for gaps.")
-    if isinstance(X, np.ndarray | pd.Series) and X.ndim in (1, 2) and _is_nested(X):
+    if isinstance(X, np.ndarray | pd.Series) and X.ndim in (1, 2) and is_nested(X):
         X = list(X) if X.ndim == 1 else pd.DataFrame(X)
-    if _is_long(X):
+    if is_long(X):
         return _from_multiindex(pd.DataFrame(X))
-    if isinstance(X, pd.DataFrame) and _is_nested(X):
+    if isinstance(X, pd.DataFrame) and is_nested(X):
         return _from_nested(X)
     if isinstance(X, list | tuple):
         return _from_list(X)
@@ -73,14 +91,15 @@ def _is_sequence(cell: Any) -> bool:
     return isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0
 
 
-def _is_long(X: Any) -> bool:
+def is_long(X: Any) -> bool:
     """Whether `X` has a row for each series and time."""
-    return isinstance(getattr(X, "index", None), pd.MultiIndex) and not _is_nested(X)
+    return isinstance(getattr(X, "index", None), pd.MultiIndex) and not is_nested(X)
 
 
-def _is_nested(X: pd.DataFrame | pd.Series | ndarray) -> bool:
+def is_nested(X: pd.DataFrame | pd.Series | ndarray) -> bool:
+    """Whether a cell of `X` holds a whole series."""
     if isinstance(X, pd.DataFrame):
-        return any(_is_nested(X.iloc[:, n]) for n in np.flatnonzero(X.dtypes == np.dtype(object)))
+        return any(is_nested(X.iloc[:, n]) for n in np.flatnonzero(X.dtypes == np.dtype(object)))
     return X.dtype == object and any(map(_is_sequence, np.asarray(X).flat))
 
 
@@ -166,9 +185,8 @@ def _from_frames(X: Sequence[pd.DataFrame | pd.Series]) -> Rows:
 def _from_nested(X: pd.DataFrame) -> Rows:
     blocks, indexes = [], []
     for position, cells in enumerate(X.to_numpy()):
-        channels = [_channel(*cell, position) for cell in zip(cells, X.columns, strict=True)]
-        values, times = zip(*channels, strict=True)
-        if all(index.equals(times[0]) for index in times[1:]):
+        values, times, together = nested_channels(cells, X.columns, position)
+        if together:
             blocks.append(np.stack(values, axis=1))
             indexes.append(times[0])
             continue
@@ -178,6 +196,16 @@ def _from_nested(X: pd.DataFrame) -> Rows:
         blocks[-1][np.arange(len(channel)), channel] = np.concatenate(values)
         indexes.append(_joined(times))
     return replace(_stacked(blocks, indexes), channel_names=tuple(X.columns))
+
+
+def nested_channels(
+    cells: ndarray, names: pd.Index, position: int
+) -> tuple[tuple[ndarray, ...], tuple[pd.Index, ...], bool]:
+    """The values and the times in each cell of a row, and whether all have the same times."""
+    values, times = zip(
+        *(_channel(*x, position) for x in zip(cells, names, strict=True)), strict=True
+    )
+    return values, times, all(index.equals(times[0]) for index in times[1:])
 
 
 def _channel(cell: Any, name: Hashable, position: int) -> tuple[ndarray, pd.Index]:

@@ -3,8 +3,9 @@
 Each method takes the step lengths `dt` (steps, batch) and returns `size` numbers per step and row.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +17,10 @@ class FreshDraws:
     """Independent numbers for every row, from `generator`."""
 
     generator: torch.Generator | None
+
+    def stream(self, number: int) -> "FreshDraws":
+        """Numbers that are independent of these, and of those of any other `number`."""
+        return self
 
     def uniform(self, dt: Tensor, size: int) -> Tensor:
         """Uniform float32 numbers on [0, 1)."""
@@ -42,6 +47,11 @@ class SharedDraws:
     seed: int
     copies: int
 
+    def stream(self, number: int) -> "SharedDraws":
+        """Numbers that are independent of these, and of those of any other `number`."""
+        mixed = np.random.SeedSequence([self.seed, number]).generate_state(1, np.uint64)
+        return replace(self, seed=int(mixed[0]) >> 2)
+
     def uniform(self, dt: Tensor, size: int) -> Tensor:
         """Uniform float32 numbers on [0, 1)."""
         numbers = chains.uniforms(self.seed, (len(dt), self.copies, size))
@@ -56,6 +66,14 @@ class SharedDraws:
 
     def _for_each_row(self, numbers: Tensor, dt: Tensor) -> Tensor:
         return numbers.repeat(1, dt.shape[1] // self.copies, 1)
+
+
+class CentralDraws(SharedDraws):
+    """`SharedDraws` whose normal numbers are all 0."""
+
+    def normal(self, dt: Tensor, size: int) -> Tensor:
+        """Zeros."""
+        return dt.new_zeros(*dt.shape, size)
 
 
 Draws = FreshDraws | SharedDraws

@@ -115,26 +115,31 @@ class RenewalGate(nn.Module):
         """The gate from uniform `draws` of the same shape, whose memory it may take over."""
         if self.p == 0:
             return dt.new_ones(*dt.shape, draws.shape[2])
-        total = sum(self.rates)
-        off_share = self.rates[0] / total
-        mixed = -torch.expm1(-total * dt.detach().double())
-        turn_off = (off_share * mixed).float()
-        stay_off = (1 - (1 - off_share) * mixed).float()
+        turn_off, stay_off = self._transitions(dt)
         if dt.device.type == "cpu":
             gate = chains.markov_chain(draws.numpy(), turn_off.numpy(), stay_off.numpy())
             return torch.from_numpy(gate).to(dt.dtype)
-        return _markov_chain(draws, turn_off, stay_off).to(dt.dtype)
+        return markov_chain(draws, turn_off[..., None], stay_off[..., None])[:-1].to(dt.dtype)
+
+    def _transitions(self, dt: Tensor) -> tuple[Tensor, Tensor]:
+        """The probability of being off after each step, for a unit that was on, or off."""
+        total = sum(self.rates)
+        off_share = self.rates[0] / total
+        mixed = -torch.expm1(-total * dt.detach().double())
+        return (off_share * mixed).float(), (1 - (1 - off_share) * mixed).float()
 
 
-def _markov_chain(draws: Tensor, turn_off: Tensor, stay_off: Tensor) -> Tensor:
-    """`chains.markov_chain` in torch, without a loop over steps.
+def markov_chain(
+    draws: Tensor, turn_off: Tensor, stay_off: Tensor, first: Tensor | None = None
+) -> Tensor:
+    """`chains.markov_chain` in torch, from the state `first` or else on, and with the last state.
 
     A low draw ends the step off and a high one ends it on, whatever the state was. Any other draw
     keeps the state, so the state is the outcome of the latest decisive draw.
     """
-    on, off = draws >= stay_off[..., None], draws < turn_off[..., None]
+    on, off = draws >= stay_off, draws < turn_off
     step = torch.arange(1, len(draws) + 1, dtype=torch.int32, device=draws.device)[:, None, None]
     # The step is in the high bits and the outcome in the lowest, so the maximum is the latest.
     events = (2 * step + on) * (on | off)
-    events = torch.cat([torch.ones_like(events[:1]), events[:-1]])
-    return events.cummax(0).values % 2
+    first = events.new_ones(events.shape[1:]) if first is None else first.to(events.dtype)
+    return torch.cat([first[None], events]).cummax(0).values % 2

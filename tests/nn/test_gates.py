@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from sk_nrsde._kernels import chains
 from sk_nrsde.nn import RenewalGate, renewal_rates
-from sk_nrsde.nn.gates import _markov_chain
+from sk_nrsde.nn.gates import markov_chain
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,9 @@ def test_the_chain_for_other_devices_equals_the_compiled_one():
     draws = torch.rand(40, 6, 5)
     turn_off, stay_off = torch.rand(2, 40, 6).sort(0).values
     expected = chains.markov_chain(draws.numpy().copy(), turn_off.numpy(), stay_off.numpy())
-    assert (_markov_chain(draws, turn_off, stay_off).numpy() == expected).all()
+    assert (
+        markov_chain(draws, turn_off[..., None], stay_off[..., None])[:-1].numpy() == expected
+    ).all()
 
 
 def test_a_grid_without_a_batch_axis_is_refused():

@@ -1,0 +1,1 @@
+"""What the forecasters and the imputer share."""

@@ -1,0 +1,171 @@
+"""What is taken out of the series before an SDE sees them, and put back afterwards.
+
+``warp(y) = scale * (regression on X + season + drift * t + unit * residual)``
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from sk_nrsde._estimator.forecast.grid import Grid, Increments
+from sk_nrsde._estimator.forecast.periods import find_harmonics, without_waves
+from sk_nrsde._estimator.forecast.seasons import Season
+from sk_nrsde._estimator.forecast.units import Warp, have_unlike_scales, series_scales
+from sk_nrsde.data.scaling import moments
+
+_LEVEL_BLOCKS = 20
+_ROUNDING = 1e-11
+
+
+class Parts(NamedTuple):
+    """A grid's values, taken apart. Each is (nodes, channels)."""
+
+    residual: ndarray
+    offset: ndarray  # the regression, the season and the drift
+    season: ndarray
+    scale: ndarray  # 0 for a series that has never moved, and has a scale of its own
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """Every array has an entry for each channel."""
+
+    warp: Warp
+    own_scale: ndarray  # whether each series has one
+    usual_scale: ndarray
+    regression: ndarray  # (exogenous, channels)
+    seasons: tuple[Season | None, ...]
+    drift: ndarray
+    unit: ndarray  # 1 for a channel that does not vary
+    varies: ndarray
+    center: ndarray  # the moments of the level, which is the residual with its drift
+    spread: ndarray
+    recurs: ndarray  # whether the data come back to each level often enough to learn from it
+    top: ndarray  # the highest level
+    span: float  # of the longest series, in native steps
+
+    @classmethod
+    def fit(
+        cls, grid: Grid, X: ndarray, warp: Warp, periods: Sequence[float] | None, detrend: bool
+    ) -> "Baseline":
+        """Measure the training series. `X` is (nodes, exogenous), and standardised."""
+        x = warp.forward(grid.y)
+        zeros, ones = np.zeros(x.shape[1]), np.ones(x.shape[1])
+        usual = np.array(
+            [np.median(s[s > 0]) if (s > 0).any() else 1 for s in series_scales(grid, x).T]
+        )
+        own_scale = have_unlike_scales(grid, x)
+        first = cls(
+            warp,
+            own_scale,
+            usual,
+            np.zeros((X.shape[1], len(ones))),
+            (),
+            zeros,
+            ones,
+            ones > 0,
+            zeros,
+            ones,
+            ones < 0,
+            zeros,
+            float(grid.t.max()),
+        )
+        x = first.split(grid, X).residual
+        regression, seasons = first.regression.copy(), []
+        for n, column in enumerate(x.T):
+            regression[:, n] = _regression(grid, n, column, X, periods)
+            seasons.append(Season.fit(grid, n, column - X @ regression[:, n], periods))
+        first = replace(first, regression=regression, seasons=tuple(seasons))
+
+        level = first.split(grid, X).residual
+        level[grid.t < first.warm_up(grid)] = np.nan
+        drift, unit = np.array(
+            [_drift_and_unit(*pair) for pair in zip(level.T, grid.increments, strict=True)]
+        ).T
+        center, spread = np.array([moments(column) for column in level.T]).T
+        varies = unit > _ROUNDING * np.fmax.reduce(np.abs(x), axis=0, initial=0)
+        return replace(
+            first,
+            drift=drift * (detrend | ~varies),
+            unit=np.where(varies, unit, 1),
+            varies=varies,
+            center=center,
+            spread=spread,
+            top=np.fmax.reduce(level, axis=0),
+            recurs=varies & ~own_scale & np.array([_recurs(column) for column in level.T]),
+        )
+
+    def warm_up(self, grid: Grid) -> ndarray:
+        """For each node, how long its series takes to learn the season."""
+        longest = max((max(x.harmonics.periods) for x in self.seasons if x), default=0)
+        return np.minimum(longest + 1, grid.t[grid.bounds[grid.series + 1] - 1] / 3) * (longest > 0)
+
+    def split(self, grid: Grid, X: ndarray, settled: bool = False) -> Parts:
+        """Take the values apart. With `settled`, the season is that of the whole series."""
+        x = self.warp.forward(grid.y)
+        scale = np.broadcast_to(self.usual_scale, x.shape)
+        if self.own_scale.any():
+            own = series_scales(grid, x)[grid.series]
+            scale = np.where(self.own_scale & ~np.isnan(own), own, scale)
+        offset, season = X @ self.regression, np.zeros(x.shape)
+        x = x / np.where(scale > 0, scale, 1) - offset
+        for n, pattern in enumerate(self.seasons):
+            if pattern:
+                season[:, n] = pattern.offsets(grid, x[:, n], settled)
+        trend = self.drift * grid.t[:, None]
+        return Parts((x - season - trend) / self.unit, offset + season + trend, season, scale)
+
+
+def _regression(
+    grid: Grid, channel: int, x: ndarray, X: ndarray, periods: Sequence[float] | None
+) -> ndarray:
+    """The effect of `X` on `x`, from their increments, and shrunk by its own standard error."""
+    steps = grid.increments[channel]
+    if not X.shape[1] or len(steps.span) < 2:
+        return np.zeros(X.shape[1])
+    table = steps.of(np.column_stack([X, x, grid.t])) * steps.weight[:, None]
+    # A season that X happens to share is no effect of X.
+    if len(frequencies := find_harmonics(grid, x, periods).frequencies):
+        for rows in np.split(np.arange(len(table)), np.flatnonzero(np.diff(steps.series)) + 1):
+            table[rows] = without_waves(grid.t[steps.after[rows]], table[rows], frequencies)
+    table = np.nan_to_num(table)
+    inputs, change = np.delete(table, -2, axis=1), table[:, -2]
+    gram = inputs.T @ inputs
+    inverse = np.linalg.inv(gram + np.diag(1e-6 * gram.diagonal() + 1e-9))
+    slopes = inverse @ inputs.T @ change
+    error = np.square(change - inputs @ slopes).sum() / max(len(change) - len(slopes), 1)
+    # Alike columns each have an uncertain effect, though their sum has not. So none is cut.
+    prior = np.maximum(
+        slopes**2 - 2 * error * inverse.diagonal(), 0.1 * error / (gram.diagonal() + 1)
+    )
+    alone = (inputs.T @ change / (gram.diagonal() + 1e-9)) ** 2 - 4 * error / (
+        gram.diagonal() + 1e-9
+    )
+    prior = np.maximum(prior, alone / len(slopes))
+    ridge = np.diag(error / (prior + 1e-300) + 1e-9 * gram.diagonal() + 1e-9)
+    return np.linalg.solve(gram + ridge, inputs.T @ change)[:-1]
+
+
+def _drift_and_unit(x: ndarray, steps: Increments) -> tuple[float, float]:
+    known = ~np.isnan(steps.of(x))
+    if not known.any():
+        return 0.0, 0.0
+    change, span, weight = steps.of(x)[known], steps.span[known], steps.weight[known]
+    drift = change.sum() / span.sum()
+    size = np.abs(change - drift * span) * weight
+    # One glitch must not set the unit.
+    size = np.minimum(size, np.quantile(size, 0.998) or np.inf)
+    return drift, float(np.sqrt(np.mean(size**2)))
+
+
+def _recurs(level: ndarray) -> bool:
+    """Whether a twentieth of the data covers most of their spread, unlike a trend or a price."""
+    level = level[~np.isnan(level)]
+    if len(level) < 2 * _LEVEL_BLOCKS:
+        return False
+    means = np.array([x.mean() for x in np.array_split(level, _LEVEL_BLOCKS)])
+    trend = np.polyfit(order := np.arange(_LEVEL_BLOCKS), means, 1)[0] * order
+    return bool(means.var() < 0.65 * level.var() and trend.var() <= 0.6 * means.var())

@@ -1,0 +1,80 @@
+"""From a history to a `Track`, the same way at fit and afterwards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy import ndarray
+
+from sk_nrsde._estimator.forecast.baseline import Baseline
+from sk_nrsde._estimator.forecast.grid import Grid
+from sk_nrsde._estimator.forecast.track import Track
+from sk_nrsde._estimator.forecast.units import Warp
+from sk_nrsde.data.clock import typical_step
+from sk_nrsde.data.history import History, Points
+from sk_nrsde.data.scaling import Scaler
+
+# With fewer series, the time since the start would only serve to memorise them.
+_SERIES_TO_READ_AGE = 16
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """What was measured on the training history."""
+
+    step: float  # the typical time between values, on the clock
+    native: float  # the time to which the noise's law belongs
+    longest: float  # the longest solver step, in native steps
+    reads_age: bool
+    exogenous: Scaler | None
+    baseline: Baseline
+
+    @classmethod
+    def fit(
+        cls,
+        history: History,
+        names: list[object],
+        *,
+        log_transform: bool | str,
+        sp: Sequence[float] | None,
+        step_size: float,
+        detrend: bool,
+    ) -> "Encoding":
+        """`sp` holds the seasonal periods in typical steps, or is None to find them."""
+        step, on_grid = typical_step(gaps := history.y.gaps())
+        # Off a grid, most gaps should be a single step, whose density is exact.
+        native = step if on_grid else float(np.quantile(gaps, 0.8))
+        grid = Grid.lay_out(history.y, native, step_size)
+        exogenous = None if history.X is None else Scaler.fit(history.X.placed()[0])
+        periods = None if sp is None else [period * step / native for period in sp]
+        warp = Warp.fit(grid, log_transform, names)
+        baseline = Baseline.fit(grid, _exogenous(exogenous, history, grid), warp, periods, detrend)
+        reads_age = (np.diff(grid.bounds) > 1).sum() >= _SERIES_TO_READ_AGE
+        return cls(step, native, step_size, bool(reads_age), exogenous, baseline)
+
+    def track(self, history: History, wanted: Points | None = None, settled: bool = False) -> Track:
+        """Lay out `history` with nodes at the `wanted` times. `Baseline.split` takes `settled`."""
+        unseen = np.isnan(self.baseline.center)
+        table = replace(history.y, values=np.where(unseen, np.nan, history.y.values))
+        grid = Grid.lay_out(table, self.native, self.longest, wanted)
+        X = _exogenous(self.exogenous, history, grid)
+        parts = self.baseline.split(grid, X, settled)
+        seasonal = [n for n, season in enumerate(self.baseline.seasons) if season]
+        depth = [x.unit * np.sqrt(x.harmonics.variances.sum()) for x in self.baseline.seasons if x]
+        season = parts.season[:, seasonal]
+        columns = [X, np.diff(X, axis=0, prepend=X[:1]), season / depth]
+        columns.append(np.diff(season, axis=0, prepend=season[:1]) / depth)
+        if self.reads_age:
+            age = grid.t[:, None].clip(0, self.baseline.span)
+            columns += [2 * age / self.baseline.span - 1, 4 / (4 + age)]
+        return Track(grid, self.baseline, parts, np.arcsinh(np.hstack(columns)))
+
+
+def _exogenous(scaler: Scaler | None, history: History, grid: Grid) -> ndarray:
+    """The standardised exogenous data at each node. A column that is unknown is at its mean."""
+    if scaler is None or history.X is None:
+        return np.zeros((len(grid.t), 0 if scaler is None else len(scaler.mean)))
+    varied = scaler.std > 0
+    return np.nan_to_num(
+        (history.X.at(grid.points) - scaler.mean) / np.where(varied, scaler.std, np.inf)
+    )

@@ -1,0 +1,452 @@
+"""A forecaster, as sktime and scikit-learn call it.
+
+A 3D array, a list of series or a nested table gets scikit-learn's meaning of each method, and
+anything else sktime's. Only this module chooses between the two.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import sklearn.base
+from numpy import ndarray
+from sklearn.utils import Tags
+from sktime.forecasting.base import BaseForecaster, ForecastingHorizon
+
+from sk_nrsde._estimator.bridge import SklearnBridge
+from sk_nrsde._estimator.declaring import check_count, check_parameters
+from sk_nrsde._estimator.forecast import summaries
+from sk_nrsde._estimator.forecast.horizons import (
+    as_horizon,
+    check_future_exogenous,
+    index_of,
+    labels_of,
+    steps_of,
+)
+from sk_nrsde._estimator.forecast.learner import (
+    GENERATIVE_ATTRIBUTES,
+    TINY_SETTINGS,
+    GenerativeLearner,
+)
+from sk_nrsde._estimator.forecast.parameters import ForecastParameters
+from sk_nrsde._estimator.forecast.reading import Reader, Subject, tidy
+from sk_nrsde._estimator.runtime import new_rng
+from sk_nrsde.data.columns import reordering
+from sk_nrsde.data.forms import as_series, is_collection
+from sk_nrsde.data.history import History, Table
+from sk_nrsde.data.refill import refilled_as
+from sk_nrsde.metrics import crps
+
+_DEFAULT_HORIZON = 10
+_FRAMES = ["pd.DataFrame", "pd-multiindex", "pd_multiindex_hier"]
+
+
+class Forecaster(
+    ForecastParameters, GenerativeLearner, SklearnBridge, BaseForecaster, sklearn.base.BaseEstimator
+):
+    """All but the model."""
+
+    _reader: Reader
+    _subject: Subject
+    _fh: ForecastingHorizon | None
+
+    _usage_doc = """
+    It trains on one long series or on a panel, with missing values, irregular times and exogenous
+    data. It finds the scale, the trend and the seasons itself. With pandas input it is an sktime
+    forecaster. With a (series, channels, time) array or a list of series it is a scikit-learn
+    estimator."""
+    _attributes_doc = f"""
+    step_ : float
+        The typical time between values: in the units of a numeric index, and otherwise in
+        seconds, or in the days, business days, months or periods on which the times lie.\
+{GENERATIVE_ATTRIBUTES}"""
+
+    _tags: ClassVar[dict[str, Any]] = {
+        "authors": "sk_nrsde developers",
+        "maintainers": "sk_nrsde developers",
+        "y_inner_mtype": _FRAMES,
+        "X_inner_mtype": _FRAMES,
+        "requires-fh-in-fit": False,
+        "X-y-must-have-same-index": False,
+        "capability:multivariate": True,
+        "capability:missing_values": True,
+        "capability:categorical_in_X": False,
+        "capability:insample": False,
+        "capability:pred_int": True,
+        "capability:pred_int:insample": False,
+        "capability:update": True,
+        "capability:random_state": True,
+        "property:randomness": "derandomized",
+    }
+
+    # sklearn's own reads every attribute, and sktime's `fh` raises if it is not set.
+    __dir__ = object.__dir__
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        return tags
+
+    def fit(self, y: Any, X: Any = None, fh: Any = None) -> Self:
+        """Train one model on all series. If that fails, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        y : Series, DataFrame, array or list
+            For sktime: a Series, a (time, channels) DataFrame or array, or a DataFrame whose last
+            index level is time. For scikit-learn: a (series, channels, time) array, a list of
+            (channels, time) arrays or of time-indexed DataFrames, or a nested DataFrame.
+        X : optional
+            For sktime: exogenous data, as a pandas object. For scikit-learn: the future of each
+            series, in the form of `y`.
+        fh : optional
+            The horizon that later calls use if they are given none.
+
+        Returns
+        -------
+        self
+        """
+        check_parameters(self)
+        self._check_combination()
+        with self._all_or_nothing(), self._continuing():
+            if is_collection(y):
+                return self._fit_collection(y, X, fh)
+            if X is not None and any(isinstance(x, np.ndarray) for x in (y, X)):
+                raise TypeError(
+                    "Exogenous data need a pandas type for y and X, whose index aligns them. For "
+                    "fit(past, future), both must be (series, channels, time) arrays or lists."
+                )
+            return super().fit(tidy(y, "y"), tidy(X, "X"), fh)
+
+    def fit_predict(self, y: Any, X: Any = None, fh: Any = None, X_pred: Any = None) -> Any:
+        """Call `fit`, and then `predict` with `X_pred`, or else with `X`."""
+        return self.fit(y, X, fh).predict(X=X if X_pred is None else X_pred)
+
+    def predict(self, fh: Any = None, X: Any = None) -> Any:
+        """Return the mean of `n_mc` paths.
+
+        Parameters
+        ----------
+        fh : horizon, array or list
+            For sktime, the horizon, and the result has the form of the training `y`. For
+            scikit-learn, the past of each series, and the result is (series, channels, horizon):
+            the typical steps that follow each series' last value.
+        X : DataFrame, optional
+            Exogenous data, with a row for each time of the horizon.
+        """
+        self.check_is_fitted("predict")
+        if self._is_unlabelled(fh):
+            return self._summary(*self._target(fh, X), summaries.mean)[0]
+        return super().predict(fh, X)
+
+    def update(self, y: Any, X: Any = None, update_params: bool = True) -> Self:
+        """Add values to the history. The weights stay as they are, whatever `update_params` is.
+
+        After a fit on an array or a list, `y` has the continuation of each series.
+        """
+        self.check_is_fitted("update")
+        with self._all_or_nothing():
+            if self._subject.cutoff is not None:
+                return super().update(y, X, update_params)
+            table = self._reader.joined(self._subject.history.y, self._reader.table(y))[0]
+            self._subject = Subject(History(table))
+            return self
+
+    def score(self, y: Any, X: Any = None, fh: Any = None) -> float:
+        """Score the forecasts against true values.
+
+        For scikit-learn, return minus the CRPS of each series' last `horizon` typical steps given
+        the rest, or with ``score(past, future)`` that of the future. Higher is better. For sktime,
+        return the mean absolute percentage error of ``predict(fh, X)``. Lower is better.
+        """
+        self.check_is_fitted("score")
+        if not is_collection(y):
+            return super().score(y, X, fh)
+        past = self._reader.subject(y).history.y
+        past, future = (
+            self._held_out(past)
+            if X is None
+            else (past, self._reader.joined(past, self._reader.table(X, "future"))[1])
+        )
+        panel, origins = future.placed()
+        if np.isnan(origins).all():
+            raise ValueError("There is nothing to score: all of the future is missing.")
+        times, truth = panel.padded()
+        times = (
+            times
+            + np.where(np.isnan(origins), np.nan_to_num(past.ends()) + self.step_, origins)[:, None]
+        )
+        truth = np.where(
+            np.isnan(self._simulator.encoding.baseline.center), np.nan, truth
+        ).swapaxes(1, 2)
+        check_parameters(self, "n_mc")
+        total, done = 0.0, 0
+        for paths in self._simulator.forecast(History(past), times, self.n_mc, None):
+            own, done = truth[done : done + paths.shape[1]], done + paths.shape[1]
+            if count := (~np.isnan(own)).sum():
+                total += count * crps(own, paths)
+        return float(-total / (~np.isnan(truth)).sum())
+
+    def sample_paths(
+        self,
+        fh: Any = None,
+        n_samples: int = 100,
+        y: Any = None,
+        X: Any = None,
+        random_state: Any = None,
+    ) -> ndarray:
+        """Draw joint futures, as (n_samples, series, channels, len(fh)).
+
+        Parameters
+        ----------
+        fh : horizon, optional
+            As in `predict`. After series in an array or a list, it counts typical steps, which may
+            be fractions. The default is the last horizon used, or else `horizon`.
+        n_samples : int
+        y : optional
+            A history to go on from, in any form that `fit` takes, in place of the fitted one. A
+            panel's series come in the order of their sorted ids.
+        X : DataFrame, optional
+            Exogenous data for the horizon, and for `y` if that is given.
+        random_state : int or numpy generator, optional
+            None is the estimator's, so that a seeded one gives the same paths each time.
+        """
+        self.check_is_fitted("sample_paths")
+        check_count(n_samples, "n_samples")
+        subject = (
+            self._reader.with_exogenous(self._subject, X)
+            if y is None
+            else self._reader.subject(tidy(y, "y"), X)
+        )
+        history, times = self._place(subject, self._own_horizon(fh))
+        return np.concatenate(
+            list(self._simulator.forecast(history, times, n_samples, self._rng(random_state))),
+            axis=1,
+        )
+
+    def sample(
+        self, n_samples: int = 1, length: int | None = None, random_state: Any = None
+    ) -> ndarray:
+        """Draw new whole series, as (n_samples, channels, length), one typical step apart.
+
+        Each starts from the first value of a random training series, and has that series' season
+        and exogenous data. The default `length` is that of the longest. `random_state` is as in
+        `sample_paths`.
+        """
+        self.check_is_fitted("sample")
+        encoding = self._simulator.encoding
+        length = (
+            round(encoding.baseline.span * encoding.native / encoding.step) + 1
+            if length is None
+            else length
+        )
+        check_count(n_samples, "n_samples")
+        check_count(length, "length")
+        return self._simulator.sample(
+            self._subject.history, n_samples, length, self._rng(random_state)
+        )
+
+    def impute(self, y: Any, X: Any = None) -> Any:
+        """Return `y` with each NaN replaced by the centre of its posterior."""
+        self.check_is_fitted("impute")
+        return refilled_as(
+            y,
+            as_series(y),
+            self._simulator.filled(self._reader.subject(y, X).history, None),
+            self._reader.layout,
+        )
+
+    def score_samples(self, y: Any, X: Any = None, random_state: Any = None) -> ndarray:
+        """Return each series' log-likelihood in the data's units, given its channels' first values.
+
+        Where anything is hidden, it is an importance-weighted lower bound from 64 draws. A panel's
+        series come in the order of their sorted ids. `random_state` is as in `sample_paths`.
+        """
+        self.check_is_fitted("score_samples")
+        return self._simulator.score(self._reader.subject(y, X).history, self._rng(random_state))
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    @contextmanager
+    def _continuing(self) -> Iterator[None]:
+        # sktime's reset spares the attributes with two underscores.
+        self.__dict__["__earlier"] = self._earlier_fit()
+        yield
+        del self.__dict__["__earlier"]
+
+    def _fit_collection(self, y: Any, future: Any, fh: Any) -> Self:
+        if future is not None and not is_collection(future):
+            raise TypeError(
+                "After series in an array or a list, fit's second argument is their future, of "
+                f"the same type; got a {type(future).__name__} of shape {np.shape(future)}. "
+                "Exogenous data need pandas input."
+            )
+        self.reset()
+        reader = self._reader_for(y, None)
+        table, self._given_horizon = reader.table(y), None
+        if future is not None:
+            ends = table.ends()
+            table, rest = reader.joined(table, reader.table(future, "future"))
+            ahead = np.nanmax(rest.times - ends[rest.series], initial=0)
+            self._given_horizon = max(round(ahead / reader.step), 1)
+        self._steps = None if fh is None else steps_of(fh)
+        self._train(reader, Subject(History(table)))
+        self._is_fitted, self._is_vectorized = True, False
+        return self
+
+    def _fit(self, y: pd.DataFrame, X: pd.DataFrame | None, fh: ForecastingHorizon | None) -> Self:
+        reader = self._reader_for(y, X)
+        subject, self._given_horizon, self._steps = reader.subject(y, X), None, None
+        if fh is not None:
+            labels_of(fh, subject.cutoff, reader)
+        self._train(reader, subject)
+        return self
+
+    def _reader_for(self, y: Any, X: Any) -> Reader:
+        earlier = vars(self)["__earlier"]
+        return earlier["_reader"] if earlier else Reader.fit(type(self).__name__, y, X)
+
+    def _train(self, reader: Reader, subject: Subject) -> None:
+        self._learn(subject.history, reader.layout, vars(self)["__earlier"])
+        self._reader, self._subject, self.step_ = reader, subject, self._simulator.encoding.step
+
+    def _update(
+        self, y: pd.DataFrame, X: pd.DataFrame | None = None, update_params: bool = True
+    ) -> Self:
+        self._subject = self._reader.updated(self._subject, y, X)._replace(
+            cutoff=self._cutoff.rename(y.index.names[-1])
+        )
+        return self
+
+    def _check_X_y(self, X: Any = None, y: Any = None, **options: Any) -> Any:
+        X_inner, y_inner, *schemas = super()._check_X_y(tidy(X, "X"), tidy(y, "y"), **options)
+        if isinstance(y, np.ndarray) and self.is_fitted:  # An array goes on after the cutoff.
+            y_inner = y_inner.set_axis(labels_of(as_horizon(len(y)), self._cutoff, self._reader))
+        return X_inner, y_inner, *schemas
+
+    def _check_fh(self, fh: Any, pred_int: bool = False) -> Any:
+        # sktime's own check needs a frequency, which irregular datetimes do not have.
+        if self.is_fitted and self._is_unlabelled(fh):
+            return fh
+        if fh is not None:
+            fh = as_horizon(fh)
+            if self.is_fitted:
+                labels_of(fh, self._subject.cutoff, self._reader)
+            self._fh = fh
+        elif self.is_fitted and self._fh is None:
+            raise ValueError("The forecasting horizon fh must be passed to fit or to this method.")
+        return self._fh
+
+    def _is_unlabelled(self, fh: Any) -> bool:
+        return is_collection(fh) or self._subject.cutoff is None
+
+    def _target(self, fh: Any, X: Any) -> tuple[Subject, Any]:
+        """The series and the horizon that a prediction's first argument stands for."""
+        if is_collection(fh):
+            return self._reader.subject(fh), self._horizon()
+        return self._reader.with_exogenous(self._subject, X), self._own_horizon(fh)
+
+    def _horizon(self) -> int:
+        check_parameters(self, "horizon")
+        return self.horizon or self._given_horizon or _DEFAULT_HORIZON
+
+    def _own_horizon(self, fh: Any) -> Any:
+        return next(x for x in (fh, self._fh, self._steps, self._horizon()) if x is not None)
+
+    def _rng(self, random_state: Any) -> np.random.Generator:
+        if random_state is None and self.random_state is not None:
+            random_state = self._simulator.seed
+        return new_rng(random_state)
+
+    def _held_out(self, table: Table) -> tuple[Table, Table]:
+        """All but each series' last `horizon` typical steps, and those."""
+        late = table.times > table.ends()[table.series] - (self._horizon() - 1e-3) * self.step_
+        past = table.where(~late)
+        if (short := np.isnan(past.ends()) & ~np.isnan(table.ends())).any():
+            raise ValueError(
+                f"The history of series {short.argmax()} is too short: nothing is left of it once its "
+                f"last horizon={self._horizon()} steps are held out. Lower horizon."
+            )
+        return past, table.where(late)
+
+    def _place(self, subject: Subject, fh: Any) -> tuple[History, ndarray]:
+        """The history up to the cutoff, and the (series, points) times of the horizon."""
+        history = subject.history
+        if subject.cutoff is None:
+            return history, np.nan_to_num(history.y.ends())[:, None] + self.step_ * steps_of(fh)
+        labels, clock = labels_of(as_horizon(fh), subject.cutoff, self._reader), self._reader.clock
+        times = clock.read(labels)
+        check_future_exogenous(subject, labels, times, type(self).__name__)
+        known = history.y.where(history.y.times <= clock.read(subject.cutoff))
+        return history._replace(y=known), np.tile(times, (known.n_series, 1))
+
+    def _summary(
+        self, subject: Subject, fh: Any, summarize: Callable[[ndarray], ndarray]
+    ) -> ndarray:
+        """(figures, series, channels, points), from the paths of a few series at a time."""
+        check_parameters(self, "n_mc")
+        chunks = self._simulator.forecast(*self._place(subject, fh), self.n_mc, None)
+        return np.concatenate([summarize(paths) for paths in chunks], axis=1)
+
+    def _frame(
+        self, fh: Any, X: Any, summarize: Callable[[ndarray], ndarray], columns: Any
+    ) -> pd.DataFrame:
+        subject, fh = self._target(fh, X)
+        figures, index = (
+            self._in_order(self._summary(subject, fh, summarize)),
+            index_of(fh, subject, self._reader),
+        )
+        return pd.DataFrame(figures.transpose(1, 3, 2, 0).reshape(len(index), -1), index, columns)
+
+    def _get_varnames(self) -> Any:
+        layout = self._reader.layout
+        if self._subject.cutoff is None:
+            return [layout.channel_name(n) for n in range(layout.n_channels)]
+        return super()._get_varnames()
+
+    def _in_order(self, values: ndarray) -> ndarray:
+        """With the channels on axis 2 as the latest `y` had them, since sktime labels them so."""
+        order = reordering(self._reader.layout.channel_names, tuple(self._get_varnames()))
+        return values[:, :, order] if order else values
+
+    def _predict(self, fh: Any, X: Any) -> pd.DataFrame:
+        return self._frame(fh, X, summaries.mean, self._get_columns())
+
+    def _predict_quantiles(self, fh: Any, X: Any, alpha: list[float]) -> pd.DataFrame:
+        columns = self._get_columns("predict_quantiles", alpha=alpha)
+        return self._frame(fh, X, lambda paths: np.quantile(paths, alpha, axis=0), columns)
+
+    def _predict_var(self, fh: Any, X: Any = None, cov: bool = False) -> pd.DataFrame:
+        if not cov:
+            return self._frame(fh, X, summaries.variance, self._get_columns())
+        subject, horizon = self._target(fh, X)
+        labels = index_of(horizon, subject, self._reader).get_level_values(-1).unique()
+        return self._frame(
+            fh, X, summaries.covariance, pd.MultiIndex.from_product([self._get_columns(), labels])
+        )
+
+    def _predict_proba(self, fh: Any, X: Any, marginal: bool = True) -> Any:
+        subject, fh = self._target(fh, X)
+        paths = self._in_order(self._summary(subject, fh, lambda x: x))
+        return summaries.as_distribution(
+            paths,
+            index_of(fh, subject, self._reader),
+            self._get_columns(),
+            marginal,
+            self._simulator.seed,
+        )
+
+    @classmethod
+    def get_test_params(cls, parameter_set: str = "default") -> list[dict[str, Any]]:
+        """Settings for sktime's checks, which train several hundred times."""
+        tiny = {**TINY_SETTINGS, "n_mc": 4}
+        return [{**tiny, "sp": None}, {**tiny, "p": 0.2}]

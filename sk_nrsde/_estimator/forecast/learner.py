@@ -1,0 +1,234 @@
+"""Training of a generative model on a history."""
+
+import dataclasses
+import math
+import time
+import warnings
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy import ndarray
+
+from sk_nrsde._estimator.declaring import check_same_architecture
+from sk_nrsde._estimator.forecast.encoding import Encoding
+from sk_nrsde._estimator.forecast.parameters import GenerativeParameters
+from sk_nrsde._estimator.forecast.simulation import Simulator
+from sk_nrsde._estimator.forecast.track import Track
+from sk_nrsde._estimator.runtime import new_rng, one_torch_thread, resolve_device
+from sk_nrsde._estimator.targets import hold_out
+from sk_nrsde._training.batches import WindowDataset
+from sk_nrsde._training.callbacks import need_validation
+from sk_nrsde._training.net import LossNet, Net
+from sk_nrsde._training.train import Budget, Recipe, seeded_generator, train
+from sk_nrsde.data.convert import Layout
+from sk_nrsde.data.history import History
+from sk_nrsde.nn import RenewalGate
+from sk_nrsde.nn._forecast.model import Blueprint, GenerativeModel
+
+_LEAST_INCREMENTS = 2
+_SERIES_TO_HOLD_OUT = 10
+_SPIKE = 100
+
+TINY_SETTINGS = {
+    "max_epochs": 1,
+    "batch_size": 64,
+    "window": 2,
+    "hidden_size": 2,
+    "width": 4,
+    "random_state": 0,
+}
+GENERATIVE_ATTRIBUTES = """
+    sp_ : list of tuple
+        For each channel, the seasonal periods in use, in typical steps.
+    log_transform_ : ndarray of bool
+        For each channel, whether it is modelled in logarithms.
+    net_ : skorch.NeuralNet
+        The trained net. Its torch model is ``net_.module_``.
+    history_ : skorch.history.History
+        A row per epoch, as in ``history_[:, "train_loss"]``.
+    engine_ : str
+        The engine that solves the equation."""
+
+
+class GenerativeLearner(GenerativeParameters):
+    """A family supplies `_make_model`."""
+
+    net_: Net
+    _simulator: Simulator
+    _architecture: dict[str, Any]
+
+    _ARCHITECTURE: ClassVar[tuple[str, ...]] = (
+        "hidden_size",
+        "width",
+        "depth",
+        "window",
+        "sp",
+        "log_transform",
+    )
+    """The parameters that a warm start cannot change."""
+
+    def _make_model(self, blueprint: Blueprint) -> GenerativeModel:
+        raise NotImplementedError
+
+    def _check_combination(self) -> None:
+        """Refuse parameters that are each allowed, but not together."""
+
+    def _step_size(self) -> float:
+        return 1.0
+
+    def _gates_the_level(self) -> bool:
+        return False
+
+    def _budget(self, values: int) -> Budget:
+        return Budget(updates=int(np.clip(12 * math.sqrt(values), 400, 1200)), epochs=3)
+
+    def _net_settings(self) -> dict[str, Any]:
+        return {}
+
+    def _is_gated(self) -> bool:
+        return bool(self.dropout and self.p)
+
+    def _earlier_fit(self) -> dict[str, Any] | None:
+        """The state that a warm start goes on from."""
+        if not (self.warm_start and "net_" in vars(self)):
+            return None
+        check_same_architecture(self, self._architecture)
+        return dict(vars(self))
+
+    @torch.inference_mode(False)  # Gradients are needed, whatever the caller has switched off.
+    def _learn(self, history: History, layout: Layout, earlier: dict[str, Any] | None) -> None:
+        started = time.perf_counter()
+        device = resolve_device(self.device, getattr(self, "engine", "auto"))
+        weights_rng, split_rng, training_rng = new_rng(self.random_state).spawn(3)
+        self._check_enough(history, layout)
+        encoding = (
+            earlier["_simulator"].encoding if earlier else self._fit_encoding(history, layout)
+        )
+        track = encoding.track(history)
+        _warn_of_spikes(track, layout)
+        context = min(self.window, int(np.diff(track.grid.bounds).max()) - 1)
+        values = sum(len(track.grid.increments[n].after) for n in track.modelled)
+        blueprint = Blueprint(
+            statistics=track.statistics(),
+            covariates=track.covariates.shape[1],
+            hidden_size=self.hidden_size,
+            width=self.width,
+            depth=self.depth,
+            gate=RenewalGate(
+                float(self.p),
+                float(self.m),
+                min(context * encoding.longest, encoding.baseline.span),
+            )
+            if self._is_gated()
+            else None,
+            penalty=float(self.weight_decay) / max(values, 1),
+            generator=seeded_generator(weights_rng),
+        )
+        model = self._make_model(blueprint).float().to(device)
+        if earlier:
+            model.load_state_dict(earlier["net_"].module_.state_dict())
+        like = next(model.parameters()).detach()
+
+        def windows(first: ndarray, last: ndarray) -> Any:
+            return track.windows(first, last, track.origins(first, last), like)
+
+        trained, held = self._stretches(track, encoding, split_rng)
+        train_set = WindowDataset(windows, trained, context, device, self.batch_size, split_rng)
+        valid_set = None if held is None else WindowDataset(windows, held, context, device)
+        settings = {x.name: getattr(self, x.name) for x in dataclasses.fields(Recipe)}
+        budget = self._budget(values) if track.baseline.varies.any() else Budget(1, 1)
+        with one_torch_thread():
+            net = train(
+                partial(LossNet, **self._net_settings()),
+                model,
+                train_set,
+                valid_set,
+                Recipe(**{**settings, "weight_decay": 0.0}),  # The prior is in the loss.
+                training_rng,
+                history=earlier["net_"].history if earlier else None,
+                budget=budget,
+            )
+
+        self._simulator = Simulator(model, encoding, context, int(weights_rng.integers(2**62)))
+        self._architecture = {name: getattr(self, name) for name in self._ARCHITECTURE}
+        self.net_, self.history_, self.engine_ = net, net.history, model.engine
+        steps = encoding.native / encoding.step
+        self.sp_ = [
+            tuple(steps * x for x in s.harmonics.periods) if s else ()
+            for s in encoding.baseline.seasons
+        ]
+        self.log_transform_ = encoding.baseline.warp.logged
+        self.fit_time_ = round(1000 * (time.perf_counter() - started))
+
+    def _check_enough(self, history: History, layout: Layout) -> None:
+        panel, _ = history.y.placed()
+        if (panel.lengths - 1).sum() < _LEAST_INCREMENTS:
+            raise ValueError(
+                f"The history is too short: its longest series has values at "
+                f"{panel.lengths.max()} time(s), and {type(self).__name__} needs at least "
+                f"{_LEAST_INCREMENTS + 1} to learn how a series moves. Pass a longer history."
+            )
+        if len(unseen := np.flatnonzero(np.isnan(panel.values).all(axis=0))):
+            warnings.warn(
+                f"The channels {[layout.channel_name(n) for n in unseen.tolist()]} have no value "
+                "in training, so nothing can be said of them: they stay NaN.",
+                stacklevel=2,
+            )
+
+    def _fit_encoding(self, history: History, layout: Layout) -> Encoding:
+        periods = (
+            None if self.sp == "auto" else [float(x) for x in np.ravel(self.sp or ()) if x >= 2]
+        )
+        return Encoding.fit(
+            history,
+            [layout.channel_name(n) for n in range(layout.n_channels)],
+            log_transform=self.log_transform,
+            sp=periods,
+            step_size=self._step_size(),
+            detrend=not self._gates_the_level(),
+        )
+
+    def _stretches(
+        self, track: Track, encoding: Encoding, rng: np.random.Generator
+    ) -> tuple[ndarray, ndarray | None]:
+        """The first and last nodes of what is trained on, and of what is held out."""
+        grid = track.grid
+        first, last = grid.bounds[:-1], grid.bounds[1:] - 1
+        if not encoding.reads_age:
+            first = first + np.bincount(
+                grid.series[grid.t < track.baseline.warm_up(grid)], minlength=len(first)
+            )
+        whole = np.stack([first, last])[:, first < last]
+        if not (self.early_stopping or need_validation(self.callbacks)):
+            return whole, None
+        if whole.shape[1] >= _SERIES_TO_HOLD_OUT:
+            held = hold_out(np.zeros(whole.shape[1]), self.validation_fraction, rng)
+            return whole[:, ~held], whole[:, held]
+        first, last = whole
+        cut = np.maximum(
+            last - np.ceil(self.validation_fraction * (last - first)).astype(int), first + 1
+        )
+        if not (cut < last).any():
+            raise ValueError(
+                "The history is too short to hold any of it out. Set early_stopping=False."
+            )
+        return np.stack([first, cut]), np.stack([cut, last])[:, cut < last]
+
+
+def _warn_of_spikes(track: Track, layout: Layout) -> None:
+    """One code for a missing value, such as -9999, would set the width of every forecast."""
+    for n in np.flatnonzero(track.baseline.varies).tolist():
+        steps = track.grid.increments[n]
+        change = steps.of(track.parts.residual[:, n]) * steps.weight
+        heights = np.minimum(np.abs(change[1:]), np.abs(change[:-1])) * (
+            change[1:] * change[:-1] < 0
+        )
+        if heights.any() and heights.max() > _SPIKE * np.quantile(np.abs(change[change != 0]), 0.8):
+            warnings.warn(
+                f"Channel {layout.channel_name(n)!r} has the lone value "
+                f"{track.grid.y[steps.after[heights.argmax()], n]:g}, over {_SPIKE} usual steps "
+                "from its neighbours. It will widen all forecasts. If it is an error, make it NaN.",
+                stacklevel=2,
+            )

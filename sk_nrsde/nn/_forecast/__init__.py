@@ -1,0 +1,1 @@
+"""The generative models behind the forecasters and the imputer."""

@@ -1,0 +1,117 @@
+"""The SDE-GAN of Kidger et al.: a Wasserstein GAN whose critic is a neural CDE."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sk_nrsde.nn._draws import FreshDraws
+from sk_nrsde.nn._forecast.dynamics import PriorField
+from sk_nrsde.nn._forecast.model import Blueprint
+from sk_nrsde.nn._forecast.sde import SDEModel
+from sk_nrsde.nn._forecast.window import Window
+from sk_nrsde.nn.controls import Control
+from sk_nrsde.nn.fields import CDEField
+from sk_nrsde.nn.itd import ITDNoise
+from sk_nrsde.nn.stepper import solve
+
+_CRITIC_SIZE = 16
+
+
+class _Reversed(torch.autograd.Function):
+    """The identity, with its gradient negated, so that one backward pass serves both players."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return -grad
+
+
+class Critic(nn.Module):
+    """Describes a path by the end and the mean of a neural CDE that it drives."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        channels = blueprint.channels
+        self.field = CDEField(
+            1 + channels,
+            _CRITIC_SIZE,
+            width=32,
+            depth=1,
+            inputs=3 * channels + blueprint.covariates,
+            generator=blueprint.generator,
+        )
+
+    def forward(self, y: Tensor, window: Window, level: Tensor) -> Tensor:
+        """The (batch, features) of `y`, which stands still where `window` has no value."""
+        steps, change = len(window.dt), y.diff(dim=0).asinh()
+        dx = torch.cat([4 * window.dt[..., None].clamp(max=1) / steps, change / steps**0.5], dim=2)
+        u = torch.cat([change, change.abs(), level, window.u[..., y.shape[2] :]], dim=2)
+        real = (window.dt > 0).to(y.dtype)
+        control = Control(y[0], window.dt, dx[:, :, None], u[:, :, None], real.sum(0), "euler")
+        z = solve(self.field, y.new_zeros(y.shape[1], _CRITIC_SIZE), control)
+        mean = (z[1:] * real[..., None]).sum(0) / real.sum(0)[:, None]
+        return torch.cat([z[-1], mean], dim=1)
+
+    @torch.no_grad()
+    def clip(self) -> None:
+        """Bound the weights, and with them the critic's Lipschitz constant."""
+        for layer in (*self.field.layers, self.field.output):
+            assert isinstance(layer, nn.Linear)
+            layer.weight.clamp_(-2 * layer.in_features**-0.5, 2 * layer.in_features**-0.5)
+
+
+class GANModel(SDEModel):
+    """The observed-state SDE as a generator. Its guide stays the untrained Kalman smoother."""
+
+    exempt = (*SDEModel.exempt, "critic")
+
+    def __init__(self, blueprint: Blueprint, noise: ITDNoise | None) -> None:
+        super().__init__(blueprint, noise, latent=False)
+        self.critic = Critic(blueprint)
+        self.guide.requires_grad_(False)
+
+    def forward(self, window: Window, generator: torch.Generator | None = None) -> Tensor:
+        """In training, the critic's loss, whose gradient reaches the generator reversed.
+
+        That says nothing of quality, so for validation it is minus the log-likelihood.
+        """
+        if not self.training:
+            return super().forward(window, generator)
+        self.critic.clip()
+        draws, field, dt = FreshDraws(generator), PriorField(self.dynamics), window.dt
+        gate = None if self.gate is None else self._prior_gate(dt, draws)[:-1]
+        first = window.age.sqrt() * draws.normal(dt[:1], window.age.shape[1])[0]
+        memory = self.dynamics.memory.start(len(first))
+        w = field.solve(
+            first @ field.mixing.inverse().T,
+            memory,
+            dt,
+            window.u,
+            gate,
+            self._draw_noise(dt, draws),
+        )
+        made = (
+            _Reversed.apply(w @ field.mixing.T) * (torch.arange(len(w)).to(dt) > 0)[:, None, None]
+        )
+        # Both are seen at the same times, so the gaps tell the critic nothing.
+        paths = torch.cat([x.gather(0, window.latest()) for x in (window.y, made)], dim=1)
+        both = window._replace(dt=dt.repeat(1, 2), u=window.u.repeat(1, 2, 1))
+        real, fake = self.critic(paths, both, self.dynamics.memory.level(paths[:-1], both.u)).chunk(
+            2
+        )
+        return self.regularization() - _squared_gap(real, fake)
+
+
+def _squared_gap(real: Tensor, fake: Tensor) -> Tensor:
+    """The square of the gap in mean score, under the best linear readout of unit length.
+
+    A learned readout lags behind the generator, which then overshoots. Pairs of different windows
+    give an estimate without bias, which does not reward a generator for too little spread.
+    """
+    spread = torch.cat([real, fake.detach()]).var(0) + 1e-4
+    gaps, n = (real - fake) * spread.rsqrt(), len(real)
+    return (gaps.sum(0).square().mean() - gaps.square().sum(0).mean()) / max(n * (n - 1), 1)

@@ -1,0 +1,225 @@
+"""Sampling from the law of a table, by inference-time dropout."""
+
+import copy
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import sklearn.base
+import torch
+from numpy import ndarray
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from sk_nrsde._estimator.declaring import (
+    BOOLEAN,
+    PROPER_SHARE,
+    check_count,
+    check_parameters,
+    check_same_architecture,
+    document_parameters,
+    integer,
+    parameter,
+    redeclared,
+)
+from sk_nrsde._estimator.parameters import TrainingParameters
+from sk_nrsde._estimator.runtime import new_rng, one_torch_thread, resolve_device
+from sk_nrsde._estimator.targets import hold_out
+from sk_nrsde._training.batches import TableDataset
+from sk_nrsde._training.callbacks import need_validation
+from sk_nrsde._training.net import LossNet
+from sk_nrsde._training.train import Budget, Recipe, seeded_generator, train
+from sk_nrsde.data.columns import reordering
+from sk_nrsde.data.squashing import Squash
+from sk_nrsde.metrics import energy_score
+from sk_nrsde.nn._sampler import DropoutNetwork
+
+__all__ = ["ITDSampler"]
+
+_CHUNK_DRAWS = 2**15
+_SCORING_DRAWS = 64
+
+
+@document_parameters
+@dataclass(kw_only=True, repr=False, eq=False)
+class ITDSampler(TrainingParameters, sklearn.base.BaseEstimator):
+    """Draw new rows like those of a table, from a network whose only randomness is dropout.
+
+    For one column, training matches sorted draws to sorted data. For several, or with a condition,
+    it minimises the energy score. The estimator scales the data itself, and copes with heavy tails.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The columns.
+    feature_names_in_ : ndarray of str
+        Their names, if they had any.
+    net_ : skorch.NeuralNet
+        The trained net. Its torch model is ``net_.module_``.
+    history_ : skorch.history.History
+        A row per epoch, as in ``history_[:, "train_loss"]``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sk_nrsde import ITDSampler
+    >>> X = np.random.default_rng(0).exponential(size=(2000, 1))
+    >>> draws = ITDSampler(max_epochs=20, random_state=0).fit(X).sample(500)
+    >>> draws.shape, bool(draws.min() >= 0)
+    ((500, 1), True)
+    """
+
+    max_epochs: int | str = redeclared(
+        TrainingParameters,
+        "max_epochs",
+        doc="The passes over the rows. 'auto' is enough for 2,000 updates, and at least 3.",
+    )
+    batch_size: int = redeclared(TrainingParameters, "batch_size", 1024)
+    lr: float = redeclared(TrainingParameters, "lr", 0.005)
+    weight_decay: float = redeclared(TrainingParameters, "weight_decay", 0.0)
+    warm_start: bool = redeclared(
+        TrainingParameters,
+        "warm_start",
+        doc="Let fit go on from the last fit's weights and scaling.",
+    )
+    itd_p: float = parameter(0.5, PROPER_SHARE, "The dropout rate, in training and in sampling.")
+    width: int = parameter(64, integer(1), "The size of the ReLU layers.")
+    depth: int = parameter(5, integer(2), "The number of ReLU layers. Dropout lies between them.")
+    bounded: bool = parameter(
+        True,
+        BOOLEAN,
+        """Keep the draws within each column's training range, by reflecting them at its ends. That
+        respects any bounded support. False lets the tails reach further than the data.""",
+    )
+
+    @torch.inference_mode(False)  # Gradients are needed, whatever the caller has switched off.
+    def fit(self, X: Any, y: Any = None, *, condition: Any = None) -> Self:
+        """Learn the law of the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+        y : ignored
+        condition : array-like of shape (rows,) or (rows, conditions), optional
+            With this, learn the law of each row given its condition.
+
+        Returns
+        -------
+        self
+        """
+        check_parameters(self)
+        device = resolve_device(self.device, "auto")
+        earlier = self.net_ if self.warm_start and "net_" in vars(self) else None
+        if earlier:
+            check_same_architecture(self, self._architecture)
+        # On a copy, so that bad input leaves an earlier fit as it was.
+        values = validate_data(
+            copy.copy(self), X, reset=not earlier, dtype=np.float64, ensure_min_samples=2
+        )
+        given = (
+            self._conditions(condition, len(values))
+            if earlier
+            else _as_conditions(condition, len(values))
+        )
+        squashes = self._squashes if earlier else (Squash.fit(given), Squash.fit(values))
+        weights_rng, split_rng, training_rng = new_rng(self.random_state).spawn(3)
+        module = DropoutNetwork(
+            given.shape[1],
+            values.shape[1],
+            self.width,
+            self.depth,
+            float(self.itd_p),
+            seeded_generator(weights_rng),
+        ).float()
+        if earlier:
+            module.load_state_dict(earlier.module_.state_dict())
+        held = np.zeros(len(values), dtype=bool)
+        if self.early_stopping or need_validation(self.callbacks):
+            held = hold_out(np.zeros(len(values)), self.validation_fraction, split_rng)
+        data = TableDataset(
+            np.hstack([squashes[0].forward(given), squashes[1].forward(values)]), device
+        )
+        recipe = Recipe(**{x.name: getattr(self, x.name) for x in dataclasses.fields(Recipe)})
+        with one_torch_thread():
+            net = train(
+                LossNet,
+                module.to(device),
+                data.subset(np.flatnonzero(~held)),
+                data.subset(np.flatnonzero(held)) if held.any() else None,
+                recipe,
+                training_rng,
+                history=earlier.history if earlier else None,
+                budget=Budget(updates=2000, epochs=3),
+            )
+        validate_data(self, X, skip_check_array=True)
+        if not earlier:
+            self._condition_names = tuple(getattr(condition, "columns", ()))
+        self._squashes: tuple[Squash, Squash] = squashes
+        self._architecture: dict[str, Any] = {"width": self.width, "depth": self.depth}
+        self._seed = int(weights_rng.integers(2**63))
+        self.net_: LossNet = net
+        self.history_ = net.history
+        return self
+
+    def sample(
+        self, n_samples: int = 1, *, condition: Any = None, random_state: Any = None
+    ) -> ndarray:
+        """Draw (n_samples, columns), or with `condition` (n_samples, its rows, columns).
+
+        `random_state` defaults to the estimator's, so that a seeded one repeats its draws.
+        """
+        check_is_fitted(self, "net_")
+        check_count(n_samples, "n_samples")
+        check_parameters(self, "bounded")
+        given = self._squashes[0].forward(self._conditions(condition, None))
+        if random_state is None and self.random_state is not None:
+            random_state = self._seed
+        module, device = self.net_.module_, self.net_.device
+        generator = seeded_generator(new_rng(random_state), device)
+        rows = torch.tensor(given, dtype=torch.float32, device=device).repeat(n_samples, 1)
+        with torch.no_grad(), one_torch_thread():
+            draws = torch.cat([module.draw(x, 1, generator)[0] for x in rows.split(_CHUNK_DRAWS)])
+        values = self._squashes[1].inverse(draws.double().cpu().numpy(), bool(self.bounded))
+        return values if condition is None else values.reshape(n_samples, len(given), -1)
+
+    def score(self, X: Any, y: Any = None, *, condition: Any = None) -> float:
+        """Return minus the energy score of the rows, in scaled units. Higher is better."""
+        check_is_fitted(self, "net_")
+        values, squash = validate_data(self, X, reset=False, dtype=np.float64), self._squashes[1]
+        self._conditions(condition, len(values))
+        if condition is None:
+            draws = self.sample(_SCORING_DRAWS * len(values), random_state=self._seed)
+        else:
+            draws = self.sample(_SCORING_DRAWS, condition=condition, random_state=self._seed)
+        return -energy_score(
+            squash.forward(values), squash.forward(draws.reshape(-1, *values.shape))
+        )
+
+    def _conditions(self, condition: Any, rows: int | None) -> ndarray:
+        """`condition` with the columns of the training one."""
+        given, expected = _as_conditions(condition, rows), len(self._squashes[0].center)
+        if given.shape[1] != expected:
+            raise ValueError(
+                f"ITDSampler was fitted with a condition of {expected} column(s), but this one has "
+                f"{given.shape[1]}. Pass condition as in fit, with a row for each case."
+            )
+        order = reordering(tuple(getattr(condition, "columns", ())), self._condition_names)
+        return given[:, order] if order else given
+
+
+def _as_conditions(condition: Any, rows: int | None) -> ndarray:
+    if condition is None:
+        return np.empty((rows or 1, 0))
+    given = check_array(
+        condition if np.ndim(condition) else [condition],
+        ensure_2d=False,
+        dtype=np.float64,
+        input_name="condition",
+    )
+    if rows is not None and len(given) != rows:
+        raise ValueError(f"X has {rows} rows, but condition has {len(given)}. Pass one for each.")
+    return given.reshape(len(given), -1)
