@@ -121,7 +121,7 @@ class LatentSDEImputer(
         _refuse_text(X)
         earlier = self._earlier_fit()
         down_rows = self._down_rows if earlier else self._runs_down_rows(X)
-        known: tuple[Clock, Layout] | tuple[()] = self._reading if earlier else ()
+        known = (*self._reading, self._simulator.encoding.step) if earlier else ()
         table, clock, layout = read_table(
             _as_series(X, down_rows), "X", type(self).__name__, *known
         )
@@ -143,7 +143,7 @@ class LatentSDEImputer(
         series = _as_series(X, self._down_rows)
         if is_flat_frame(series) and (order := reordering(tuple(X.columns), layout.table_columns)):
             series = X = X.iloc[:, order]
-        step = self._simulator.encoding.step if layout.channel_names else 1.0
+        step = self._simulator.encoding.step
         table = read_table(series, "X", type(self).__name__, clock, layout, step)[0]
         rng = new_rng(self.random_state) if self.sample_posterior else None
         return refilled_as(X, series, self._simulator.filled(History(table), rng), layout)

@@ -52,6 +52,33 @@ def small():
     return make
 
 
+FORECASTERS = {
+    "latent": ("LatentSDEForecaster", {}),
+    "girsanov": ("LatentSDEForecaster", {"itd": False, "objective": "girsanov"}),
+    "observed": ("NeuralSDEForecaster", {}),
+    "gan": ("GANSDEForecaster", {}),
+    "latent-ode": ("LatentODEForecaster", {}),
+}
+
+
+@pytest.fixture(params=FORECASTERS)
+def kind(request):
+    """The name of each kind of forecaster in turn, as `quick` takes it."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def quick():
+    """Make a seeded forecaster that is hardly trained, and so is close to a random walk."""
+
+    def make(kind="latent", **params):
+        name, own = FORECASTERS[kind]
+        settings = {"max_epochs": 2, "window": 12, "batch_size": 16, "n_mc": 64, "random_state": 0}
+        return getattr(sk_nrsde, name)(**{**settings, "device": "cpu", **own, **params})
+
+    return make
+
+
 @pytest.fixture(scope="session")
 def messy(waves):
     """Frames with gaps, their own times and lengths, and spans from about 1 to about 50."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from sk_nrsde import NeuralDEImageClassifier
+from sk_nrsde import ITDSampler, LatentSDEImputer, NeuralDEImageClassifier
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
@@ -42,3 +42,23 @@ def test_images_on_cuda(rng):
     X, y = rng.random((16, 8, 8)), np.arange(16) % 2
     classifier = NeuralDEImageClassifier(device="cuda", noise="additive", flip=True, max_epochs=2)
     assert_same_on_the_cpu(classifier.fit(X, y), X)
+
+
+@pytest.mark.parametrize("p", [0, 0.2])
+def test_a_forecaster_gives_the_same_on_both_devices(quick, kind, rng, p):
+    paths = rng.normal(size=(20, 2, 30)).cumsum(axis=2)
+    paths[rng.random(paths.shape) < 0.2] = np.nan
+    forecaster = quick(kind, device="cuda", p=p).fit(paths)
+    assert np.isfinite(forecaster.sample(2)).all()
+    assert np.isfinite(forecaster.score_samples(paths)).all()
+    on_cuda = forecaster.predict(paths), forecaster.impute(paths)
+    forecaster.net_.module_.cpu()
+    np.testing.assert_allclose(forecaster.predict(paths), on_cuda[0], atol=1e-2)
+    np.testing.assert_allclose(forecaster.impute(paths), on_cuda[1], atol=1e-4)
+
+
+def test_the_imputer_and_the_sampler_on_cuda(rng):
+    X = rng.normal(size=(200, 10))
+    assert np.isfinite(ITDSampler(device="cuda", max_epochs=2).fit(X).sample(5)).all()
+    X[:, 4] = np.nan
+    assert np.isfinite(LatentSDEImputer(device="cuda", max_epochs=2).fit_transform(X)).all()

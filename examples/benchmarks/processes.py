@@ -15,7 +15,8 @@ from sk_nrsde.metrics import increment_mmd, mmd
 
 Row = dict[str, object]
 TRAIN, TEST = 500, 500
-SENSORS_AND_ERRORS = ((1, 0.005), (1, 0.01), (1, 0.02), (2, 0.005))
+# The sensors, their error, and the rate of jumps.
+LATENT_CASES = ((1, 0.005, 5), (1, 0.02, 5), (2, 0.005, 5), (1, 0.01, 10))
 
 
 def split(name: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -62,11 +63,11 @@ def noise(seed: int) -> dict[str, Row]:
     }
 
 
-def true_nats(y: np.ndarray, error: float) -> np.ndarray:
+def true_nats(y: np.ndarray, error: float, rate: float) -> np.ndarray:
     """Each series' log-likelihood given its first values, by a filter on a grid."""
     grid = np.linspace(-4, 3, 2**13)
     width = grid[1] - grid[0]
-    steps = np.diff(np.log(make_process("jump", 20_000, random_state=0))).ravel()
+    steps = np.diff(np.log(make_process("jump", 20_000, jump_rate=rate, random_state=0))).ravel()
     kernel = np.histogram(steps, (np.arange(-1200, 1202) - 0.5) * width)[0] / len(steps)
     belief, total = np.ones((len(y), len(grid))), np.zeros(len(y))
     for k in range(y.shape[2]):
@@ -79,18 +80,21 @@ def true_nats(y: np.ndarray, error: float) -> np.ndarray:
     return total
 
 
-def latent(seed: int, cases: tuple = SENSORS_AND_ERRORS) -> dict[str, Row]:
+def latent(seed: int) -> dict[str, Row]:
     """The logarithm of the jump process, whose diffusion step is 0.02, seen by noisy sensors."""
     rows, rng = {}, np.random.default_rng(seed)
-    for sensors, error in cases:
-        state = np.log(make_process("jump", TRAIN + TEST, random_state=rng))
+    for sensors, error, rate in LATENT_CASES:
+        state = np.log(make_process("jump", TRAIN + TEST, jump_rate=rate, random_state=rng))
         full = state + rng.normal(0, error, (len(state), sensors, state.shape[2]))
         gappy = np.where(rng.random(full.shape) < 0.4, np.nan, full)
         train, test, truth = gappy[:TRAIN], gappy[TRAIN:], full[TRAIN:]
         lines = np.array([pd.DataFrame(x.T).interpolate(limit_direction="both").T for x in test])
-        case, entries = f"{sensors} x {error}", (~np.isnan(test)).sum() - sensors * TEST
-        rows[f"{case}, true model"] = {"nats": true_nats(test, error).sum() / entries}
-        rows[f"{case}, linear interpolation"] = {"RMSE": rmse((lines - truth)[np.isnan(test)])}
+        case, entries = (
+            f"{sensors} x {error}, rate {rate}",
+            (~np.isnan(test)).sum() - sensors * TEST,
+        )
+        rows[f"{case}, true model"] = {"nats": true_nats(test, error, rate).sum() / entries}
+        of_lines = rmse((lines - truth)[np.isnan(test)])
         # Labelled, so that the horizon counts from the cutoff and not from the last value.
         index = pd.MultiIndex.from_product([range(TEST), range(80)])
         past = pd.DataFrame(test[..., :80].swapaxes(1, 2).reshape(len(index), -1), index)
@@ -99,7 +103,7 @@ def latent(seed: int, cases: tuple = SENSORS_AND_ERRORS) -> dict[str, Row]:
             low, high = np.quantile(model.sample_paths([1, 10], 400, past), [0.05, 0.95], axis=0)
             covered = ((low <= truth[..., [80, 89]]) & (truth[..., [80, 89]] <= high)).mean((0, 1))
             rows[f"{case}, itd={itd}"] = {
-                "RMSE": rmse((model.impute(test) - truth)[np.isnan(test)]),
+                "RMSE to linear": rmse((model.impute(test) - truth)[np.isnan(test)]) / of_lines,
                 "nats": model.score_samples(test).sum() / entries,
                 "90% at 1": covered[0],
                 "90% at 10": covered[1],

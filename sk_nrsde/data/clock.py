@@ -67,11 +67,12 @@ class Clock:
             signed = times.astype("Int64") if times.dtype.kind == "u" else times
             return (signed - self.origin).to_numpy(np.float64, na_value=np.nan)
         if self.unit in ("durations", "seconds"):
-            return (times.values - self.origin.to_numpy()) / _SECOND
+            times = times.tz_convert(None) if getattr(times, "tz", None) else times
+            return (times.to_numpy() - self.origin.to_numpy()) / _SECOND
         if self.origin.tz:
             times = times.tz_convert(self.origin.tz).tz_localize(None)
         places = self._on_calendar(
-            np.append(self.origin.tz_localize(None).to_numpy(), times.values)
+            np.append(self.origin.tz_localize(None).to_numpy(), times.to_numpy())
         )
         return places[1:] - places[0]
 
@@ -120,7 +121,7 @@ def _calendar(times: pd.DatetimeIndex) -> str:
         return "month ends"
     if times.day.nunique() == 1:
         return "months"
-    skips_weekends = (times.dayofweek < 5).all() and times[-1] - times[0] >= 7 * _DAY
+    skips_weekends = (times.day_of_week < 5).all() and times[-1] - times[0] >= 7 * _DAY
     return "business days" if skips_weekends and times.diff().median() == _DAY else "days"
 
 

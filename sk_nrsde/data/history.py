@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from sk_nrsde.data.clock import Clock
+from sk_nrsde.data.clock import Clock, typical_step
 from sk_nrsde.data.convert import Layout, checked_rows
 from sk_nrsde.data.panel import Panel
 
@@ -48,6 +48,15 @@ class Table:
         """The times between successive values within each series."""
         panel, _ = self.placed()
         return np.delete(np.diff(panel.times), panel.starts[1:] - 1)
+
+    def step(self) -> tuple[float, bool]:
+        """The typical time between rows, and whether they lie on a grid of it.
+
+        Empty rows count where they make a grid, so an array's step is a column however few values.
+        """
+        rows = replace(self, values=np.zeros((len(self.times), 1))).where(np.isfinite(self.times))
+        step, on_grid = typical_step(rows.gaps())
+        return (step, True) if on_grid else typical_step(self.gaps())
 
     def ends(self) -> ndarray:
         """The time of each series' last value, or NaN if it has none."""

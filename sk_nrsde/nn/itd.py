@@ -17,7 +17,7 @@ _WIDTH = 128
 _LEAST_VARIANCE = 1e-4
 _MOST_LOG_SCALE = 4.0
 _MOST_SUMMED = 256
-_COMBINATIONS_PER_MASK = 8
+_COMBINATIONS_PER_MASK = 16
 # A step that differs from the native one by float32 rounding is the native one.
 _TOLERANCE = 1e-4
 

@@ -22,7 +22,7 @@ _SERIES_TO_READ_AGE = 16
 class Encoding:
     """What was measured on the training history."""
 
-    step: float  # the typical time between values, on the clock
+    step: float  # the typical time between rows, on the clock
     native: float  # the time to which the noise's law belongs
     longest: float  # the longest solver step, in native steps
     reads_age: bool
@@ -41,9 +41,10 @@ class Encoding:
         detrend: bool,
     ) -> "Encoding":
         """`sp` holds the seasonal periods in typical steps, or is None to find them."""
-        step, on_grid = typical_step(gaps := history.y.gaps())
+        usual, on_grid = typical_step(gaps := history.y.gaps())
+        step = history.y.step()[0]
         # Off a grid, most gaps should be a single step, whose density is exact.
-        native = step if on_grid else float(np.quantile(gaps, 0.8))
+        native = usual if on_grid else float(np.quantile(gaps, 0.8))
         grid = Grid.lay_out(history.y, native, step_size)
         exogenous = None if history.X is None else Scaler.fit(history.X.placed()[0])
         periods = None if sp is None else [period * step / native for period in sp]

@@ -58,8 +58,10 @@ class Forecaster(
     forecaster. With a (series, channels, time) array or a list of series it is a scikit-learn
     estimator."""
     _attributes_doc = f"""
+    n_features_in_ : int
+        The channels.
     step_ : float
-        The typical time between values: in the units of a numeric index, and otherwise in
+        The typical time between rows: in the units of a numeric index, and otherwise in
         seconds, or in the days, business days, months or periods on which the times lie.\
 {GENERATIVE_ATTRIBUTES}"""
 
@@ -292,7 +294,7 @@ class Forecaster(
             )
         self.reset()
         reader = self._reader_for(y, None)
-        table, self._given_horizon = reader.table(y), None
+        table, self._given_horizon = reader.subject(y).history.y, None
         if future is not None:
             ends = table.ends()
             table, rest = reader.joined(table, reader.table(future, "future"))
@@ -318,6 +320,7 @@ class Forecaster(
     def _train(self, reader: Reader, subject: Subject) -> None:
         self._learn(subject.history, reader.layout, vars(self)["__earlier"])
         self._reader, self._subject, self.step_ = reader, subject, self._simulator.encoding.step
+        self.n_features_in_ = reader.layout.n_channels
 
     def _update(
         self, y: pd.DataFrame, X: pd.DataFrame | None = None, update_params: bool = True
@@ -373,8 +376,8 @@ class Forecaster(
         past = table.where(~late)
         if (short := np.isnan(past.ends()) & ~np.isnan(table.ends())).any():
             raise ValueError(
-                f"The history of series {short.argmax()} is too short: nothing is left of it once its "
-                f"last horizon={self._horizon()} steps are held out. Lower horizon."
+                f"The history of series {short.argmax()} is too short: nothing is left of it "
+                f"once its last horizon={self._horizon()} steps are held out. Lower horizon."
             )
         return past, table.where(late)
 

@@ -29,7 +29,7 @@ def labels_of(fh: ForecastingHorizon, cutoff: pd.Index, reader: Reader) -> pd.In
             if reader.frequency is None:
                 raise ValueError("the times in fit were irregular, so a step has no length")
             labels = pd.Index([last + n * reader.frequency for n in values.tolist()])
-            if (np.diff(values) == 1).all() and getattr(reader.frequency, "name", None):
+            if (np.diff(values) == 1).all():
                 labels = type(labels)(labels, freq=reader.frequency)
         else:
             labels = cutoff.repeat(len(values)) + values

@@ -151,7 +151,7 @@ class GenerativeLearner(GenerativeParameters):
                 budget=budget,
             )
 
-        self._simulator = Simulator(model, encoding, context, int(weights_rng.integers(2**62)))
+        self._simulator = Simulator(net, encoding, context, int(weights_rng.integers(2**62)))
         self._architecture = {name: getattr(self, name) for name in self._ARCHITECTURE}
         self.net_, self.history_, self.engine_ = net, net.history, model.engine
         steps = encoding.native / encoding.step

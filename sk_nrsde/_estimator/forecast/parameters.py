@@ -31,7 +31,7 @@ class GenerativeParameters(TrainingParameters):
         TrainingParameters,
         "max_epochs",
         doc="""The passes over the data, each of at least one batch. 'auto' is enough for 400 to
-        1,200 updates, more for more data, and at least 3.""",
+        1,200 updates, depending on the model and the data, and at least 3.""",
     )
     batch_size: int = redeclared(TrainingParameters, "batch_size", doc="The windows in one update.")
     weight_decay: float = redeclared(

@@ -80,7 +80,7 @@ def _even_increments(grid: Grid, x: ndarray) -> list[ndarray]:
     seen, pieces = ~np.isnan(x), []
     counts = np.bincount(grid.series[seen], minlength=grid.n_series)
     for n in np.argsort(-counts, kind="stable")[:_MOST_SERIES]:
-        if counts[n] >= max(8, counts.max() / 4):
+        if counts[n] >= max(4, counts.max() / 4):
             nodes = slice(*grid.bounds[n : n + 2])
             t, values = grid.t[nodes][seen[nodes]], x[nodes][seen[nodes]]
             steps = np.diff(
@@ -90,7 +90,7 @@ def _even_increments(grid: Grid, x: ndarray) -> list[ndarray]:
                     values,
                 )
             )
-            if len(steps) >= 7:
+            if len(steps) >= 3:
                 pieces.append(steps - steps.mean())
     return pieces
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sk_nrsde.data.clock import Clock, typical_step
+from sk_nrsde.data.clock import Clock
 from sk_nrsde.data.columns import as_floats
 from sk_nrsde.data.convert import Layout
 from sk_nrsde.data.forms import as_series, is_collection, is_long, series_ids
@@ -75,7 +75,7 @@ class Reader:
     clock: Clock
     layout: Layout
     x_layout: Layout | None
-    step: float  # the typical time between values
+    step: float  # the typical time between rows
     frequency: Any  # the offset of one integer step of a horizon, if there is one
 
     @classmethod
@@ -83,7 +83,7 @@ class Reader:
         """The reader of `y`, in any form that `as_series` takes, and of the exogenous `X`."""
         table, clock, layout = read_table(as_series(y), "y", owner)
         x_layout = None if X is None else read_table(as_series(X), "X", owner, clock)[2]
-        step, on_grid = typical_step(table.gaps())
+        step, on_grid = table.step()
         frequency = getattr(getattr(y, "index", None), "freq", None)
         if frequency is None and on_grid:
             frequency = clock.frequency(step)
@@ -91,8 +91,7 @@ class Reader:
 
     def table(self, y: Any, name: str = "y") -> Table:
         """The rows of `y`, in their own order."""
-        step = 1.0 if self.layout.channel_names is None else self.step
-        return read_table(as_series(y), name, self.owner, self.clock, self.layout, step)[0]
+        return read_table(as_series(y), name, self.owner, self.clock, self.layout, self.step)[0]
 
     def subject(self, y: Any, X: Any = None) -> Subject:
         """`y` with its exogenous data, which it needs if the training series had them."""
@@ -157,9 +156,8 @@ class Reader:
                 "Pass one continuation for each series."
             )
         if future.positional:
-            step = 1.0 if self.layout.channel_names is None else self.step
             future = replace(
-                future, times=future.times + np.nan_to_num(past.ends())[future.series] + step
+                future, times=future.times + np.nan_to_num(past.ends())[future.series] + self.step
             )
         elif (future.placed()[1] <= past.ends()).any():
             raise ValueError(

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from sk_nrsde._estimator.forecast.encoding import Encoding
 from sk_nrsde._estimator.forecast.grid import MOST_STEPS_AHEAD
 from sk_nrsde._estimator.forecast.track import Track
 from sk_nrsde._estimator.runtime import one_torch_thread
+from sk_nrsde._training.net import Net
 from sk_nrsde._training.train import seeded_generator
 from sk_nrsde.data.history import History, Points
 from sk_nrsde.nn._draws import CentralDraws, Draws, FreshDraws, SharedDraws
@@ -31,10 +33,15 @@ _GATE_COPIES = 16
 class Simulator:
     """A trained model with its encoding. A forecast reads `context` steps of history."""
 
-    model: GenerativeModel
+    net: Net
     encoding: Encoding
     context: int
     seed: int
+
+    @property
+    def model(self) -> GenerativeModel:
+        """Reached through the net, which knows how to unpickle it on another device."""
+        return self.net.module_
 
     def forecast(
         self, history: History, times: ndarray, n_samples: int, rng: np.random.Generator | None
@@ -45,7 +52,13 @@ class Simulator:
         depend on the other series, but are not independent of theirs.
         """
         step, ends = self.encoding.step, history.y.ends()
-        ends = np.where(np.isnan(ends), times.min(axis=1) - step, ends)[:, None]
+        if (empty := np.isnan(ends)).any():
+            warnings.warn(
+                f"{empty.sum()} series have no value to go on from, the first at position "
+                f"{empty.argmax()}. Each starts from the training mean.",
+                stacklevel=2,
+            )
+        ends = np.where(empty, times.min(axis=1) - step, ends)[:, None]
         if (ahead := (times - ends).max() / step) > MOST_STEPS_AHEAD:
             raise ValueError(
                 f"The horizon lies {ahead:,.0f} typical steps after a series' last value, and "
