@@ -1,56 +1,42 @@
 """A forecaster, as sktime and scikit-learn call it.
 
 A 3D array, a list of series or a nested table gets scikit-learn's meaning of each method, and
-anything else sktime's. Only this module chooses between the two.
+anything else sktime's.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import sklearn.base
 from numpy import ndarray
 from sklearn.utils import Tags
-from sktime.forecasting.base import BaseForecaster, ForecastingHorizon
+from sktime.forecasting.base import ForecastingHorizon
 
-from sk_nrsde._estimator.bridge import SklearnBridge
 from sk_nrsde._estimator.declaring import check_count, check_parameters
 from sk_nrsde._estimator.forecast import summaries
+from sk_nrsde._estimator.forecast.hooks import SktimeHooks
 from sk_nrsde._estimator.forecast.horizons import (
-    as_horizon,
-    check_future_exogenous,
-    index_of,
     labels_of,
+    place,
     steps_of,
 )
 from sk_nrsde._estimator.forecast.learner import (
     GENERATIVE_ATTRIBUTES,
     TINY_SETTINGS,
-    GenerativeLearner,
 )
-from sk_nrsde._estimator.forecast.parameters import ForecastParameters
 from sk_nrsde._estimator.forecast.reading import Reader, Subject, tidy
+from sk_nrsde._estimator.forecast.scoring import held_out, mean_crps
 from sk_nrsde._estimator.runtime import new_rng
-from sk_nrsde.data.columns import reordering
 from sk_nrsde.data.forms import as_series, is_collection
-from sk_nrsde.data.history import History, Table
+from sk_nrsde.data.history import History
 from sk_nrsde.data.refill import refilled_as
-from sk_nrsde.metrics import crps
-
-_DEFAULT_HORIZON = 10
-_FRAMES = ["pd.DataFrame", "pd-multiindex", "pd_multiindex_hier"]
 
 
-class Forecaster(
-    ForecastParameters, GenerativeLearner, SklearnBridge, BaseForecaster, sklearn.base.BaseEstimator
-):
+class Forecaster(SktimeHooks, sklearn.base.BaseEstimator):
     """All but the model."""
-
-    _reader: Reader
-    _subject: Subject
-    _fh: ForecastingHorizon | None
 
     _usage_doc = """
     It trains on one long series or on a panel, with missing values, irregular times and exogenous
@@ -64,24 +50,6 @@ class Forecaster(
         The typical time between rows: in the units of a numeric index, and otherwise in
         seconds, or in the days, business days, months or periods on which the times lie.\
 {GENERATIVE_ATTRIBUTES}"""
-
-    _tags: ClassVar[dict[str, Any]] = {
-        "authors": "sk_nrsde developers",
-        "maintainers": "sk_nrsde developers",
-        "y_inner_mtype": _FRAMES,
-        "X_inner_mtype": _FRAMES,
-        "requires-fh-in-fit": False,
-        "X-y-must-have-same-index": False,
-        "capability:multivariate": True,
-        "capability:missing_values": True,
-        "capability:categorical_in_X": False,
-        "capability:insample": False,
-        "capability:pred_int": True,
-        "capability:pred_int:insample": False,
-        "capability:update": True,
-        "capability:random_state": True,
-        "property:randomness": "derandomized",
-    }
 
     # sklearn's own reads every attribute, and sktime's `fh` raises if it is not set.
     __dir__ = object.__dir__
@@ -166,30 +134,13 @@ class Forecaster(
         self.check_is_fitted("score")
         if not is_collection(y):
             return super().score(y, X, fh)
-        past = self._reader.subject(y).history.y
-        past, future = (
-            self._held_out(past)
-            if X is None
-            else (past, self._reader.joined(past, self._reader.table(X, "future"))[1])
-        )
-        panel, origins = future.placed()
-        if np.isnan(origins).all():
-            raise ValueError("There is nothing to score: all of the future is missing.")
-        times, truth = panel.padded()
-        times = (
-            times
-            + np.where(np.isnan(origins), np.nan_to_num(past.ends()) + self.step_, origins)[:, None]
-        )
-        truth = np.where(
-            np.isnan(self._simulator.encoding.baseline.center), np.nan, truth
-        ).swapaxes(1, 2)
         check_parameters(self, "n_mc")
-        total, done = 0.0, 0
-        for paths in self._simulator.forecast(History(past), times, self.n_mc, None):
-            own, done = truth[done : done + paths.shape[1]], done + paths.shape[1]
-            if count := (~np.isnan(own)).sum():
-                total += count * crps(own, paths)
-        return float(-total / (~np.isnan(truth)).sum())
+        past = self._reader.subject(y).history.y
+        if X is None:
+            past, future = held_out(past, self._horizon(), self.step_)
+        else:
+            future = self._reader.joined(past, self._reader.table(X, "future"))[1]
+        return -mean_crps(self._simulator, past, future, self.n_mc)
 
     def sample_paths(
         self,
@@ -222,7 +173,7 @@ class Forecaster(
             if y is None
             else self._reader.subject(tidy(y, "y"), X)
         )
-        history, times = self._place(subject, self._own_horizon(fh))
+        history, times = place(self._own_horizon(fh), subject, self._reader)
         return np.concatenate(
             list(self._simulator.forecast(history, times, n_samples, self._rng(random_state))),
             axis=1,
@@ -322,131 +273,10 @@ class Forecaster(
         self._reader, self._subject, self.step_ = reader, subject, self._simulator.encoding.step
         self.n_features_in_ = reader.layout.n_channels
 
-    def _update(
-        self, y: pd.DataFrame, X: pd.DataFrame | None = None, update_params: bool = True
-    ) -> Self:
-        self._subject = self._reader.updated(self._subject, y, X)._replace(
-            cutoff=self._cutoff.rename(y.index.names[-1])
-        )
-        return self
-
-    def _check_X_y(self, X: Any = None, y: Any = None, **options: Any) -> Any:
-        X_inner, y_inner, *schemas = super()._check_X_y(tidy(X, "X"), tidy(y, "y"), **options)
-        if isinstance(y, np.ndarray) and self.is_fitted:  # An array goes on after the cutoff.
-            y_inner = y_inner.set_axis(labels_of(as_horizon(len(y)), self._cutoff, self._reader))
-        return X_inner, y_inner, *schemas
-
-    def _check_fh(self, fh: Any, pred_int: bool = False) -> Any:
-        # sktime's own check needs a frequency, which irregular datetimes do not have.
-        if self.is_fitted and self._is_unlabelled(fh):
-            return fh
-        if fh is not None:
-            fh = as_horizon(fh)
-            if self.is_fitted:
-                labels_of(fh, self._subject.cutoff, self._reader)
-            self._fh = fh
-        elif self.is_fitted and self._fh is None:
-            raise ValueError("The forecasting horizon fh must be passed to fit or to this method.")
-        return self._fh
-
-    def _is_unlabelled(self, fh: Any) -> bool:
-        return is_collection(fh) or self._subject.cutoff is None
-
-    def _target(self, fh: Any, X: Any) -> tuple[Subject, Any]:
-        """The series and the horizon that a prediction's first argument stands for."""
-        if is_collection(fh):
-            return self._reader.subject(fh), self._horizon()
-        return self._reader.with_exogenous(self._subject, X), self._own_horizon(fh)
-
-    def _horizon(self) -> int:
-        check_parameters(self, "horizon")
-        return self.horizon or self._given_horizon or _DEFAULT_HORIZON
-
-    def _own_horizon(self, fh: Any) -> Any:
-        return next(x for x in (fh, self._fh, self._steps, self._horizon()) if x is not None)
-
     def _rng(self, random_state: Any) -> np.random.Generator:
         if random_state is None and self.random_state is not None:
             random_state = self._simulator.seed
         return new_rng(random_state)
-
-    def _held_out(self, table: Table) -> tuple[Table, Table]:
-        """All but each series' last `horizon` typical steps, and those."""
-        late = table.times > table.ends()[table.series] - (self._horizon() - 1e-3) * self.step_
-        past = table.where(~late)
-        if (short := np.isnan(past.ends()) & ~np.isnan(table.ends())).any():
-            raise ValueError(
-                f"The history of series {short.argmax()} is too short: nothing is left of it "
-                f"once its last horizon={self._horizon()} steps are held out. Lower horizon."
-            )
-        return past, table.where(late)
-
-    def _place(self, subject: Subject, fh: Any) -> tuple[History, ndarray]:
-        """The history up to the cutoff, and the (series, points) times of the horizon."""
-        history = subject.history
-        if subject.cutoff is None:
-            return history, np.nan_to_num(history.y.ends())[:, None] + self.step_ * steps_of(fh)
-        labels, clock = labels_of(as_horizon(fh), subject.cutoff, self._reader), self._reader.clock
-        times = clock.read(labels)
-        check_future_exogenous(subject, labels, times, type(self).__name__)
-        known = history.y.where(history.y.times <= clock.read(subject.cutoff))
-        return history._replace(y=known), np.tile(times, (known.n_series, 1))
-
-    def _summary(
-        self, subject: Subject, fh: Any, summarize: Callable[[ndarray], ndarray]
-    ) -> ndarray:
-        """(figures, series, channels, points), from the paths of a few series at a time."""
-        check_parameters(self, "n_mc")
-        chunks = self._simulator.forecast(*self._place(subject, fh), self.n_mc, None)
-        return np.concatenate([summarize(paths) for paths in chunks], axis=1)
-
-    def _frame(
-        self, fh: Any, X: Any, summarize: Callable[[ndarray], ndarray], columns: Any
-    ) -> pd.DataFrame:
-        subject, fh = self._target(fh, X)
-        figures, index = (
-            self._in_order(self._summary(subject, fh, summarize)),
-            index_of(fh, subject, self._reader),
-        )
-        return pd.DataFrame(figures.transpose(1, 3, 2, 0).reshape(len(index), -1), index, columns)
-
-    def _get_varnames(self) -> Any:
-        layout = self._reader.layout
-        if self._subject.cutoff is None:
-            return [layout.channel_name(n) for n in range(layout.n_channels)]
-        return super()._get_varnames()
-
-    def _in_order(self, values: ndarray) -> ndarray:
-        """With the channels on axis 2 as the latest `y` had them, since sktime labels them so."""
-        order = reordering(self._reader.layout.channel_names, tuple(self._get_varnames()))
-        return values[:, :, order] if order else values
-
-    def _predict(self, fh: Any, X: Any) -> pd.DataFrame:
-        return self._frame(fh, X, summaries.mean, self._get_columns())
-
-    def _predict_quantiles(self, fh: Any, X: Any, alpha: list[float]) -> pd.DataFrame:
-        columns = self._get_columns("predict_quantiles", alpha=alpha)
-        return self._frame(fh, X, lambda paths: np.quantile(paths, alpha, axis=0), columns)
-
-    def _predict_var(self, fh: Any, X: Any = None, cov: bool = False) -> pd.DataFrame:
-        if not cov:
-            return self._frame(fh, X, summaries.variance, self._get_columns())
-        subject, horizon = self._target(fh, X)
-        labels = index_of(horizon, subject, self._reader).get_level_values(-1).unique()
-        return self._frame(
-            fh, X, summaries.covariance, pd.MultiIndex.from_product([self._get_columns(), labels])
-        )
-
-    def _predict_proba(self, fh: Any, X: Any, marginal: bool = True) -> Any:
-        subject, fh = self._target(fh, X)
-        paths = self._in_order(self._summary(subject, fh, lambda x: x))
-        return summaries.as_distribution(
-            paths,
-            index_of(fh, subject, self._reader),
-            self._get_columns(),
-            marginal,
-            self._simulator.seed,
-        )
 
     @classmethod
     def get_test_params(cls, parameter_set: str = "default") -> list[dict[str, Any]]:

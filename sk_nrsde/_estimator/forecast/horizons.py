@@ -9,6 +9,7 @@ from numpy import ndarray
 from sktime.forecasting.base import ForecastingHorizon
 
 from sk_nrsde._estimator.forecast.reading import Reader, Subject, of_series
+from sk_nrsde.data.history import History
 
 
 def as_horizon(fh: Any) -> ForecastingHorizon:
@@ -62,7 +63,19 @@ def index_of(fh: Any, subject: Subject, reader: Reader) -> pd.Index:
     return pd.MultiIndex.from_arrays([*levels, labels[np.tile(np.arange(len(labels)), len(ids))]])
 
 
-def check_future_exogenous(subject: Subject, labels: pd.Index, times: ndarray, owner: str) -> None:
+def place(fh: Any, subject: Subject, reader: Reader) -> tuple[History, ndarray]:
+    """The history up to the cutoff, and the (series, points) times of the horizon."""
+    history = subject.history
+    if subject.cutoff is None:
+        return history, np.nan_to_num(history.y.ends())[:, None] + reader.step * steps_of(fh)
+    labels = labels_of(as_horizon(fh), subject.cutoff, reader)
+    times = reader.clock.read(labels)
+    _check_future_exogenous(subject, labels, times, reader.owner)
+    known = history.y.where(history.y.times <= reader.clock.read(subject.cutoff))
+    return history._replace(y=known), np.tile(times, (known.n_series, 1))
+
+
+def _check_future_exogenous(subject: Subject, labels: pd.Index, times: ndarray, owner: str) -> None:
     """Refuse a horizon at one of whose `times` a series has no row of X."""
     if (X := subject.history.X) is None:
         return

@@ -16,6 +16,7 @@ from sk_nrsde.nn.itd import ITDNoise
 from sk_nrsde.nn.stepper import solve
 
 _CRITIC_SIZE = 16
+_WEIGHT_OF_ENDS = 2.0
 
 
 class _Reversed(torch.autograd.Function):
@@ -41,7 +42,7 @@ class Critic(nn.Module):
             _CRITIC_SIZE,
             width=32,
             depth=1,
-            inputs=3 * channels + blueprint.covariates,
+            inputs=4 * channels + blueprint.covariates,
             generator=blueprint.generator,
         )
 
@@ -49,7 +50,8 @@ class Critic(nn.Module):
         """The (batch, features) of `y`, which stands still where `window` has no value."""
         steps, change = len(window.dt), y.diff(dim=0).asinh()
         dx = torch.cat([4 * window.dt[..., None].clamp(max=1) / steps, change / steps**0.5], dim=2)
-        u = torch.cat([change, change.abs(), level, window.u[..., y.shape[2] :]], dim=2)
+        moved = (y[1:] / steps**0.5).asinh()
+        u = torch.cat([change, change.abs(), moved, level, window.u[..., y.shape[2] :]], dim=2)
         real = (window.dt > 0).to(y.dtype)
         control = Control(y[0], window.dt, dx[:, :, None], u[:, :, None], real.sum(0), "euler")
         z = solve(self.field, y.new_zeros(y.shape[1], _CRITIC_SIZE), control)
@@ -84,26 +86,19 @@ class GANModel(SDEModel):
         self.critic.clip()
         draws, field, dt = FreshDraws(generator), PriorField(self.dynamics), window.dt
         gate = None if self.gate is None else self._prior_gate(dt, draws)[:-1]
+        # If the starting value is old, the path has moved on from it.
         first = window.age.sqrt() * draws.normal(dt[:1], window.age.shape[1])[0]
-        memory = self.dynamics.memory.start(len(first))
-        w = field.solve(
-            first @ field.mixing.inverse().T,
-            memory,
-            dt,
-            window.u,
-            gate,
-            self._draw_noise(dt, draws),
-        )
-        made = (
-            _Reversed.apply(w @ field.mixing.T) * (torch.arange(len(w)).to(dt) > 0)[:, None, None]
-        )
+        first, memory = first @ field.mixing.inverse().T, self.dynamics.memory.start(len(first))
+        w = field.solve(first, memory, dt, window.u, gate, self._draw_noise(dt, draws))
+        made = torch.cat([window.y[:1], _Reversed.apply(w[1:] @ field.mixing.T)])
         # Both are seen at the same times, so the gaps tell the critic nothing.
         paths = torch.cat([x.gather(0, window.latest()) for x in (window.y, made)], dim=1)
         both = window._replace(dt=dt.repeat(1, 2), u=window.u.repeat(1, 2, 1))
-        real, fake = self.critic(paths, both, self.dynamics.memory.level(paths[:-1], both.u)).chunk(
-            2
-        )
-        return self.regularization() - _squared_gap(real, fake)
+        features = self.critic(paths, both, self.dynamics.memory.level(paths[:-1], both.u))
+        # The mean and the spread of the ends decide a forecast, and learned features neglect them.
+        ends = torch.cat([paths[-1], paths[-1].abs()], dim=1)
+        gap = _squared_gap(*features.chunk(2)) + _WEIGHT_OF_ENDS * _squared_gap(*ends.chunk(2))
+        return self.regularization() - gap
 
 
 def _squared_gap(real: Tensor, fake: Tensor) -> Tensor:
