@@ -39,6 +39,7 @@ class LatentSDEImputer(
     SklearnBridge,
     BaseTransformer,
     sklearn.base.OneToOneFeatureMixin,
+    sklearn.base.TransformerMixin,
     sklearn.base.BaseEstimator,
 ):
     """Fill the gaps in series from the posterior of a latent SDE.

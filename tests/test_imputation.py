@@ -93,3 +93,9 @@ def test_in_sktime_pipelines(small, waves, rng):
     X, labels = waves()
     X[rng.random(X.shape) < 0.2] = np.nan
     assert (imputer() * small(max_epochs=40)).fit(X, labels).score(X, labels) > 0.9
+
+
+def test_a_pipeline_can_ask_for_pandas_output(gappy):
+    filled = make_pipeline(imputer()).set_output(transform="pandas").fit_transform(gappy[:, 0])
+    assert list(filled.columns[:2]) == ["x0", "x1"]
+    np.testing.assert_array_equal(filled, imputer().fit_transform(gappy[:, 0]))

@@ -8,7 +8,12 @@ from sklearn.utils import Tags
 from sktime.base import BaseEstimator
 
 # sklearn's meta-estimators set these on their inner estimator, and expect them to outlive a fit.
-_SKLEARN_ATTRIBUTES = ("_parent_callback_ctx", "_skl_callbacks", "_metadata_request")
+_SKLEARN_ATTRIBUTES = (
+    "_parent_callback_ctx",
+    "_skl_callbacks",
+    "_metadata_request",
+    "_sklearn_output_config",
+)
 
 
 class NotFittedError(sklearn.exceptions.NotFittedError, sktime.exceptions.NotFittedError):

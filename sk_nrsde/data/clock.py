@@ -117,7 +117,7 @@ def _calendar(times: pd.DatetimeIndex) -> str:
     """The coarsest calendar on which the sorted local `times` lie."""
     if len(times) < 2 or (times - times.normalize()).nunique() > 1:
         return "seconds"
-    if times.is_month_end.all():
+    if (times.day == times.days_in_month).all():  # is_month_end depends on the index's frequency.
         return "month ends"
     if times.day.nunique() == 1:
         return "months"

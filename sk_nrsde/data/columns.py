@@ -73,21 +73,31 @@ def elapsed(index: pd.Index, series: ndarray) -> tuple[ndarray, bool]:
 
 def typed_times(index: pd.Index) -> pd.Series:
     """`index` as numbers, timedeltas or datetimes in UTC."""
+    times = as_time_index(index)
+    if isinstance(times, pd.PeriodIndex):
+        times = times.to_timestamp()
+    if times.dtype.kind == "M":
+        return pd.Series(pd.to_datetime(times, utc=True))
+    # A narrow type could overflow or round in the subtraction.
+    wide = {"f": "float64", "i": "Int64", "u": "UInt64", "m": times.dtype}
+    return pd.Series(times).astype(wide.get(times.dtype.kind, "float64"))
+
+
+def as_time_index(index: pd.Index) -> pd.Index:
+    """`index` with a dtype of numbers, timedeltas, periods or datetimes."""
     if isinstance(index, pd.CategoricalIndex):
         index = pd.Index(np.asarray(index))
     if isinstance(index, pd.PeriodIndex):
-        index = index.to_timestamp()
+        return index
     kind = index.dtype.kind
     content = pd.api.types.infer_dtype(index) if kind == "O" else None
     if kind == "M" or content in ("datetime", "datetime64", "date"):
-        return pd.Series(pd.DatetimeIndex(pd.to_datetime(index, utc=True)))
+        zoned = kind == "O" and any(getattr(x, "tzinfo", None) for x in index)
+        return pd.DatetimeIndex(pd.to_datetime(index, utc=zoned))
     if kind == "m" or content in ("timedelta", "timedelta64"):
-        return pd.Series(pd.TimedeltaIndex(index))
+        return pd.TimedeltaIndex(index)
     if kind in "fiu" or content in ("integer", "floating", "mixed-integer-float", "empty"):
-        numbers = pd.to_numeric(pd.Series(index))
-        # A narrow type could overflow or round in the subtraction.
-        wide = {"f": "float64", "i": "Int64", "u": "UInt64"}
-        return numbers.astype(wide.get(numbers.dtype.kind, "float64"))
+        return pd.to_numeric(index)
     raise ValueError(
         "The index of a series is its time, and must be all numbers, all datetimes, all timedeltas "
         f"or all periods of one frequency; got {content or index.dtype} values such as "

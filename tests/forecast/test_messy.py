@@ -116,3 +116,10 @@ def test_a_code_for_a_missing_value_is_pointed_out(quick, table):
     table.iloc[40, 1] = -9999
     with pytest.warns(UserWarning, match="'b' has the lone value -9999"):
         quick().fit(table)
+
+
+@pytest.mark.parametrize("written", [lambda x: x, lambda x: x.date], ids=["offset", "dates"])
+def test_a_series_on_the_fifteenth_of_each_month_goes_on_there(quick, table, written):
+    index = pd.date_range("2020-01-15", periods=len(table), freq=pd.DateOffset(months=1))
+    forecast = quick().fit(table.set_axis(written(index))).predict([1, 2])
+    assert list(forecast.index) == list(pd.to_datetime(["2025-01-15", "2025-02-15"]))

@@ -68,9 +68,8 @@ def test_a_latent_jump_process_with_gaps(trained, rng):
     train, test, truth = gappy[:320], gappy[320:], truth[320:]
     itd, brownian = (trained("latent", 25, itd=x).fit(train) for x in (True, False))
     gain = itd.score_samples(test[:100]) - brownian.score_samples(test[:100])
-    assert (
-        gain.sum() / (~np.isnan(test[:100])).sum() > 0.15
-    )  # Fully trained, the control gets closer.
+    # After a short fit. With default training the control gets closer: see the benchmark.
+    assert gain.sum() / (~np.isnan(test[:100])).sum() > 0.15
     low, high = np.quantile(itd.sample_paths([1, 10], 100, test[..., :23]), [0.05, 0.95], axis=0)
     covered = (low < truth[..., [23, 32]]) & (truth[..., [23, 32]] < high)
     assert covered.mean((0, 1)) == pytest.approx(0.9, abs=0.05)

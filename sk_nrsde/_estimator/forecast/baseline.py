@@ -59,19 +59,19 @@ class Baseline:
         )
         own_scale = have_unlike_scales(grid, x)
         first = cls(
-            warp,
-            own_scale,
-            usual,
-            np.zeros((X.shape[1], len(ones))),
-            (),
-            zeros,
-            ones,
-            ones > 0,
-            zeros,
-            ones,
-            ones < 0,
-            zeros,
-            float(grid.t.max()),
+            warp=warp,
+            own_scale=own_scale,
+            usual_scale=usual,
+            regression=np.zeros((X.shape[1], len(ones))),
+            seasons=(),
+            drift=zeros,
+            unit=ones,
+            varies=ones > 0,
+            center=zeros,
+            spread=ones,
+            recurs=ones < 0,
+            top=zeros,
+            span=float(grid.t.max()),
         )
         x = first.split(grid, X).residual
         regression, seasons = first.regression.copy(), []

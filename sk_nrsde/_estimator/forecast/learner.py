@@ -109,6 +109,7 @@ class GenerativeLearner(GenerativeParameters):
         track = encoding.track(history)
         _warn_of_spikes(track, layout)
         context = min(self.window, int(np.diff(track.grid.bounds).max()) - 1)
+        span = min(context * encoding.longest, encoding.baseline.span)
         values = sum(len(track.grid.increments[n].after) for n in track.modelled)
         blueprint = Blueprint(
             statistics=track.statistics(),
@@ -116,13 +117,7 @@ class GenerativeLearner(GenerativeParameters):
             hidden_size=self.hidden_size,
             width=self.width,
             depth=self.depth,
-            gate=RenewalGate(
-                float(self.p),
-                float(self.m),
-                min(context * encoding.longest, encoding.baseline.span),
-            )
-            if self._is_gated()
-            else None,
+            gate=RenewalGate(float(self.p), float(self.m), span) if self._is_gated() else None,
             penalty=float(self.weight_decay) / max(values, 1),
             generator=seeded_generator(weights_rng),
         )
@@ -207,9 +202,8 @@ class GenerativeLearner(GenerativeParameters):
             held = hold_out(np.zeros(whole.shape[1]), self.validation_fraction, rng)
             return whole[:, ~held], whole[:, held]
         first, last = whole
-        cut = np.maximum(
-            last - np.ceil(self.validation_fraction * (last - first)).astype(int), first + 1
-        )
+        held_steps = np.ceil(self.validation_fraction * (last - first)).astype(int)
+        cut = np.maximum(last - held_steps, first + 1)
         if not (cut < last).any():
             raise ValueError(
                 "The history is too short to hold any of it out. Set early_stopping=False."
@@ -222,9 +216,8 @@ def _warn_of_spikes(track: Track, layout: Layout) -> None:
     for n in np.flatnonzero(track.baseline.varies).tolist():
         steps = track.grid.increments[n]
         change = steps.of(track.parts.residual[:, n]) * steps.weight
-        heights = np.minimum(np.abs(change[1:]), np.abs(change[:-1])) * (
-            change[1:] * change[:-1] < 0
-        )
+        turns = change[1:] * change[:-1] < 0
+        heights = turns * np.minimum(np.abs(change[1:]), np.abs(change[:-1]))
         if heights.any() and heights.max() > _SPIKE * np.quantile(np.abs(change[change != 0]), 0.8):
             warnings.warn(
                 f"Channel {layout.channel_name(n)!r} has the lone value "

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sk_nrsde.data.clock import Clock
-from sk_nrsde.data.columns import as_floats
+from sk_nrsde.data.columns import as_floats, as_time_index
 from sk_nrsde.data.convert import Layout
 from sk_nrsde.data.forms import as_series, is_collection, is_long, series_ids
 from sk_nrsde.data.history import History, Table, read_table
@@ -18,9 +18,7 @@ class Subject(NamedTuple):
 
     history: History
     ids: pd.Index | None = None  # of a panel's series, sorted
-    cutoff: pd.Index | None = (
-        None  # the last label; None where each series goes on from its own end
-    )
+    cutoff: pd.Index | None = None  # the last label, or None if each series has its own end
 
 
 def tidy(data: Any, name: str) -> Any:
@@ -42,6 +40,8 @@ def tidy(data: Any, name: str) -> Any:
             else pd.DataFrame(values, data.index, data.columns)
         )
     times = data.index.get_level_values(-1)
+    if times.dtype.kind == "O" and not isinstance(times, pd.PeriodIndex):
+        data = _with_times(data, times := as_time_index(times))
     if times.hasnans:
         if data[times.isna()].notna().any(axis=None):
             raise ValueError(
@@ -54,17 +54,18 @@ def tidy(data: Any, name: str) -> Any:
                 f"{name} has an index of float type, on which sktime cannot place a horizon. Use "
                 "pd.to_timedelta or pd.to_datetime, or pass a list, such as [y], and get arrays."
             )
-        levels = [data.index.get_level_values(n) for n in range(data.index.nlevels - 1)]
-        data = data.set_axis(
-            pd.MultiIndex.from_arrays([*levels, times.astype("int64")])
-            if levels
-            else times.astype("int64")
-        )
+        data = _with_times(data, times.astype("int64"))
     if not data.index.is_unique:
         return data.groupby(
             level=list(range(data.index.nlevels)), observed=True, dropna=False
         ).mean()
     return data if data.index.is_monotonic_increasing else data.sort_index()
+
+
+def _with_times(data: Any, times: pd.Index) -> Any:
+    levels = [data.index.get_level_values(n) for n in range(data.index.nlevels - 1)]
+    times = times.rename(data.index.names[-1])
+    return data.set_axis(pd.MultiIndex.from_arrays([*levels, times]) if levels else times)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from sk_nrsde.nn._draws import Draws
 from sk_nrsde.nn._forecast.dynamics import Dynamics, PriorField, drift_time
 from sk_nrsde.nn._forecast.model import Blueprint
-from sk_nrsde.nn._forecast.sde import Posterior, SDEModel
+from sk_nrsde.nn._forecast.posterior import Posterior
+from sk_nrsde.nn._forecast.sde import SDEModel
 from sk_nrsde.nn._forecast.window import Window
 from sk_nrsde.nn._gaussian import log_normal
 
