@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         ODERNNRegressor,
     )
     from sk_nrsde.sampling import ITDSampler
+    from sk_nrsde.tables import from_long
 
 __version__ = "0.1.0"
 __all__ = [
@@ -51,10 +52,19 @@ __all__ = [
     "NeuralSDERegressor",
     "ODERNNClassifier",
     "ODERNNRegressor",
+    "from_long",
 ]
 
 # Imported on first use, so that sk_nrsde.nn can be used without loading sktime.
-_MODULES = ("classification", "regression", "forecasting", "images", "imputation", "sampling")
+_MODULES = (
+    "tables",
+    "classification",
+    "regression",
+    "forecasting",
+    "images",
+    "imputation",
+    "sampling",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -81,7 +81,7 @@ class NeuralDEImageClassifier(ImageEstimator, LabelLearner, ClassifierMixin, Bas
     def predict_proba(self, X: Any) -> ndarray:
         """Return each image's class probabilities, as (images, classes) in `classes_` order."""
         check_is_fitted(self)
-        return softmax(self._outputs(X), axis=1)
+        return softmax(self._outputs(self._read(X)), axis=1)
 
     def predict(self, X: Any) -> ndarray:
         """Return each image's most probable label."""

@@ -30,6 +30,7 @@ from sk_nrsde._training.callbacks import need_validation
 from sk_nrsde._training.net import LossNet
 from sk_nrsde._training.train import Budget, Recipe, seeded_generator, train
 from sk_nrsde.data.columns import reordering
+from sk_nrsde.data.limits import check_size
 from sk_nrsde.data.squashing import Squash
 from sk_nrsde.metrics import energy_score
 from sk_nrsde.nn._sampler import DropoutNetwork
@@ -178,6 +179,9 @@ class ITDSampler(TrainingParameters, sklearn.base.BaseEstimator):
         given = self._squashes[0].forward(self._conditions(condition, None))
         if random_state is None and self.random_state is not None:
             random_state = self._seed
+        cells = len(given) * (given.shape[1] + self.n_features_in_)
+        job = f"{n_samples:,} samples of {cells:,} values"
+        check_size(32 * int(n_samples) * cells, job, "Ask for fewer at a time")
         module, device = self.net_.module_, self.net_.device
         generator = seeded_generator(new_rng(random_state), device)
         rows = torch.tensor(given, dtype=torch.float32, device=device).repeat(n_samples, 1)

@@ -1,7 +1,9 @@
 """The series classifier, as scikit-learn and sktime call it."""
 
+import copy
 from typing import Any, ClassVar, Self
 
+import pandas as pd
 import sklearn.base
 from numpy import ndarray
 from scipy.special import softmax
@@ -9,10 +11,11 @@ from sklearn.model_selection import KFold, cross_val_predict
 from sktime.classification.base import BaseClassifier
 
 from sk_nrsde._estimator.labels import LabelLearner
+from sk_nrsde._estimator.parameters import MonitorParameters
 from sk_nrsde._estimator.runtime import new_rng
 from sk_nrsde._estimator.series import SERIES_ATTRIBUTES, SERIES_TAGS, SeriesEstimator
 from sk_nrsde._estimator.targets import as_labels
-from sk_nrsde.data.forms import splittable
+from sk_nrsde.data.forms import series_ids, splittable
 
 
 def _has_several_columns(y: Any) -> bool:
@@ -21,6 +24,7 @@ def _has_several_columns(y: Any) -> bool:
 
 class SeriesClassifier(
     SeriesEstimator,
+    MonitorParameters,
     LabelLearner,
     BaseClassifier,
     sklearn.base.ClassifierMixin,
@@ -48,8 +52,8 @@ class SeriesClassifier(
         ----------
         X : array, list or DataFrame
             A (series, channels, time) array or tensor, a (series, time) table, a list of
-            (channels, time) arrays or of time-indexed DataFrames, or sktime's nested or
-            multi-index DataFrame. NaN is a missing value.
+            (channels, time) arrays or of time-indexed DataFrames, sktime's nested or multi-index
+            DataFrame, or the result of `from_long`. NaN is a missing value.
         y : array-like of shape (series,)
             The labels, in the order of `X`. As in sktime, a table with several columns trains one
             model for each.
@@ -61,27 +65,86 @@ class SeriesClassifier(
         self
         """
         panel, layout = self._read_for_fit(X)
+        if self.train_on_prefixes and self.interpolation != "rectilinear":
+            raise ValueError(
+                f"train_on_prefixes=True needs interpolation='rectilinear': a {self.interpolation} "
+                "path shows a value before it is observed, and early outputs would rely on that."
+            )
         if _has_several_columns(y):
             if sample_weight is not None:
                 raise ValueError("sample_weight needs a y of one column. Fit each one separately.")
-            return BaseClassifier.fit(self, X, y)
+            return self._fit_each_column(X, y)
         self._fit_labels(panel, layout, self._roster(X, len(panel)), y, sample_weight)
-        self._class_dictionary = {label: code for code, label in enumerate(self.classes_)}
         return self
 
-    def predict_proba(self, X: Any) -> ndarray:
+    def predict_proba(self, X: Any) -> Any:
         """Return each series' class probabilities, as (series, classes) in `classes_` order."""
         self.check_is_fitted("predict_proba")
-        if self._is_vectorized:
-            return super().predict_proba(X)
-        return softmax(self._outputs(X), axis=1)
+        if columns := self._columns():
+            tables = [pd.DataFrame(x.predict_proba(X), series_ids(X), x.classes_) for x in columns]
+            return pd.concat(tables, axis=1, keys=self.classifiers_.columns)
+        return softmax(self._outputs(self._read(X)), axis=1)
 
-    def predict(self, X: Any) -> ndarray:
+    def predict(self, X: Any) -> Any:
         """Return each series' most probable label."""
         self.check_is_fitted("predict")
-        if self._is_vectorized:
-            return super().predict(X)
-        return self.classes_[self._outputs(X).argmax(axis=1)]
+        if columns := self._columns():
+            table = pd.DataFrame(dict(enumerate(x.predict(X) for x in columns)), series_ids(X))
+            return table.set_axis(self.classifiers_.columns, axis=1)
+        return self.classes_[self._outputs(self._read(X)).argmax(axis=1)]
+
+    def predict_proba_path(self, X: Any) -> pd.DataFrame:
+        """Return the class probabilities at every observation, for monitoring.
+
+        A row is `predict_proba` of the series up to that time, so later data never change it. With
+        ``interpolation="rectilinear"`` one solve gives all rows, as far as `max_steps` reaches.
+        Otherwise each may need its own. Use `train_on_prefixes` if early rows matter.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by the id and the time that `X` gives, or else by positions, with a column for
+            each of `classes_`. The series are in the order of `X`.
+        """
+        self._require_one_model("predict_proba_path")
+        outputs, index = self._outputs_of_prefixes(X)
+        return pd.DataFrame(softmax(outputs, axis=1), index, self.classes_)
+
+    def _trains_on_prefixes(self) -> bool:
+        return bool(self.train_on_prefixes)
+
+    def _set_classes(self, classes: ndarray) -> None:
+        super()._set_classes(classes)
+        self._class_dictionary = {label: code for code, label in enumerate(classes)}
+
+    def _columns(self) -> list[Self]:
+        """The classifier of each column, if `y` had several."""
+        return list(self.classifiers_.iloc[0]) if "classifiers_" in vars(self) else []
+
+    def _require_one_model(self, method: str) -> None:
+        self.check_is_fitted(method)
+        if self._columns():
+            raise ValueError(
+                f"y had several columns, so there are several models. Call {method} on one of "
+                "them, such as classifiers_.iloc[0, 0]."
+            )
+
+    def _fit_each_column(self, X: Any, y: Any) -> Self:
+        table = y if isinstance(y, pd.DataFrame) else pd.DataFrame(y)
+        starts = [sklearn.base.clone(self) for _ in table]
+        if self.warm_start and self._columns() and table.columns.equals(self.classifiers_.columns):
+            starts = [copy.deepcopy(x).set_params(**self.get_params()) for x in self._columns()]
+        columns = (column if table is y else column.to_numpy() for _, column in table.items())
+        fitted = [start.fit(X, column) for start, column in zip(starts, columns, strict=True)]
+        self.reset()
+        self._set_columns(table.columns, fitted)
+        return self
+
+    def _set_columns(self, names: pd.Index, fitted: list[Self]) -> None:
+        self.classifiers_ = pd.DataFrame([fitted], columns=names)
+        self.n_features_in_ = fitted[0].n_features_in_
+        self.fit_time_ = sum(x.fit_time_ for x in fitted)
+        self._is_fitted = True
 
     def _fit_predict_boilerplate(
         self, X: Any, y: Any, cv: Any, change_state: bool, method: str

@@ -14,11 +14,13 @@ from sk_nrsde.data.scaling import Scaler
 from sk_nrsde.nn import Control, discretize, interpolate
 from sk_nrsde.nn._coarsening import coarsen
 from sk_nrsde.nn.controls import steps_per_interval
+from sk_nrsde.nn.solvers import tableau_of
 
 FIELD_INPUTS = {"lags": (1, 2, 4, 8, 16), "value": (), "time": (), None: None}
 """Each choice of what the field reads, and its lags in typical steps."""
 
 _CHUNK_STEPS = 2**13
+_CHUNK_BYTES = 2**21
 _LONGEST_QUIET_SPAN = 2
 
 
@@ -32,8 +34,57 @@ class Encoder:
     step_size: float | None
     max_steps: int | None
     lags: tuple[float, ...] | None
-    inputs: int  # the size of u
+    reads_data: bool  # whether u holds more than time
     driver: str
+    counted: ndarray  # the channels whose observations so far are a channel too
+
+    @property
+    def channels(self) -> int:
+        """Those of the path, time included."""
+        return 1 + len(self.scaler.mean) + len(self.counted)
+
+    @property
+    def inputs(self) -> int:
+        """The size of ``u``."""
+        if self.lags is None:
+            return 0
+        return 1 + self.reads_data * (1 + len(self.lags)) * (self.channels - 1)
+
+    def steps(self, panel: Panel) -> ndarray:
+        """For each series, a bound on its steps, as a float."""
+        steps = (panel.lengths - 1.0) * (1 + self._steps_at_jumps)
+        if self.step_size is not None:
+            steps += np.ceil(panel.spans / self.scaler.duration / self.step_size)
+        return np.minimum(steps, self.max_steps or np.inf)
+
+    def is_averaged(self, panel: Panel) -> ndarray:
+        """For each series, whether it has more observations than `max_steps` allows for."""
+        cap = _max_intervals(self.interpolation, self.driver, self.max_steps)
+        return panel.lengths - 1 > (cap or np.inf)
+
+    def causal_steps(self, panel: Panel) -> ndarray:
+        """The step that reaches each row, or -1 once the path up to a row depends on later ones."""
+        pieces = np.ones(len(panel.times), dtype=np.int64)
+        if self.step_size is not None:
+            gaps = np.diff(panel.times / self.scaler.duration, prepend=0)
+            pieces = steps_per_interval(torch.from_numpy(gaps), self.step_size).numpy()
+        pieces += self._steps_at_jumps
+        pieces[panel.starts] = 0
+        steps, seen = panel.running_total(pieces), ~np.isnan(panel.values[:, ~self.scaler.unseen])
+        causal = seen.any(axis=1) & (steps <= (self.max_steps or np.inf))
+        if self.interpolation != "rectilinear":
+            causal &= seen.all(axis=1) & (self.interpolation == "linear")
+        return np.where(panel.running_total((~causal).astype(np.int64)) == 0, steps, -1)
+
+    @property
+    def bytes_a_step(self) -> int:
+        """Those of a series' step, in float32."""
+        driving = self.channels if self.driver == "path" else 2
+        return 4 * (1 + len(tableau_of(self.solver).b) * (driving + self.inputs))
+
+    @property
+    def _steps_at_jumps(self) -> bool:
+        return _steps_at_jumps(self.interpolation, self.driver)
 
     def chunks(self, panel: Panel, copies: int = 1) -> Iterator[tuple[ndarray, Control]]:
         """Yield series positions and their control, in chunks of similar length.
@@ -41,21 +92,20 @@ class Encoder:
         A chunk's size is bounded, allowing for `copies` of each series in a solve.
         """
         panel = panel.without(self.scaler.unseen)
-        if (ratio := panel.spans.max() / self.scaler.duration) > _LONGEST_QUIET_SPAN:
-            warnings.warn(
-                f"Series {panel.spans.argmax()} of X lasts {ratio:.3g} times as long as any in "
-                "training, so its result may be far off. Check its unit of time, or cut it.",
-                stacklevel=2,
-            )
-        steps = panel.lengths.astype(np.float64)
-        if self.step_size is not None:
-            substeps = panel.spans / self.scaler.duration / self.step_size
-            steps += np.minimum(substeps, self.max_steps or np.inf)
-        order = np.argsort(-steps, kind="stable")
+        rows = np.maximum(panel.lengths, self.steps(panel) * max(copies / 10, 1))
+        order = np.argsort(-rows, kind="stable")
+        budget = min(_CHUNK_STEPS, _CHUNK_BYTES / self.bytes_a_step)
         while len(order):
-            size = max(int(_CHUNK_STEPS / steps[order[0]] / max(copies / 10, 1)), 1)
+            size = max(int(budget / rows[order[0]]), 1)
             positions, order = order[:size], order[size:]
-            yield positions, self._control(self.scaler.transform(panel.take(positions)))
+            yield positions, self._control(self._scaled(panel.take(positions)))
+
+    def _scaled(self, panel: Panel) -> Panel:
+        scaled = self.scaler.transform(panel)
+        if not len(self.counted):
+            return scaled
+        counts = panel.running_total((~np.isnan(panel.values[:, self.counted])).astype(np.int64))
+        return replace(scaled, values=np.hstack([scaled.values, np.log1p(counts)]))
 
     def _control(self, panel: Panel) -> Control:
         times, values, lengths = map(torch.from_numpy, (*panel.padded(), panel.lengths))
@@ -70,7 +120,18 @@ class Encoder:
             lags=self.lags,
             driver=self.driver,
         )
-        return replace(control, u=control.u[..., : self.inputs])
+        static = None if panel.static is None else torch.from_numpy(panel.static)
+        return replace(control, u=control.u[..., : self.inputs], static=static)
+
+    def warn_if_long(self, panel: Panel) -> None:
+        """Warn of a series that lasts far longer than any in training."""
+        spans = panel.without(self.scaler.unseen).spans
+        if (ratio := spans.max() / self.scaler.duration) > _LONGEST_QUIET_SPAN:
+            warnings.warn(
+                f"Series {spans.argmax()} of X lasts {ratio:.3g} times as long as any in "
+                "training, so its result may be far off. Check its unit of time, or cut it.",
+                stacklevel=2,
+            )
 
     def warn_if_capped(self, control: Control) -> bool:
         """Warn, and return True, if `max_steps` has left steps longer than `step_size`."""
@@ -84,10 +145,14 @@ class Encoder:
         return True
 
 
+def _steps_at_jumps(interpolation: str, driver: str) -> bool:
+    return (interpolation, driver) == ("rectilinear", "path")
+
+
 def _max_intervals(interpolation: str, driver: str, max_steps: int | None) -> int | None:
     if max_steps is None:
         return None
-    return max_steps // 2 if (interpolation, driver) == ("rectilinear", "path") else max_steps
+    return max_steps // 2 if _steps_at_jumps(interpolation, driver) else max_steps
 
 
 def fit_encoder(
@@ -99,6 +164,7 @@ def fit_encoder(
     step_size: float | None,
     max_steps: int | None,
     field_input: str | None,
+    intensity: bool | str,
     driver: str,
 ) -> Encoder:
     """Measure the training panel."""
@@ -114,6 +180,21 @@ def fit_encoder(
     typical_step = float(np.median(steps)) / scaler.duration if len(steps) else 1.0
     multiples = FIELD_INPUTS[field_input]
     lags = None if multiples is None else tuple(n * typical_step for n in multiples)
-    readings = 0 if lags is None or field_input == "time" else 1 + len(lags)
-    inputs = (lags is not None) + readings * layout.n_channels
-    return Encoder(scaler, interpolation, solver, step_size, max_steps, lags, inputs, driver)
+    reads_data = field_input in ("lags", "value")
+    counted = _channels_to_count(panel, intensity)
+    return Encoder(
+        scaler, interpolation, solver, step_size, max_steps, lags, reads_data, driver, counted
+    )
+
+
+def _channels_to_count(panel: Panel, intensity: bool | str) -> ndarray:
+    """One of each set of channels that were always observed together."""
+    seen = ~np.isnan(panel.values)
+    firsts: dict[bytes, int] = {}
+    for channel in np.flatnonzero(seen.any(axis=0)).tolist():
+        firsts.setdefault(np.packbits(seen[:, channel]).tobytes(), channel)
+    if intensity == "auto":
+        # A missing row leaves no NaN behind, but a longer gap.
+        gaps = np.delete(np.diff(panel.times), panel.starts[1:] - 1)
+        intensity = len(firsts) > 1 or (len(gaps) > 0 and gaps.max() > 1.5 * gaps.min())
+    return np.array(list(firsts.values()) if intensity else [], dtype=np.int64)

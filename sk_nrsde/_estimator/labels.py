@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy import ndarray
+from scipy.special import softmax
 from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import check_is_fitted
 
 from sk_nrsde._estimator.learner import Learner, Task
 from sk_nrsde._estimator.parameters import ClassifierParameters
@@ -35,6 +37,25 @@ class LabelLearner(ClassifierParameters, Learner):
         predicted = self.predict(X)
         check_order(y, "y", self._roster(X, len(predicted)).ids)
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+
+    def sample_proba(self, X: Any, n_samples: int = 100, random_state: Any = None) -> ndarray:
+        """Return the class probabilities of single random solves, as (n_samples, len(X), classes).
+
+        Each has its own gate, and an SDE's its own noise. Their spread shows how much a prediction
+        depends on those draws, and is no confidence interval. All of `X` shares the draws.
+
+        Parameters
+        ----------
+        X : as in `predict`
+        n_samples : int
+        random_state : int or numpy generator, optional
+            None is a seed that the fit has fixed, so that a call can be repeated.
+        """
+        self._require_one_model("sample_proba")
+        return softmax(self._sampled_outputs(self._read(X), n_samples, random_state), axis=2)
+
+    def _require_one_model(self, method: str) -> None:
+        check_is_fitted(self)
 
     def _fit_labels(
         self, samples: Any, layout: Any, roster: Roster, y: Any, sample_weight: Any
@@ -66,4 +87,7 @@ class LabelLearner(ClassifierParameters, Learner):
         shares = np.bincount(codes, weight, minlength=len(classes)) / weight.sum()
         prior = ((1 - smoothing) * shares + smoothing / len(classes)).clip(min=1e-6)
         self._fit_task(samples, layout, Task(codes, weight, codes, np.log(prior), make_net))
+        self._set_classes(classes)
+
+    def _set_classes(self, classes: ndarray) -> None:
         self.classes_, self.n_classes_ = classes, len(classes)

@@ -1,8 +1,10 @@
 """Fit and predict for every estimator that maps a sample to a vector."""
 
 import dataclasses
+import math
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,7 +12,7 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from sk_nrsde._estimator.declaring import check_parameters, check_same_architecture
+from sk_nrsde._estimator.declaring import check_count, check_parameters, check_same_architecture
 from sk_nrsde._estimator.parameters import ModelParameters, TrainingParameters
 from sk_nrsde._estimator.runtime import new_rng, resolve_device
 from sk_nrsde._estimator.targets import Roster, hold_out
@@ -18,8 +20,11 @@ from sk_nrsde._training.batches import DeviceDataset
 from sk_nrsde._training.callbacks import need_validation
 from sk_nrsde._training.net import Net
 from sk_nrsde._training.train import Recipe, seeded_generator, train
+from sk_nrsde.data.limits import check_size
 from sk_nrsde.nn.models import Model, Settings
 from sk_nrsde.nn.regularizers import REGULARIZERS
+
+_MOST_COPIES = 50
 
 NO_JUMPS_IN_AN_SDE = dict.fromkeys(
     ["jump", "jump_ttn"], "that method turns an ODE into an SDE, and this model has noise already"
@@ -79,6 +84,9 @@ class Learner(TrainingParameters, ModelParameters):
 
     def _forget(self) -> None:
         raise NotImplementedError
+
+    def _check_size(self, samples: Any, model: Model) -> None:
+        """Refuse a prediction that is too large, even in chunks."""
 
     def _scale_to(self, model: Any, data: Any) -> None:
         """Set whatever scales a new model takes from the encoded data."""
@@ -183,19 +191,68 @@ class Learner(TrainingParameters, ModelParameters):
             model.load_state_dict(earlier.module_.state_dict())
         return model
 
-    @torch.inference_mode(False)  # Some of torchsde's methods differentiate the diffusion.
-    def _outputs(self, X: Any) -> ndarray:
-        """The model's (samples, outputs), as float64."""
+    def _read(self, X: Any) -> Any:
+        """Convert `X` for a prediction."""
+        return self._convert(X, self._layout)[0]
+
+    @torch.inference_mode(False)
+    def _predictor(self, n_mc: int | None = None) -> Model:
         check_parameters(self, "n_mc")
-        samples, _ = self._convert(X, self._layout)
-        model = self.net_.module_.for_prediction(int(self.n_mc))
+        return self.net_.module_.for_prediction(int(self.n_mc if n_mc is None else n_mc))
+
+    def _solved(
+        self, samples: Any, model: Model, call: Callable[[Any], torch.Tensor]
+    ) -> Iterator[tuple[Any, ndarray]]:
+        """Yield positions among `samples`, and what `call` makes of them, as float64."""
+        self._check_size(samples, model)
+        chunks = self._encoder.chunks(samples, copies=model.copies)
+        while True:
+            # Some of torchsde's methods differentiate the diffusion.
+            with torch.inference_mode(False), torch.no_grad(), self._threads(model):
+                if (chunk := next(chunks, None)) is None:
+                    return
+                results = call(chunk[1].to(self.net_.device, torch.float64)).cpu().numpy()
+            yield chunk[0], results
+
+    def _outputs(self, samples: Any) -> ndarray:
+        """The model's (samples, outputs)."""
+        return self._checked(self._final_outputs(samples, self._predictor()))
+
+    def _final_outputs(self, samples: Any, model: Model) -> ndarray:
         outputs = np.empty((len(samples), model.head.linear.out_features))
-        with torch.no_grad(), self._threads(model):
-            for positions, inputs in self._encoder.chunks(samples, copies=model.copies):
-                outputs[positions] = model(inputs.to(self.net_.device, torch.float64)).cpu().numpy()
-        if not (finite := np.isfinite(outputs).all(axis=1)).all():
+        for positions, results in self._solved(samples, model, model):
+            outputs[positions] = results
+        return outputs
+
+    def _sampled_outputs(self, samples: Any, n_samples: int, random_state: Any) -> ndarray:
+        """The (n_samples, samples, outputs) of single solves, whose draws all samples share."""
+        check_count(n_samples, "n_samples")
+        model = self._predictor(1)
+        shape = (len(samples), int(n_samples), model.head.linear.out_features)
+        job = f"{n_samples:,} draws for each {self._noun} of {len(samples):,}"
+        check_size(8 * math.prod(shape), job, "Ask for fewer")
+        if not model.copies:
+            warnings.warn(
+                "Nothing is random in this model's predictions, so they have no spread. Fit with "
+                "dropout='nrsde' and p > 0.",
+                stacklevel=3,
+            )
+            return np.stack([self._outputs(samples)] * n_samples)
+        outputs = np.empty(shape)
+        rng = new_rng(model.settings.seed if random_state is None else random_state)
+        for done in range(0, n_samples, _MOST_COPIES):
+            copies, seed = min(n_samples - done, _MOST_COPIES), int(rng.integers(2**62))
+            model.settings = dataclasses.replace(model.settings, n_mc=int(copies), seed=seed)
+            for positions, results in self._solved(samples, model, model.each_solve):
+                outputs[positions, done : done + copies] = results
+        return self._checked(outputs).swapaxes(0, 1)
+
+    def _checked(self, outputs: ndarray, owners: ndarray | None = None) -> ndarray:
+        """Refuse outputs that are not finite. `owners` has the sample of each, if they differ."""
+        if not (finite := np.isfinite(outputs).reshape(len(outputs), -1).all(axis=1)).all():
+            position = finite.argmin() if owners is None else owners[finite.argmin()]
             raise ValueError(
-                f"The model overflows on {self._noun} {finite.argmin()} of X, whose values or "
+                f"The model overflows on {self._noun} {position} of X, whose values or "
                 "times are far outside the training range. Check their units."
             )
         return outputs

@@ -128,6 +128,12 @@ class SeriesParameters(ModelParameters):
         observation. 'hermite' has backward differences as slopes. 'cubic' is the natural
         spline.""",
     )
+    intensity: bool | str = parameter(
+        "auto",
+        BOOLEAN | one_of("auto"),
+        """Let the model read how often each channel has been observed so far. 'auto' does so if the
+        training series have missing values, or times that are not evenly spaced.""",
+    )
     step_size: float | None = parameter(
         None,
         POSITIVE | one_of(None),
@@ -203,4 +209,17 @@ class ClassifierParameters:
         SHARE | one_of("auto"),
         """The share of each target that is spread over all classes. 'auto' is 0.1 up to 200
         samples and 20 / n beyond, so that it does not bias the probabilities of a large set.""",
+    )
+
+
+@dataclass(kw_only=True, init=False, repr=False, eq=False)
+class MonitorParameters:
+    """Those of a classifier of series."""
+
+    train_on_prefixes: bool = parameter(
+        False,
+        BOOLEAN,
+        """Train the output at every step towards the series' label, and not only the last, so that
+        the early rows of predict_proba_path mean something. It needs
+        interpolation='rectilinear'.""",
     )

@@ -21,6 +21,8 @@ from sk_nrsde.data.columns import reordering
 from sk_nrsde.data.forms import series_ids
 from sk_nrsde.data.scaling import moments
 
+_SPREAD_DRAWS = 50
+
 
 @dataclass(frozen=True)
 class _TargetLayout:
@@ -54,8 +56,7 @@ class _TargetLayout:
             )
         return (table - self.mean) / np.where(self.std > 0, self.std, np.inf)
 
-    def restore(self, outputs: ndarray, ids: pd.Index | None) -> ndarray | pd.DataFrame:
-        table = outputs * self.std + self.mean
+    def shaped(self, table: ndarray, ids: pd.Index | None) -> ndarray | pd.DataFrame:
         if self.names is not None:
             return pd.DataFrame(table, index=ids, columns=self.names)
         return table if self.is_table else table[:, 0]
@@ -90,8 +91,8 @@ class SeriesRegressor(
         ----------
         X : array, list or DataFrame
             A (series, channels, time) array or tensor, a (series, time) table, a list of
-            (channels, time) arrays or of time-indexed DataFrames, or sktime's nested or
-            multi-index DataFrame. NaN is a missing value.
+            (channels, time) arrays or of time-indexed DataFrames, sktime's nested or multi-index
+            DataFrame, or the result of `from_long`. NaN is a missing value.
         y : array-like of shape (series,) or (series, targets)
             In the order of `X`. Each target is standardised, so all count alike.
         sample_weight : array-like of shape (series,), optional
@@ -114,14 +115,23 @@ class SeriesRegressor(
         self._targets, self.n_outputs_ = form, len(baseline)
         return self
 
-    def predict(self, X: Any) -> ndarray | pd.DataFrame:
+    def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return each series' targets, in the shape of the training `y`.
 
         As in sktime, a DataFrame of several columns gives a DataFrame, and one of a single column
         gives a (series,) array.
+
+        With `return_std`, also return the standard deviation over 50 single solves, each with its
+        own gate and noise. It shows how much a prediction depends on those draws. It leaves out
+        the noise of the targets, so it is not the size of the error.
         """
         self.check_is_fitted("predict")
-        return self._targets.restore(self._outputs(X), series_ids(X))
+        panel, form, ids = self._read(X), self._targets, series_ids(X)
+        mean = form.shaped(self._outputs(panel) * form.std + form.mean, ids)
+        if not return_std:
+            return mean
+        draws = self._sampled_outputs(panel, _SPREAD_DRAWS, None)
+        return mean, form.shaped((draws - draws[0]).std(axis=0, ddof=1) * form.std, ids)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, multioutput: Any = "uniform_average"

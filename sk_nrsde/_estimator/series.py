@@ -1,28 +1,33 @@
 """What every estimator does with series."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import numpy as np
+import pandas as pd
 import torch
 from numpy import ndarray
 
 from sk_nrsde._estimator.bridge import SklearnBridge
 from sk_nrsde._estimator.encoding import Encoder, fit_encoder
-from sk_nrsde._estimator.learner import Learner
+from sk_nrsde._estimator.learner import Learner, Task
 from sk_nrsde._estimator.parameters import SeriesParameters
+from sk_nrsde._estimator.prefixes import outputs_of_prefixes
 from sk_nrsde._estimator.runtime import one_torch_thread
 from sk_nrsde._estimator.targets import Roster
 from sk_nrsde._training.batches import ControlDataset
-from sk_nrsde.data.convert import Converted, Layout, to_panel
+from sk_nrsde.data.convert import Converted, Layout, to_labelled_panel, to_panel
 from sk_nrsde.data.forms import series_ids
+from sk_nrsde.data.limits import check_size
 from sk_nrsde.data.panel import Panel
 from sk_nrsde.nn import Attention, Control
 from sk_nrsde.nn.fields import LayeredField
 from sk_nrsde.nn.models import Model, SeriesModel, Settings
 
-_ENCODING = ("interpolation", "solver", "step_size", "max_steps", "field_input")
+_ENCODING = ("interpolation", "solver", "step_size", "max_steps", "field_input", "intensity")
 
 SERIES_TAGS = {
     "authors": "sk_nrsde developers",
@@ -37,7 +42,9 @@ SERIES_TAGS = {
 }
 SERIES_ATTRIBUTES = """
     n_features_in_ : int
-        The channels, or the columns of a 2D table.
+        The channels and static covariates, or the columns of a 2D table.
+    intensity_ : bool
+        Whether the model reads how often each channel has been observed.
     net_ : skorch.NeuralNet
         The trained net. Its torch model is ``net_.module_``.
     history_ : skorch.history.History
@@ -68,6 +75,9 @@ class SeriesEstimator(SklearnBridge, Learner, SeriesParameters):
     def _reads_data(self) -> bool:
         return self.field_input in ("lags", "value")
 
+    def _trains_on_prefixes(self) -> bool:
+        return False
+
     def _convert(self, X: Any, like: Layout | None) -> Converted:
         return to_panel(X, like, type(self).__name__)
 
@@ -85,7 +95,54 @@ class SeriesEstimator(SklearnBridge, Learner, SeriesParameters):
         weight: ndarray,
         device: torch.device,
     ) -> ControlDataset:
-        return ControlDataset(_warned(encoder, samples), target, weight, device)
+        steps = encoder.steps(samples)
+        batch = np.sort(steps)[-self.batch_size :].sum()
+        check_size(
+            steps.sum() * encoder.bytes_a_step + batch * _solving_bytes(encoder, self.hidden_size),
+            f"Training on {len(samples):,} series, with {steps.sum():,.0f} steps of "
+            f"{encoder.channels:,} channels,",
+            "Lower max_steps, set field_input='value', use fewer series",
+        )
+        encoder.warn_if_long(samples)
+        if self._trains_on_prefixes() and (long := encoder.is_averaged(samples)).any():
+            warnings.warn(
+                f"{long.sum()} series need more than max_steps={encoder.max_steps} steps. They are "
+                "averaged down, so their prefixes in training are coarser than they will be in "
+                "predict_proba_path. Raise max_steps, or set it to None.",
+                stacklevel=2,
+            )
+        return ControlDataset(_warned(encoder, samples), int(steps.sum()), target, weight, device)
+
+    def _read(self, X: Any) -> Panel:
+        panel = super()._read(X)
+        self._encoder.warn_if_long(panel)
+        return panel
+
+    def _check_size(self, samples: Panel, model: Model) -> None:
+        steps, copies = self._encoder.steps(samples), max(model.copies, 1)
+        check_size(
+            steps.max() * copies * _solving_bytes(self._encoder, model.field.hidden_size),
+            f"{copies:,} solves of series {steps.argmax()}, with {steps.max():,.0f} steps,",
+            "Lower n_mc, cut the series, fit with a lower max_steps",
+        )
+
+    def _outputs_of_prefixes(self, X: Any) -> tuple[ndarray, pd.MultiIndex]:
+        """The outputs at every observation, with its id and time."""
+        panel, index = to_labelled_panel(X, self._layout, type(self).__name__)
+        self._encoder.warn_if_long(panel)
+        model = self._predictor()
+        outputs = outputs_of_prefixes(
+            panel,
+            self._encoder,
+            lambda series: self._solved(series, model, model.running),
+            lambda series: self._final_outputs(series, model),
+            model.head.linear.out_features,
+        )
+        return self._checked(outputs, panel.owners)[~np.isnan(panel.values).all(axis=1)], index
+
+    def _fit_task(self, samples: Panel, layout: Layout, task: Task) -> None:
+        super()._fit_task(samples, layout, task)
+        self.intensity_ = len(self._encoder.counted) > 0
 
     def _make_model(
         self,
@@ -95,15 +152,17 @@ class SeriesEstimator(SklearnBridge, Learner, SeriesParameters):
         settings: Settings,
         generator: torch.Generator,
     ) -> SeriesModel:
-        channels = 1 + layout.n_channels
-        sizes = {"inputs": encoder.inputs, "generator": generator}
+        channels, covariates = encoder.channels, encoder.scaler.covariates
+        sizes = {"inputs": encoder.inputs + covariates * encoder.reads_data, "generator": generator}
         sizes |= self._values(("width", "depth"))
         field, attention = (
             self._make_field(channels, **sizes),
             self._make_attention(channels, **sizes),
         )
-        settings = replace(settings, readout=self.readout)
-        return SeriesModel(field, channels, outputs, settings, attention, generator)
+        settings = replace(settings, readout=self.readout, prefixes=self._trains_on_prefixes())
+        return SeriesModel(
+            field, channels, outputs, settings, attention, generator, covariates, encoder.reads_data
+        )
 
     def _scale_to(self, model: SeriesModel, data: ControlDataset) -> None:
         mean_span = float(data.dt.sum(dtype=torch.float64)) / len(data)
@@ -123,6 +182,11 @@ class SeriesEstimator(SklearnBridge, Learner, SeriesParameters):
             small,
             {**small, "dropout": None, "interpolation": "cubic", "solver": "heun", "depth": 1},
         ]
+
+
+def _solving_bytes(encoder: Encoder, hidden_size: int) -> int:
+    """Roughly those of a step in a solve: copies of the data, the state, gate and noise."""
+    return 6 * encoder.bytes_a_step + 24 * hidden_size
 
 
 def _warned(encoder: Encoder, panel: Panel) -> Iterator[tuple[ndarray, Control]]:

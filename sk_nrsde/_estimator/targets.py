@@ -32,11 +32,15 @@ def check_order(values: Any, name: str, ids: pd.Index | None) -> None:
     """Refuse `values` whose index shows that they are not in the order of X's series."""
     if ids is None or not isinstance(values, pd.Series | pd.DataFrame) or values.index.equals(ids):
         return
-    if ids.is_unique and set(values.index) == set(ids) and list(values.index) != list(ids):
+    if not ids.is_unique or list(map(str, values.index)) == list(map(str, ids)):
+        return
+    # After a split the two hold different ids, and only the name shows that they are ids at all.
+    same_name = None not in ids.names and ids.names == values.index.names
+    if same_name or set(map(str, values.index)) == set(map(str, ids)):
         raise ValueError(
-            f"{name} is indexed by the ids of X in another order, but they are paired by position. "
-            f"Put {name} in the order of X with {name}.loc[ids], or pass {name}.to_numpy() if it "
-            "is in that order already."
+            f"{name} is indexed by the ids of X in another order, but splitters and scorers pair "
+            f"them by position. Before any split, align it with {name}.loc[X.index] or "
+            f"from_long(..., target=). If it is in the order of X already, pass {name}.to_numpy()."
         )
 
 

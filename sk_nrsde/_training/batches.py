@@ -13,6 +13,11 @@ from skorch.dataset import Dataset
 from torch import Tensor
 
 from sk_nrsde.nn import Control
+from sk_nrsde.nn.models import Groups
+
+# The fixed costs of a step and of a solve, roughly, as the steps of one series that cost as much.
+_ROWS_A_STEP = 16
+_ROWS_A_SOLVE = 2000
 
 
 @dataclass(frozen=True)
@@ -96,33 +101,48 @@ class ControlDataset(DeviceDataset):
     ----------
     chunks
         Pairs of series positions and their control, which cover each series once.
+    rows : int
+        At least the steps of all series together.
     """
 
     def __init__(
         self,
         chunks: Iterable[tuple[ndarray, Control]],
+        rows: int,
         target: ndarray,
         weight: ndarray,
         device: torch.device,
     ) -> None:
         super().__init__(target, weight, device)
-        parts = []
+        parts, used = [], 0
+        tables: list[Tensor] = []
         for positions, exact in chunks:
             control = exact.to("cpu", torch.float32)
             real = torch.arange(len(control.dt)) < control.n_steps[:, None]
-            steps = (x.transpose(0, 1)[real] for x in (control.dt, control.dx, control.u))
-            parts.append((torch.as_tensor(positions), control.n_steps, control.x0, *steps))
+            steps = [x.transpose(0, 1)[real] for x in (control.dt, control.dx, control.u)]
+            # Filled in place, since joining the chunks would need the memory twice.
+            tables = tables or [x.new_empty(rows + 1, *x.shape[1:]) for x in steps]
+            for table, new in zip(tables, steps, strict=True):
+                table[used : used + len(new)] = new
+            used += len(steps[0])
+            static = control.x0[:, :0] if control.static is None else control.static
+            parts.append((torch.as_tensor(positions), control.n_steps, control.x0, static))
         self._solver = control.solver
-        stored, n_steps, x0, *tables = (torch.cat(part) for part in zip(*parts, strict=True))
+        stored, n_steps, x0, static = (torch.cat(part) for part in zip(*parts, strict=True))
         order = stored.argsort()
         self._n_steps, self._starts = n_steps[order], (n_steps.cumsum(0) - n_steps)[order]
-        self._x0 = x0[order].to(device)
-        # One last row of zeros serves as all padding.
-        self.dt, self.dx, self.u = (
-            torch.cat([table, table.new_zeros(1, *table.shape[1:])]).to(device) for table in tables
-        )
+        self._x0, self._static = x0[order].to(device), static[order].to(device)
+        for table in tables:
+            table[used] = 0  # One last row of zeros serves as all padding.
+        self.dt, self.dx, self.u = (table[: used + 1].to(device) for table in tables)
 
-    def _inputs(self, samples: Tensor) -> Control:
+    def _inputs(self, samples: Tensor) -> Control | Groups:
+        n_steps, order = self._n_steps[samples].sort(descending=True, stable=True)
+        if len(sizes := _group_sizes(n_steps.tolist())) == 1:
+            return self._control(samples)
+        return Groups([self._control(x) for x in samples[order].split(sizes)], order.argsort())
+
+    def _control(self, samples: Tensor) -> Control:
         n_steps = self._n_steps[samples]
         step = torch.arange(max(int(n_steps.max()), 1))[:, None]
         rows = torch.where(step < n_steps, self._starts[samples] + step, len(self.dt) - 1)
@@ -131,7 +151,19 @@ class ControlDataset(DeviceDataset):
             table.index_select(0, rows.view(-1)).unflatten(0, rows.shape)
             for table in (self.dt, self.dx, self.u)
         )
-        return Control(self._x0[samples], dt, dx, u, n_steps, self._solver)
+        static = self._static[samples] if self._static.shape[1] else None
+        return Control(self._x0[samples], dt, dx, u, n_steps, self._solver, static)
+
+
+def _group_sizes(n_steps: list[int]) -> list[int]:
+    """Split the falling `n_steps` wherever that spares more padding than a further solve costs."""
+    spared = [
+        (n_steps[0] - n) * (len(n_steps) - k) - _ROWS_A_STEP * n for k, n in enumerate(n_steps)
+    ]
+    cut = spared.index(max(spared))
+    if spared[cut] < _ROWS_A_SOLVE:
+        return [len(n_steps)]
+    return _group_sizes(n_steps[:cut]) + _group_sizes(n_steps[cut:])
 
 
 class WindowDataset(DeviceDataset):

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sk_nrsde._training.batches import Batch
 from sk_nrsde._training.callbacks import EpochBar
+from sk_nrsde.nn.models import Prefixes
 
 _STATISTICS_BATCHES = 16
 _BATCH_NORMS = (torch.nn.BatchNorm1d, torch.nn.BatchNorm2d)
@@ -29,7 +30,10 @@ class Net(NeuralNet):
     def infer(self, x: Batch, **fit_params: Any) -> Tensor:
         return self.module_(x.inputs, generator=self.gate_generator_)
 
-    def get_loss(self, y_pred: Tensor, y_true: Tensor, X: Batch, training: bool = False) -> Tensor:
+    def get_loss(self, y_pred: Any, y_true: Tensor, X: Batch, training: bool = False) -> Tensor:
+        if isinstance(y_pred, Prefixes):
+            losses = self.criterion_(y_pred.outputs, y_true[y_pred.series])
+            return (losses * y_pred.shares * X.weight[y_pred.series]).sum() / len(X)
         return (self.criterion_(y_pred, y_true).view(len(X), -1) * X.weight[:, None]).mean()
 
     def run_single_epoch(self, iterator: Any, training: bool, *args: Any, **kwargs: Any) -> None:

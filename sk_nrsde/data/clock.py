@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy import ndarray
 
-from sk_nrsde.data.columns import typed_times
+from sk_nrsde.data.times import typed_times
 
 _DAY = np.timedelta64(1, "D")
 _SECOND = np.timedelta64(1, "s")

@@ -1,5 +1,6 @@
-"""Columns of values and times: their order by name, and any dtype as float64."""
+"""Columns of values: their order by name, and any dtype as float64."""
 
+import re
 from collections.abc import Hashable
 from typing import Any
 
@@ -8,6 +9,11 @@ import pandas as pd
 from numpy import ndarray
 
 Names = tuple[Hashable, ...]
+
+# What a missing value turns into as text. Among labels the longer list would hit real words.
+EMPTY_LABELS = frozenset({"", "nan", "NaN", "<NA>", "NaT"})
+EMPTY_NUMBERS = EMPTY_LABELS | {"NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"}
+_TRUTHS = {"true": 1.0, "false": 0.0}
 
 
 def reordering(found: Names | None, expected: Names | None) -> list[int] | None:
@@ -48,58 +54,49 @@ def as_floats(data: Any, where: str = "X") -> ndarray:
             f"There are times in {where}, where values are expected. "
             "Time belongs in the index of a series: use set_index."
         )
+    cells = np.where(pd.isna(array), np.nan, array.astype(object))
     try:
-        return np.where(pd.isna(array), np.nan, array.astype(object)).astype(np.float64)
+        return cells.astype(np.float64)
+    except (TypeError, ValueError):
+        return np.array([_as_float(cell, where) for cell in cells.flat]).reshape(cells.shape)
+
+
+def _as_float(cell: Any, where: str) -> float:
+    if isinstance(cell, str):
+        if (text := cell.strip()) in EMPTY_NUMBERS:
+            return np.nan
+        cell = _TRUTHS.get(text.lower(), cell)
+    try:
+        return float(cell)
     except (TypeError, ValueError) as error:
+        remedy = "Encode categories as numbers, and write a missing value as NaN."
+        if isinstance(cell, str) and has_number_with_comma(cell):
+            remedy = (
+                "The comma may mark decimals or thousands. Say which when you read the file, as "
+                "in pd.read_csv(..., decimal=',') or thousands=','."
+            )
         kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(
-            f"Not every value in {where} is a number: {error}. "
-            "Encode categories as numbers, and write a missing value as NaN."
-        ) from error
+        raise kind(f"Not every value in {where} is a number: {error}. {remedy}") from error
 
 
-def elapsed(index: pd.Index, series: ndarray) -> tuple[ndarray, bool]:
-    """The time since the earliest row of the same series, and whether it is in seconds.
+def has_number_with_comma(text: str) -> bool:
+    """Whether `text` is like 1,5 or 1.234,5."""
+    return bool(re.fullmatch(r"\s*[-+]?[\d.]*(,[\d.]+)+([eE][-+]?\d+)?\s*", text))
 
-    The origin is subtracted before the conversion to float, which epoch nanoseconds would not
-    survive. A missing time is NaN.
+
+def as_names(column: pd.Series | pd.Index) -> pd.Series:
+    """Ids, categories or labels, free of the marks that a file or an empty row leaves on them.
+
+    Text is stripped, and whole numbers that a gap made into floats are integers again.
     """
-    times = typed_times(index)
-    since = times - times.groupby(series).transform("min")
-    if since.dtype.kind == "m":
-        return (since / pd.Timedelta(seconds=1)).to_numpy(np.float64), True
-    return since.to_numpy(np.float64, na_value=np.nan), False
+    codes, distinct = pd.factorize(column)
+    names = [_as_name(x) for x in distinct.tolist()]
+    if any(isinstance(x, str) for x in names):
+        names = [x if x is None else str(x) for x in names]
+    return pd.Series(np.array([*names, None], dtype=object)[codes], name=column.name, dtype=object)
 
 
-def typed_times(index: pd.Index) -> pd.Series:
-    """`index` as numbers, timedeltas or datetimes in UTC."""
-    times = as_time_index(index)
-    if isinstance(times, pd.PeriodIndex):
-        times = times.to_timestamp()
-    if times.dtype.kind == "M":
-        return pd.Series(pd.to_datetime(times, utc=True))
-    # A narrow type could overflow or round in the subtraction.
-    wide = {"f": "float64", "i": "Int64", "u": "UInt64", "m": times.dtype}
-    return pd.Series(times).astype(wide.get(times.dtype.kind, "float64"))
-
-
-def as_time_index(index: pd.Index) -> pd.Index:
-    """`index` with a dtype of numbers, timedeltas, periods or datetimes."""
-    if isinstance(index, pd.CategoricalIndex):
-        index = pd.Index(np.asarray(index))
-    if isinstance(index, pd.PeriodIndex):
-        return index
-    kind = index.dtype.kind
-    content = pd.api.types.infer_dtype(index) if kind == "O" else None
-    if kind == "M" or content in ("datetime", "datetime64", "date"):
-        zoned = kind == "O" and any(getattr(x, "tzinfo", None) for x in index)
-        return pd.DatetimeIndex(pd.to_datetime(index, utc=zoned))
-    if kind == "m" or content in ("timedelta", "timedelta64"):
-        return pd.TimedeltaIndex(index)
-    if kind in "fiu" or content in ("integer", "floating", "mixed-integer-float", "empty"):
-        return pd.to_numeric(index)
-    raise ValueError(
-        "The index of a series is its time, and must be all numbers, all datetimes, all timedeltas "
-        f"or all periods of one frequency; got {content or index.dtype} values such as "
-        f"{index[0]!r}. Convert it with pd.to_datetime, pd.to_timedelta or pd.to_numeric."
-    )
+def _as_name(label: Any) -> Any:
+    if isinstance(label, str):
+        return None if label.strip() in EMPTY_LABELS else label.strip()
+    return int(label) if isinstance(label, float) and label.is_integer() else label

@@ -3,14 +3,17 @@
 import re
 import warnings
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from sk_nrsde.data.columns import Names, elapsed, reordering
-from sk_nrsde.data.forms import Rows, is_flat_frame, read_rows
+from sk_nrsde.data.columns import Names, reordering
+from sk_nrsde.data.forms import Rows, is_flat_frame, read_rows, series_ids
 from sk_nrsde.data.panel import Panel
+from sk_nrsde.data.static import Covariates
+from sk_nrsde.data.times import as_time_index, elapsed
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,12 @@ class Layout:
     table_width: int | None  # the columns of a flat table
     table_length: int | None  # the column in which all of its rows end, if they end together
     table_columns: Names | None
+    covariates: Covariates = field(default_factory=Covariates)
 
     @property
     def n_features(self) -> int:
-        """What scikit-learn counts: the columns of a flat table, or else the channels."""
-        return self.table_width or self.n_channels
+        """What scikit-learn counts: the columns of a flat table, or channels and covariates."""
+        return self.table_width or self.n_channels + len(self.covariates.names)
 
     def channel_name(self, channel: int) -> Hashable:
         """The channel's label, or else its position."""
@@ -43,9 +47,28 @@ class Converted(NamedTuple):
 
 def to_panel(X: Any, like: Layout | None = None, owner: str = "the estimator") -> Converted:
     """Convert `X`. With `like`, also put its channels in that layout's order, or refuse it."""
-    rows, times, layout = checked_rows(X, like, owner)
+    return _converted(*checked_rows(X, like, owner), like is None, owner)
+
+
+def to_labelled_panel(X: Any, like: Layout, owner: str) -> tuple[Panel, pd.MultiIndex]:
+    """The panel of `X`, and the id and time in `X` of each of its rows that holds a value."""
+    rows, times, _ = checked_rows(X, like, owner)
+    panel, ids = _converted(rows, times, like, False, owner).panel, series_ids(X)
+    assert panel.source is not None
+    source = panel.source[panel.source >= 0]
+    ids = (pd.RangeIndex(len(panel), name="series") if ids is None else ids)[rows.series[source]]
+    labels = pd.Index(times.astype(np.int64)) if rows.times is None else as_time_index(rows.times)
+    levels = [ids.get_level_values(n) for n in range(ids.nlevels)]
+    return panel, pd.MultiIndex.from_arrays([*levels, labels[source].rename(labels.name or "time")])
+
+
+def _converted(rows: Rows, times: np.ndarray, layout: Layout, fit: bool, owner: str) -> Converted:
     _warn_of_empty_series(rows)
-    return Converted(Panel.from_rows(rows.series, times, rows.values, rows.n_series), layout)
+    if fit:
+        layout = replace(layout, covariates=Covariates.fit(rows.static))
+    static = layout.covariates.encode(rows.static, rows.n_series, owner)
+    panel = Panel.from_rows(rows.series, times, rows.values, rows.n_series)
+    return Converted(replace(panel, static=static), layout)
 
 
 def checked_rows(
@@ -124,6 +147,8 @@ def _are_chosen(names: Names | None) -> bool:
 
 def _in_channel_order(rows: Rows, like: Layout, owner: str) -> Rows:
     channels, names = rows.values.shape[1], rows.channel_names
+    if rows.listed and names and set(names) & set(like.channel_names or ()):
+        return _as_listed(rows, names, like.channel_names or (), owner)
     if channels != like.n_channels:
         raise ValueError(
             f"X has {channels} channels, but {owner} was fitted on {like.n_channels}. "
@@ -137,6 +162,22 @@ def _in_channel_order(rows: Rows, like: Layout, owner: str) -> Rows:
             "Rename the columns to match."
         )
     return rows
+
+
+def _as_listed(rows: Rows, names: Names, expected: Names, owner: str) -> Rows:
+    """The `expected` channels of a table that lists only the variables that were measured."""
+    measured = ~np.isnan(rows.values).all(axis=0)
+    if unknown := [
+        x for x, seen in zip(names, measured, strict=True) if seen and x not in expected
+    ]:
+        warnings.warn(
+            f"X has the variables {unknown}, which {owner} did not see in training and ignores.",
+            stacklevel=2,
+        )
+    if names == expected:
+        return rows
+    table = pd.DataFrame(rows.values, columns=pd.Index(names, dtype=object, tupleize_cols=False))
+    return replace(rows, values=table.reindex(columns=list(expected)).to_numpy())
 
 
 def _channel_remedy(rows: Rows, like: Layout) -> str:

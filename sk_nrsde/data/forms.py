@@ -10,10 +10,13 @@ from numpy import ndarray
 from scipy import sparse
 
 from sk_nrsde.data.columns import as_floats
+from sk_nrsde.data.limits import check_size
+from sk_nrsde.data.ragged import SeriesArray, SeriesDtype, joined, number_moments
+from sk_nrsde.data.times import as_time_index
 
 _FORMS = (
     "Pass a (series, channels, time) array, a (series, time) table, a list of (channels, time) "
-    "arrays or of DataFrames, or a nested or multi-index DataFrame."
+    "arrays or of DataFrames, a nested or multi-index DataFrame, or the result of from_long."
 )
 
 
@@ -28,6 +31,8 @@ class Rows:
     channel_names: tuple[Hashable, ...] | None = None
     shape: tuple[int, ...] | None = None  # of an array, or of the first in a list
     width: int | None = None  # the columns of a flat table
+    static: pd.DataFrame | None = None  # a row for each series
+    listed: bool = False  # as in `SeriesArray`
 
 
 def is_flat_frame(X: Any) -> bool:
@@ -74,6 +79,8 @@ def read_rows(X: Any) -> Rows:
     """Dispatch on the form of `X`."""
     if sparse.issparse(X):
         raise ValueError("Sparse input is not supported. Pass X.toarray(), with NaN for gaps.")
+    if is_ragged(X):
+        return _from_ragged(pd.DataFrame(X))
     if isinstance(X, np.ndarray | pd.Series) and X.ndim in (1, 2) and is_nested(X):
         X = list(X) if X.ndim == 1 else pd.DataFrame(X)
     if is_long(X):
@@ -96,8 +103,16 @@ def is_long(X: Any) -> bool:
     return isinstance(getattr(X, "index", None), pd.MultiIndex) and not is_nested(X)
 
 
+def is_ragged(X: Any) -> bool:
+    """Whether `X` has a column that `from_long` made."""
+    dtypes = X.dtypes if isinstance(X, pd.DataFrame) else [getattr(X, "dtype", None)]
+    return any(isinstance(dtype, SeriesDtype) for dtype in dtypes)
+
+
 def is_nested(X: pd.DataFrame | pd.Series | ndarray) -> bool:
     """Whether a cell of `X` holds a whole series."""
+    if is_ragged(X):
+        return True
     if isinstance(X, pd.DataFrame):
         return any(is_nested(X.iloc[:, n]) for n in np.flatnonzero(X.dtypes == np.dtype(object)))
     return X.dtype == object and any(map(_is_sequence, np.asarray(X).flat))
@@ -182,6 +197,25 @@ def _from_frames(X: Sequence[pd.DataFrame | pd.Series]) -> Rows:
     return replace(rows, channel_names=tuple(names))
 
 
+def _from_ragged(X: pd.DataFrame) -> Rows:
+    if not X.columns.is_unique:
+        raise ValueError(f"X has two columns named {X.columns[X.columns.duplicated()][0]!r}.")
+    names = [name for name, column in X.items() if is_nested(column)]
+    columns = [SeriesArray._from_sequence(X[name].array) for name in names]
+    rows, series, times = number_moments(
+        np.concatenate([x.owners for x in columns]),
+        as_time_index(joined([x.times for x in columns])),
+    )
+    job = f"X, as {len(series):,} times by {len(columns):,} channels,"
+    check_size(8 * len(series) * len(columns), job, "Use fewer channels, or round the times")
+    values = np.full((len(series), len(columns)), np.nan)
+    channels = np.repeat(np.arange(len(columns)), [len(x.readings) for x in columns])
+    values[rows, channels] = np.concatenate([x.readings for x in columns])
+    static = X.drop(columns=names) if len(names) < X.shape[1] else None
+    listed = any(x.listed for x in columns)
+    return Rows(series, times, values, len(X), tuple(names), static=static, listed=listed)
+
+
 def _from_nested(X: pd.DataFrame) -> Rows:
     blocks, indexes = [], []
     for position, cells in enumerate(X.to_numpy()):
@@ -194,7 +228,7 @@ def _from_nested(X: pd.DataFrame) -> Rows:
         channel = np.repeat(np.arange(len(values)), [len(column) for column in values])
         blocks.append(np.full((len(channel), len(values)), np.nan))
         blocks[-1][np.arange(len(channel)), channel] = np.concatenate(values)
-        indexes.append(_joined(times))
+        indexes.append(joined(times))
     return replace(_stacked(blocks, indexes), channel_names=tuple(X.columns))
 
 
@@ -219,13 +253,7 @@ def _channel(cell: Any, name: Hashable, position: int) -> tuple[ndarray, pd.Inde
     return values, cell.index if isinstance(cell, pd.Series) else pd.RangeIndex(len(values))
 
 
-def _joined(indexes: Sequence[pd.Index]) -> pd.Index:
-    # An empty index has an arbitrary dtype, which would turn the others into objects.
-    first, *others = [index for index in indexes if len(index)] or [pd.RangeIndex(0)]
-    return first.append(others)
-
-
 def _stacked(blocks: Sequence[ndarray], indexes: Sequence[pd.Index] | None) -> Rows:
     series = np.repeat(np.arange(len(blocks)), [len(block) for block in blocks])
-    times = None if indexes is None else _joined(indexes)
+    times = None if indexes is None else joined(indexes)
     return Rows(series, times, np.concatenate(blocks), len(blocks))

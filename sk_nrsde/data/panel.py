@@ -1,6 +1,6 @@
 """The one form in which the package holds series."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,11 +20,16 @@ class Panel:
         Since the first observation of the row's series, and strictly increasing within it.
     lengths : (series,) int64
         The rows of each series.
+    static : (series, covariates) float64, optional
+    source : (rows,) int64, optional
+        For each row, one of the input's rows that it was made of, or -1.
     """
 
     values: ndarray
     times: ndarray
     lengths: ndarray
+    static: ndarray | None = None
+    source: ndarray | None = None
 
     @classmethod
     def from_rows(cls, series: ndarray, times: ndarray, values: ndarray, n_series: int) -> "Panel":
@@ -33,16 +38,20 @@ class Panel:
         Rows with no value are dropped, and a channel's values at one time are averaged.
         """
         observed = ~np.isnan(values).all(axis=1)
+        source = np.flatnonzero(observed)
         if not observed.all():
             series, times, values = series[observed], times[observed], values[observed]
         empty = np.flatnonzero(np.bincount(series, minlength=n_series) == 0)
         if len(empty):
             series, times = np.append(series, empty), np.append(times, np.zeros(len(empty)))
             values = np.vstack([values, np.full((len(empty), values.shape[1]), np.nan)])
+            source = np.append(source, np.full(len(empty), -1))
         if not _advances(series, times).all():
-            series, times, values = _sorted_and_merged(series, times, values)
+            kept, values = _sorted_and_merged(series, times, values)
+            series, times, source = series[kept], times[kept], source[kept]
         lengths = np.bincount(series)
-        return cls(values, times - times[lengths.cumsum() - lengths][series], lengths)
+        since = times - times[lengths.cumsum() - lengths][series]
+        return cls(values, since, lengths, source=source)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -53,24 +62,36 @@ class Panel:
         return self.lengths.cumsum() - self.lengths
 
     @property
+    def owners(self) -> ndarray:
+        """The series of each row."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @property
     def spans(self) -> ndarray:
         """The time from each series' first observation to its last."""
         return self.times[self.starts + self.lengths - 1]
 
-    def take(self, series: ndarray) -> "Panel":
-        """The series at the given positions."""
-        lengths = self.lengths[series]
+    def take(self, series: ndarray, lengths: ndarray | None = None) -> "Panel":
+        """The series at the given positions, whole or cut to `lengths`."""
+        lengths = self.lengths[series] if lengths is None else lengths
         shift = np.repeat(self.starts[series] - (lengths.cumsum() - lengths), lengths)
         rows = np.arange(len(shift)) + shift
-        return Panel(self.values[rows], self.times[rows], lengths)
+        static = None if self.static is None else self.static[series]
+        return Panel(self.values[rows], self.times[rows], lengths, static)
+
+    def running_total(self, amounts: ndarray) -> ndarray:
+        """The sum of the integer `amounts` (rows, ...) over each series so far."""
+        totals = amounts.cumsum(axis=0)
+        return totals - np.repeat(totals[self.starts] - amounts[self.starts], self.lengths, axis=0)
 
     def without(self, channels: ndarray) -> "Panel":
         """The panel as if the channels marked True had never been observed."""
         if not channels.any():
             return self
-        series = np.repeat(np.arange(len(self)), self.lengths)
         values = np.where(channels, np.nan, self.values)
-        return Panel.from_rows(series, self.times, values, len(self))
+        return replace(
+            Panel.from_rows(self.owners, self.times, values, len(self)), static=self.static
+        )
 
     def padded(self) -> tuple[ndarray, ndarray]:
         """Times (series, length) and values (series, length, channels), padded with NaN values."""
@@ -85,13 +106,12 @@ def _advances(series: ndarray, times: ndarray) -> ndarray:
     return (series[1:] > series[:-1]) | ((series[1:] == series[:-1]) & later)
 
 
-def _sorted_and_merged(
-    series: ndarray, times: ndarray, values: ndarray
-) -> tuple[ndarray, ndarray, ndarray]:
+def _sorted_and_merged(series: ndarray, times: ndarray, values: ndarray) -> tuple[ndarray, ndarray]:
+    """One row for each series and time, in order, and the mean values there."""
     order = np.lexsort((times, series))
     series, times, values = series[order], times[order], values[order]
     firsts = np.flatnonzero(np.append(True, _advances(series, times)))
     counts = np.add.reduceat(~np.isnan(values), firsts, dtype=np.int64)
     sums = np.add.reduceat(np.nan_to_num(values), firsts)
     means = np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
-    return series[firsts], times[firsts], means
+    return order[firsts], means

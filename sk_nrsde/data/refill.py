@@ -8,16 +8,37 @@ from numpy import ndarray
 
 from sk_nrsde.data.columns import reordering
 from sk_nrsde.data.convert import Layout
-from sk_nrsde.data.forms import is_flat_frame, is_long, is_nested, nested_channels, read_rows
+from sk_nrsde.data.forms import (
+    is_flat_frame,
+    is_long,
+    is_nested,
+    is_ragged,
+    nested_channels,
+    read_rows,
+)
+from sk_nrsde.data.ragged import SeriesArray
 
 
 def refilled_as(data: Any, series: Any, values: ndarray, layout: Layout) -> Any:
     """(rows, channels) `values` in the form of `data`, which was read as `series` for `layout`."""
+    if is_ragged(data):
+        return _ragged(data, values, layout)
     order = reordering(layout.channel_names, read_rows(series).channel_names)
     filled = _refilled(series, values[:, order] if order else values)
     if series is data:
         return filled
     return filled[0] if series[0] is data else _like(data, filled[0].T.reshape(np.shape(data)))
+
+
+def _ragged(X: pd.DataFrame | pd.Series, values: ndarray, layout: Layout) -> Any:
+    """Every channel gets a value at every time of its series. Static columns stay as they are."""
+    rows, filled = read_rows(X), pd.DataFrame(X).copy()
+    assert rows.channel_names
+    by_name = set(rows.channel_names) & set(layout.channel_names or ())
+    names = (by_name and layout.channel_names) or rows.channel_names
+    for name, column in zip(names, values.T, strict=True):
+        filled[name] = SeriesArray.from_rows(rows.series, rows.times, column, len(X), rows.listed)
+    return filled.iloc[:, 0] if isinstance(X, pd.Series) else filled
 
 
 def _refilled(X: Any, values: ndarray) -> Any:

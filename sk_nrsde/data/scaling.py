@@ -18,17 +18,25 @@ class Scaler:
         `std` is 0 for a channel that never varied, and `mean` is NaN if it was never observed.
     duration : float
         The longest span, ``T``.
+    static_mean, static_std : (covariates,)
+        Like `mean` and `std`.
+    static_gaps : (covariates,)
+        Whether each was ever missing.
     """
 
     mean: ndarray
     std: ndarray
     duration: float
+    static_mean: ndarray
+    static_std: ndarray
+    static_gaps: ndarray
 
     @classmethod
     def fit(cls, panel: Panel) -> "Scaler":
         """Measure `panel`."""
-        mean, std = np.array([moments(channel) for channel in panel.values.T]).T
-        return cls(mean, std, float(panel.spans.max()) or 1.0)
+        static = np.empty((1, 0)) if panel.static is None else panel.static
+        duration, gaps = float(panel.spans.max()) or 1.0, np.isnan(static).sum(axis=0) > 0
+        return cls(*_column_moments(panel.values), duration, *_column_moments(static), gaps)
 
     @property
     def unseen(self) -> ndarray:
@@ -37,9 +45,26 @@ class Scaler:
 
     def transform(self, panel: Panel) -> Panel:
         """Standardise `panel`. Channels that never varied become 0: nothing was learned of them."""
-        varied = self.std > 0
-        values = np.where(varied, (panel.values - self.mean) / np.where(varied, self.std, 1), 0)
-        return Panel(values, panel.times / self.duration, panel.lengths)
+        values, static = _standardized(panel.values, self.mean, self.std), None
+        if self.covariates:
+            assert panel.static is not None
+            known = np.nan_to_num(_standardized(panel.static, self.static_mean, self.static_std))
+            static = np.hstack([np.arcsinh(known), np.isnan(panel.static[:, self.static_gaps])])
+        return Panel(values, panel.times / self.duration, panel.lengths, static)
+
+    @property
+    def covariates(self) -> int:
+        """The static columns after `transform`, which marks the missing ones."""
+        return len(self.static_gaps) + int(self.static_gaps.sum())
+
+
+def _standardized(values: ndarray, mean: ndarray, std: ndarray) -> ndarray:
+    return np.where(std > 0, (values - mean) / np.where(std > 0, std, 1), 0)
+
+
+def _column_moments(table: ndarray) -> tuple[ndarray, ndarray]:
+    mean, std = np.array([moments(column) for column in table.T]).reshape(-1, 2).T
+    return mean, std
 
 
 def moments(channel: ndarray) -> tuple[float, float]:

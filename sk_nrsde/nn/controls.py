@@ -1,7 +1,7 @@
 """A path on the solver's grid: all that a solve reads of the data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -34,6 +34,8 @@ class Control:
         The steps of each series, without padding.
     solver : str
         The method whose stages these are.
+    static : (batch, covariates), optional
+        What is known of each series apart from its path. The stepper does not read it.
     """
 
     x0: Tensor
@@ -42,6 +44,7 @@ class Control:
     u: Tensor
     n_steps: Tensor
     solver: str
+    static: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.x0)
@@ -50,7 +53,8 @@ class Control:
         """Move to `device`, with the real numbers as `dtype`."""
         reals = (x.to(device, dtype) for x in (self.x0, self.dt, self.dx, self.u))
         x0, dt, dx, u = (x.contiguous() for x in reals)
-        return replace(self, x0=x0, dt=dt, dx=dx, u=u, n_steps=self.n_steps.to(device))
+        static = None if self.static is None else self.static.to(device, dtype)
+        return Control(x0, dt, dx, u, self.n_steps.to(device), self.solver, static)
 
 
 def steps_per_interval(dt: Tensor, step_size: float) -> Tensor:

@@ -105,12 +105,11 @@ class ImageModel(Model):
         self.register_buffer("mean", mean[:, None, None])
         self.register_buffer("scale", torch.where(std > 0, 1 / std, 0)[:, None, None])
 
-    def forward(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """Return (batch, outputs). `generator` is the source of the draws in training."""
+    def _start(self, images: Tensor, generator: torch.Generator | None) -> tuple[Tensor, Control]:
         if self.training:
             images = self.augmentation(images, generator)
         z0 = self.initial(self.backbone((images - self.mean) * self.scale).flatten(1))
-        return self._outputs(z0, self._clock(z0), generator)
+        return z0, self._clock(z0)
 
     def _clock(self, z0: Tensor) -> Control:
         """The control of time alone. As for series, the gate and the noise count it in ``T``."""

@@ -1,8 +1,9 @@
 """Whole models: initial state, regularised solve, readout and head."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +13,9 @@ from sk_nrsde.nn._steps import Steps
 from sk_nrsde.nn.attention import Attention
 from sk_nrsde.nn.controls import Control
 from sk_nrsde.nn.fields import CDEField, LayeredField, seeded_linear
-from sk_nrsde.nn.readouts import READOUTS, Head, merge_readouts, read_out
+from sk_nrsde.nn.readouts import READOUTS, Head, merge_readouts, read_out, running_readout
 from sk_nrsde.nn.regularizers import Regularizer
-from sk_nrsde.nn.stepper import choose_engine, sweep
+from sk_nrsde.nn.stepper import choose_engine, sweep, whole_path
 
 _INPUT_DEVIATION = 2.5  # Set by cross-validation.
 
@@ -33,6 +34,8 @@ class Settings:
     readout : {"pool", "last"}
     solver, engine, adjoint
         As in `discretize` and `solve`.
+    prefixes : bool
+        Return `Prefixes`, to be trained at every step.
     """
 
     regularizer: Regularizer
@@ -42,6 +45,23 @@ class Settings:
     solver: str = "euler"
     engine: str = "auto"
     adjoint: bool = False
+    prefixes: bool = False
+
+
+class Groups(NamedTuple):
+    """A batch as several controls, so that a long series does not pad all the others."""
+
+    controls: Sequence[Control]
+    order: Tensor  # for each series of the batch, its row among those of all controls
+
+
+class Prefixes(NamedTuple):
+    """A batch's outputs at the end, and at every step."""
+
+    final: Tensor  # (batch, outputs); first, since that is what skorch's callbacks score
+    outputs: Tensor  # (prefixes, outputs)
+    series: Tensor  # (prefixes,)
+    shares: Tensor  # (prefixes,), which add up to 1 for each series
 
 
 class Model(nn.Module):
@@ -87,37 +107,100 @@ class Model(nn.Module):
         float64. The fused engine's do not.
         """
         model = copy.deepcopy(self).double().eval()
-        model.settings = replace(self.settings, n_mc=n_mc, engine=self.running_engine)
+        model.settings = replace(
+            self.settings, n_mc=n_mc, engine=self.running_engine, prefixes=False
+        )
         if self.running_engine == "fused":
             for field in (x for x in model.modules() if isinstance(x, CDEField)):
                 field.layers.to(self._like_state.dtype)
                 field.output.to(self._like_state.dtype)
         return model
 
-    def _outputs(self, z0: Tensor, control: Control, generator: torch.Generator | None) -> Tensor:
-        """Solve from `z0`, and return the head's (batch, outputs)."""
-        settings, copies = self.settings, 1 if self.training else self.copies
+    def forward(self, inputs: Any, generator: torch.Generator | None = None) -> Tensor | Prefixes:
+        """Return (batch, outputs). `generator` is the source of the draws in training."""
+        groups, order = inputs if isinstance(inputs, Groups) else ([inputs], None)
+        if self.settings.prefixes:
+            return self._on_prefixes(groups, order, generator)
+        features = torch.cat([self._features(x, generator).mean(1) for x in groups])
+        return self._through_head(features if order is None else features[order], generator)
+
+    def each_solve(self, inputs: Any) -> Tensor:
+        """The (batch, copies, outputs) of the solves, whose mean is what `forward` returns."""
+        features = self._features(inputs, None)
+        return self._through_head(features.flatten(0, 1), None).unflatten(0, features.shape[:2])
+
+    def running(self, inputs: Any) -> Tensor:
+        """The (batch, steps + 1, outputs) that `forward` would give if it ended at each step."""
+        features = self._running_features(inputs, None)
+        return self._through_head(features.flatten(0, 1), None).unflatten(0, features.shape[:2])
+
+    def hidden_path(self, inputs: Any, generator: torch.Generator | None) -> tuple[Tensor, Steps]:
+        """The (steps + 1, batch * copies, hidden) states, and the steps with what was drawn."""
+        z0, steps, _ = self._drawn(inputs, generator)
+        return whole_path(self.field, z0, steps, *self._how), steps
+
+    def _start(self, inputs: Any, generator: torch.Generator | None) -> tuple[Tensor, Control]:
+        """The initial state and the control."""
+        raise NotImplementedError
+
+    @property
+    def _how(self) -> tuple[str, str, bool]:
+        return self.settings.solver, self.settings.engine, self.settings.adjoint
+
+    def _draws(self, generator: torch.Generator | None) -> Draws:
+        if self.training:
+            return FreshDraws(generator)
+        return SharedDraws(self.settings.seed, self.copies)
+
+    def _drawn(
+        self, inputs: Any, generator: torch.Generator | None
+    ) -> tuple[Tensor, Steps, Tensor]:
+        """The initial state and steps of every copy, and their lengths before any stretching."""
+        z0, control = self._start(inputs, generator)
         z0, steps = z0.to(self._like_state.dtype), Steps.of(control)
+        copies = 1 if self.training else self.copies
         if copies > 1:
             z0 = z0.repeat_interleave(copies, dim=0)
             steps = Steps._make(x if x is None else x.repeat_interleave(copies, 1) for x in steps)
-        dt = steps.dt
-        draws: Draws = (
-            FreshDraws(generator) if self.training else SharedDraws(settings.seed, copies)
-        )
-        if copies:
-            steps = self._with_draws(steps, draws)
+        return z0, self._with_draws(steps, self._draws(generator)) if copies else steps, steps.dt
+
+    def _features(self, inputs: Any, generator: torch.Generator | None) -> Tensor:
+        """The (batch, copies, features) readouts."""
+        z0, steps, dt = self._drawn(inputs, generator)
+        readout = self.settings.readout
 
         def summarize(path: Tensor, block: slice) -> Tensor:
-            return read_out(path, dt[block], settings.readout)
+            return read_out(path, dt[block], readout)
 
-        how = settings.solver, settings.engine, settings.adjoint
-        parts = sweep(self.field, z0, steps, *how, summarize)
-        features = merge_readouts(parts, dt, settings.readout)
-        features = self.head.norm(features.unflatten(0, (len(control), -1)).mean(1))
+        parts = sweep(self.field, z0, steps, *self._how, summarize)
+        return merge_readouts(parts, dt, readout).unflatten(0, (len(inputs), -1))
+
+    def _running_features(self, inputs: Any, generator: torch.Generator | None) -> Tensor:
+        """The (batch, steps + 1, features) readouts, averaged over the copies."""
+        z0, steps, dt = self._drawn(inputs, generator)
+        path = whole_path(self.field, z0, steps, *self._how)
+        features = running_readout(path, dt, self.settings.readout)
+        return features.unflatten(1, (len(inputs), -1)).mean(2).transpose(0, 1)
+
+    def _through_head(self, features: Tensor, generator: torch.Generator | None) -> Tensor:
+        features = self.head.norm(features)
         if self.training:
-            features = settings.regularizer.thin(features, draws)
+            features = self.settings.regularizer.thin(features, self._draws(generator))
         return self.head.linear(features)
+
+    def _on_prefixes(
+        self, groups: Sequence[Control], order: Tensor | None, generator: torch.Generator | None
+    ) -> Prefixes:
+        parts, counts = [], torch.cat([control.n_steps + 1 for control in groups])
+        for control in groups:
+            features = self._running_features(control, generator)
+            real = torch.arange(features.shape[1]).to(counts) <= control.n_steps[:, None]
+            parts.append(features.flatten(0, 1)[real.flatten().nonzero()[:, 0]])
+        outputs = self._through_head(torch.cat(parts), generator)
+        order = torch.arange(len(counts)).to(counts) if order is None else order
+        series = order.argsort().repeat_interleave(counts)
+        shares = (1 / counts).repeat_interleave(counts).to(outputs)
+        return Prefixes(outputs[(counts.cumsum(0) - 1)[order]], outputs, series, shares)
 
     def _with_draws(self, steps: Steps, draws: Draws) -> Steps:
         regularizer = self.settings.regularizer
@@ -143,6 +226,10 @@ class SeriesModel(Model):
         Reweights the path before the field follows it.
     generator : torch.Generator, optional
         The source of the initial weights.
+    covariates : int
+        The size of the control's ``static``, which sets the initial state.
+    reads_static : bool
+        Whether the field reads them too, as the last of its inputs.
     """
 
     dx_scale: Tensor
@@ -157,13 +244,16 @@ class SeriesModel(Model):
         settings: Settings,
         attention: Attention | None = None,
         generator: torch.Generator | None = None,
+        covariates: int = 0,
+        reads_static: bool = False,
     ) -> None:
-        initial = seeded_linear(channels, field.hidden_size, generator)
+        initial = seeded_linear(channels + covariates, field.hidden_size, generator)
         super().__init__(field, outputs, settings, generator)
-        self.initial, self.attention = initial, attention
+        self.initial, self.attention, self.reads_static = initial, attention, reads_static
+        inputs = field.inputs - covariates * reads_static
         self.register_buffer("dx_scale", torch.ones(field.channels))
-        self.register_buffer("u_mean", torch.zeros(field.inputs))
-        self.register_buffer("u_scale", torch.ones(field.inputs))
+        self.register_buffer("u_mean", torch.zeros(inputs))
+        self.register_buffer("u_scale", torch.ones(inputs))
 
     @torch.no_grad()
     def scale_to(self, dx: Tensor, u: Tensor, n_series: int, time_scale: float) -> None:
@@ -178,22 +268,24 @@ class SeriesModel(Model):
             variation = dx.abs().mean(1).sum(0, dtype=torch.float64) / n_series
             self.dx_scale.copy_(_ratio_above_noise(1.0, variation))
         self.dx_scale[0] = time_scale
-        if self.field.inputs:
+        if len(self.u_mean):
             std, mean = torch.std_mean(u.flatten(0, 1), dim=0, correction=0)
             self.u_mean.copy_(mean)
             self.u_scale.copy_(_ratio_above_noise(_INPUT_DEVIATION, std))
 
-    def forward(self, control: Control, generator: torch.Generator | None = None) -> Tensor:
-        """Return (batch, outputs). `generator` is the source of the draws in training."""
-        dtype, z0 = self._like_state.dtype, self.initial(control.x0)
+    def _start(self, control: Control, generator: torch.Generator | None) -> tuple[Tensor, Control]:
+        dtype, static = self._like_state.dtype, control.static
+        z0 = self.initial(control.x0 if static is None else torch.cat([control.x0, static], dim=1))
         dx = (control.dx * self.dx_scale).to(dtype)
         u = ((control.u - self.u_mean) * self.u_scale).to(dtype)
+        if static is not None and self.reads_static:
+            u = torch.cat([u, static.to(dtype)[:, None].expand(*u.shape[:3], -1)], dim=3)
         control = replace(control, dx=dx, u=u)
         if self.attention is not None:
             control = replace(control, x0=control.x0 * self.dx_scale)
             settings = self.settings
             control = self.attention(control, engine=settings.engine, adjoint=settings.adjoint)
-        return self._outputs(z0, control, generator)
+        return z0, control
 
 
 def _ratio_above_noise(target: float, size: Tensor) -> Tensor:

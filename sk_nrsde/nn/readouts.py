@@ -23,6 +23,17 @@ def read_out(path: Tensor, dt: Tensor, readout: str) -> Tensor:
     return torch.cat([last, mean, path.amax(0).to(dt.dtype)], dim=1)
 
 
+def running_readout(path: Tensor, dt: Tensor, readout: str) -> Tensor:
+    """`read_out` of the path up to each of its points, as (steps + 1, batch, features)."""
+    path = path.to(dt.dtype)
+    if readout == "last":
+        return path
+    durations = F.pad(dt, (0, 0, 1, 0))[..., None]
+    span = durations.cumsum(0)
+    mean = (path * durations).cumsum(0) / torch.where(span > 0, span, 1)
+    return torch.cat([path, torch.where(span > 0, mean, path[0]), path.cummax(0).values], dim=2)
+
+
 def merge_readouts(parts: list[tuple[slice, Tensor]], dt: Tensor, readout: str) -> Tensor:
     """The readout of a whole path, from that of each block of its steps."""
     if readout == "last" or len(parts) == 1:

@@ -87,11 +87,18 @@ def solve(
     gate = None if gate is None else gate.detach()
     steps = Steps.of(control)._replace(gate=gate, noise=noise, area=area)
     _check_draws(field, z0, steps, control.solver)
+    return whole_path(field, z0, steps, control.solver, engine, adjoint)
+
+
+def whole_path(
+    field: Field, z0: Tensor, steps: Steps, solver: str, engine: str, adjoint: bool
+) -> Tensor:
+    """`solve`, for steps that need no checking."""
 
     def new_states(path: Tensor, block: slice) -> Tensor:
         return path[1:] if block.start else path
 
-    parts = sweep(field, z0, steps, control.solver, engine, adjoint, new_states)
+    parts = sweep(field, z0, steps, solver, engine, adjoint, new_states)
     return parts[0][1] if len(parts) == 1 else torch.cat([states for _, states in parts])
 
 

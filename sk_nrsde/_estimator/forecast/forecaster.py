@@ -4,6 +4,7 @@ A 3D array, a list of series or a nested table gets scikit-learn's meaning of ea
 anything else sktime's.
 """
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -18,19 +19,12 @@ from sktime.forecasting.base import ForecastingHorizon
 from sk_nrsde._estimator.declaring import check_count, check_parameters
 from sk_nrsde._estimator.forecast import summaries
 from sk_nrsde._estimator.forecast.hooks import SktimeHooks
-from sk_nrsde._estimator.forecast.horizons import (
-    labels_of,
-    place,
-    steps_of,
-)
-from sk_nrsde._estimator.forecast.learner import (
-    GENERATIVE_ATTRIBUTES,
-    TINY_SETTINGS,
-)
+from sk_nrsde._estimator.forecast.horizons import labels_of, place, steps_of
+from sk_nrsde._estimator.forecast.learner import GENERATIVE_ATTRIBUTES, TINY_SETTINGS
 from sk_nrsde._estimator.forecast.reading import Reader, Subject, tidy
 from sk_nrsde._estimator.forecast.scoring import held_out, mean_crps
 from sk_nrsde._estimator.runtime import new_rng
-from sk_nrsde.data.forms import as_series, is_collection
+from sk_nrsde.data.forms import as_series, is_collection, is_nested, is_ragged
 from sk_nrsde.data.history import History
 from sk_nrsde.data.refill import refilled_as
 
@@ -174,6 +168,7 @@ class Forecaster(SktimeHooks, sklearn.base.BaseEstimator):
             else self._reader.subject(tidy(y, "y"), X)
         )
         history, times = place(self._own_horizon(fh), subject, self._reader)
+        self._check_paths(n_samples, times.size)
         return np.concatenate(
             list(self._simulator.forecast(history, times, n_samples, self._rng(random_state))),
             axis=1,
@@ -197,6 +192,7 @@ class Forecaster(SktimeHooks, sklearn.base.BaseEstimator):
         )
         check_count(n_samples, "n_samples")
         check_count(length, "length")
+        self._check_paths(n_samples, length)
         return self._simulator.sample(
             self._subject.history, n_samples, length, self._rng(random_state)
         )
@@ -242,6 +238,14 @@ class Forecaster(SktimeHooks, sklearn.base.BaseEstimator):
                 "After series in an array or a list, fit's second argument is their future, of "
                 f"the same type; got a {type(future).__name__} of shape {np.shape(future)}. "
                 "Exogenous data need pandas input."
+            )
+        if is_ragged(y) and (
+            static := [x for x, cells in pd.DataFrame(y).items() if not is_nested(cells)]
+        ):
+            warnings.warn(
+                f"Forecasters do not read static covariates, so {static} are ignored. To use them, "
+                "pass a pandas panel, with them as columns of X.",
+                stacklevel=3,
             )
         self.reset()
         reader = self._reader_for(y, None)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from sk_nrsde.data.history import Points, Table
+from sk_nrsde.data.limits import check_size
 
 _TOLERANCE = 1e-4
 # A longer gap takes longer steps, so that one stray date cannot exhaust the memory.
@@ -64,6 +65,11 @@ class Grid:
         most = np.where(t > panel.spans[series] / native, MOST_STEPS_AHEAD, _MOST_STEPS_IN_A_GAP)
         pieces = np.ceil(gaps / longest - _TOLERANCE).clip(1, most).astype(np.int64)
         pieces[~begins & (gaps < _TOLERANCE**1.5)] = 0
+        nodes, channels = int(pieces.sum()), table.values.shape[1]
+        job = f"A grid of {nodes:,} steps and {channels:,} channel(s)"
+        check_size(
+            nodes * 100 * (1 + channels), job, "Pass fewer series, or split them at long gaps"
+        )
         ends = pieces.cumsum() - 1
         source = np.repeat(np.arange(len(t)), pieces)
         t = t[source] - gaps[source] * (ends[source] - np.arange(len(source))) / pieces[source]

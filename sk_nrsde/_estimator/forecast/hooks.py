@@ -11,19 +11,13 @@ from sktime.forecasting.base import BaseForecaster, ForecastingHorizon
 from sk_nrsde._estimator.bridge import SklearnBridge
 from sk_nrsde._estimator.declaring import check_parameters
 from sk_nrsde._estimator.forecast import summaries
-from sk_nrsde._estimator.forecast.horizons import (
-    as_horizon,
-    index_of,
-    labels_of,
-    place,
-)
-from sk_nrsde._estimator.forecast.learner import (
-    GenerativeLearner,
-)
+from sk_nrsde._estimator.forecast.horizons import as_horizon, index_of, labels_of, place
+from sk_nrsde._estimator.forecast.learner import GenerativeLearner
 from sk_nrsde._estimator.forecast.parameters import ForecastParameters
 from sk_nrsde._estimator.forecast.reading import Reader, Subject, tidy
 from sk_nrsde.data.columns import reordering
 from sk_nrsde.data.forms import is_collection
+from sk_nrsde.data.limits import check_size
 
 _DEFAULT_HORIZON = 10
 _FRAMES = ["pd.DataFrame", "pd-multiindex", "pd_multiindex_hier"]
@@ -106,6 +100,11 @@ class SktimeHooks(ForecastParameters, GenerativeLearner, SklearnBridge, BaseFore
         chunks = self._simulator.forecast(*place(fh, subject, self._reader), self.n_mc, None)
         return np.concatenate([summarize(paths) for paths in chunks], axis=1)
 
+    def _check_paths(self, n_samples: int, points: int) -> None:
+        values = int(points) * self._reader.layout.n_channels
+        job = f"{n_samples:,} samples of {values:,} values"
+        check_size(16 * int(n_samples) * values, job, "Ask for fewer at a time")
+
     def _frame(
         self, fh: Any, X: Any, summarize: Callable[[ndarray], ndarray], columns: Any
     ) -> pd.DataFrame:
@@ -143,10 +142,11 @@ class SktimeHooks(ForecastParameters, GenerativeLearner, SklearnBridge, BaseFore
 
     def _predict_proba(self, fh: Any, X: Any, marginal: bool = True) -> Any:
         subject, fh = self._target(fh, X)
+        self._check_paths(self.n_mc, len(index := index_of(fh, subject, self._reader)))
         paths = self._in_order(self._summary(subject, fh, lambda x: x))
         return summaries.as_distribution(
             paths,
-            index_of(fh, subject, self._reader),
+            index,
             self._get_columns(),
             marginal,
             self._simulator.seed,

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from sk_nrsde.data.clock import Clock
-from sk_nrsde.data.columns import as_floats, as_time_index
+from sk_nrsde.data.columns import as_floats
 from sk_nrsde.data.convert import Layout
 from sk_nrsde.data.forms import as_series, is_collection, is_long, series_ids
 from sk_nrsde.data.history import History, Table, read_table
+from sk_nrsde.data.times import as_time_index
 
 
 class Subject(NamedTuple):

@@ -1,0 +1,160 @@
+"""A pandas column with a series in each cell, stored end to end.
+
+A Series object for each cell would take a kilobyte, and far longer to build and read than the fit
+needs for its values.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy import ndarray
+from pandas.api.extensions import ExtensionArray, ExtensionDtype, take
+from pandas.api.indexers import check_array_indexer
+
+from sk_nrsde.data.columns import as_floats
+from sk_nrsde.data.times import as_time_index
+
+
+class SeriesDtype(ExtensionDtype):
+    """Cells that are time-indexed Series of floats. An empty one counts as missing."""
+
+    name = "series"
+    type = pd.Series
+
+    @classmethod
+    def construct_array_type(cls) -> Any:
+        """The class of the columns."""
+        return SeriesArray
+
+
+class SeriesArray(ExtensionArray):
+    """Each cell's values are in order of time, with no NaN and no time twice.
+
+    Attributes
+    ----------
+    listed : bool
+        Whether the channels were named by the rows of a table. One that is absent from such a table
+        was not observed, where otherwise it would have been left out by mistake.
+    """
+
+    dtype = SeriesDtype()
+
+    def __init__(self, times: pd.Index, values: ndarray, lengths: ndarray, listed: bool) -> None:
+        self.times, self.readings, self.lengths, self.listed = times, values, lengths, listed
+
+    @classmethod
+    def from_rows(
+        cls, series: ndarray, times: pd.Index, values: ndarray, n_series: int, listed: bool = False
+    ) -> Self:
+        """Collect rows in any order. Values at one time are averaged."""
+        seen = np.flatnonzero(~np.isnan(values))
+        moments, series, times = number_moments(series[seen], times[seen])
+        order = np.argsort(values[seen])  # A sum then rounds alike for any order of rows.
+        sums = np.bincount(moments[order], values[seen][order])
+        lengths = np.bincount(series, minlength=n_series)
+        return cls(times, sums / np.bincount(moments), lengths, listed)
+
+    @property
+    def owners(self) -> ndarray:
+        """The cell of each reading."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @classmethod
+    def _from_sequence(cls, scalars: Any, *, dtype: Any = None, copy: bool = False) -> Self:
+        if isinstance(scalars, cls):
+            return scalars.copy()
+        cells = [_as_cell(cell) for cell in scalars]
+        series = np.repeat(np.arange(len(cells)), [len(cell) for cell in cells])
+        times = as_time_index(joined([cell.index for cell in cells]))
+        values = np.concatenate([[], *(as_floats(cell, "a cell") for cell in cells)])
+        return cls.from_rows(series, times, values, len(cells))
+
+    @classmethod
+    def _concat_same_type(cls, to_concat: Sequence[Self]) -> Self:
+        return cls(
+            as_time_index(joined([x.times for x in to_concat])),
+            np.concatenate([x.readings for x in to_concat]),
+            np.concatenate([x.lengths for x in to_concat]),
+            any(x.listed for x in to_concat),
+        )
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, tuple):  # pandas may add an Ellipsis, or a whole axis.
+            key = next((x for x in key if x is not Ellipsis), slice(None))
+        if not pd.api.types.is_integer(key):
+            return self.take(np.arange(len(self))[check_array_indexer(self, key)])
+        start = self.lengths[:key].sum()
+        return self._cell(start, start + self.lengths[key])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        positions = np.arange(len(self))
+        one = isinstance(value, pd.Series) or not pd.api.types.is_list_like(value)
+        new = self._from_sequence([value] if one else value)
+        positions[check_array_indexer(self, key)] = len(self) + np.arange(len(new)).squeeze()
+        cells = self._concat_same_type([self, new]).take(positions)
+        self.times, self.readings, self.lengths = cells.times, cells.readings, cells.lengths
+
+    def __iter__(self) -> Any:
+        ends = self.lengths.cumsum()
+        return map(self._cell, ends - self.lengths, ends)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> ndarray:
+        return np.fromiter(self, dtype=object, count=len(self))
+
+    def __eq__(self, other: Any) -> Any:
+        if not isinstance(other, SeriesArray) or len(other) != len(self):
+            return np.zeros(len(self), dtype=bool)
+        return np.array([x.equals(y) for x, y in zip(self, other, strict=True)], dtype=bool)
+
+    def _cell(self, start: int, end: int) -> pd.Series:
+        return pd.Series(self.readings[start:end], self.times[start:end], copy=True)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the column takes."""
+        return self.times.nbytes + self.readings.nbytes + self.lengths.nbytes
+
+    def isna(self) -> ndarray:
+        """Whether each cell is empty."""
+        return self.lengths == 0
+
+    def copy(self) -> Self:
+        """A column that shares these arrays, which are never written to."""
+        return type(self)(self.times, self.readings, self.lengths, self.listed)
+
+    def take(self, indices: Any, *, allow_fill: bool = False, fill_value: Any = None) -> Self:
+        """The cells at `indices`. With `allow_fill`, -1 is an empty one."""
+        lengths, ends = (
+            take(x, indices, allow_fill=allow_fill, fill_value=0)
+            for x in (self.lengths, self.lengths.cumsum())
+        )
+        rows = np.arange(lengths.sum()) + np.repeat(ends - lengths.cumsum(), lengths)
+        return type(self)(self.times[rows], self.readings[rows], lengths, self.listed)
+
+
+def _as_cell(cell: Any) -> pd.Series:
+    if isinstance(cell, pd.Series):
+        return cell
+    if pd.api.types.is_list_like(cell) or not pd.isna(cell):
+        raise TypeError(f"A cell of a series column must be a time-indexed Series; got {cell!r}.")
+    return pd.Series(dtype=np.float64)
+
+
+def joined(indexes: Sequence[pd.Index]) -> pd.Index:
+    """`indexes`, one after another."""
+    # An empty index has an arbitrary dtype, which would turn the others into objects.
+    first, *others = [index for index in indexes if len(index)] or [pd.RangeIndex(0)]
+    return first.append(others)
+
+
+def number_moments(series: ndarray, times: pd.Index) -> tuple[ndarray, ndarray, pd.Index]:
+    """Each row's number among the sorted (series, time) pairs, and the pairs themselves."""
+    codes, distinct = times.factorize(sort=True, use_na_sentinel=False)
+    size = max(len(distinct), 1)
+    pairs, moments = np.unique(series * size + codes, return_inverse=True)
+    return moments, pairs // size, distinct[pairs % size].rename(times.name)
