@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         NeuralSDEClassifier,
         ODERNNClassifier,
     )
+    from sk_nrsde.files import load, save
     from sk_nrsde.forecasting import (
         GANSDEForecaster,
         LatentODEForecaster,
@@ -53,6 +54,8 @@ __all__ = [
     "ODERNNClassifier",
     "ODERNNRegressor",
     "from_long",
+    "load",
+    "save",
 ]
 
 # Imported on first use, so that sk_nrsde.nn can be used without loading sktime.
@@ -64,6 +67,7 @@ _MODULES = (
     "images",
     "imputation",
     "sampling",
+    "files",
 )
 
 

@@ -12,13 +12,16 @@ from sklearn.utils.validation import check_is_fitted
 from sk_nrsde._estimator.declaring import document_parameters
 from sk_nrsde._estimator.labels import LabelLearner
 from sk_nrsde._estimator.pixels import ImageEstimator
+from sk_nrsde._estimator.saving.kinds import SavedLearner
 
 __all__ = ["NeuralDEImageClassifier"]
 
 
 @document_parameters
 @dataclass(kw_only=True, repr=False, eq=False)
-class NeuralDEImageClassifier(ImageEstimator, LabelLearner, ClassifierMixin, BaseEstimator):
+class NeuralDEImageClassifier(
+    ImageEstimator, LabelLearner, SavedLearner, ClassifierMixin, BaseEstimator
+):
     """Classify images with convolutional features and a neural ODE or SDE.
 
     A linear map of the features is the initial state. For the time `duration` it follows

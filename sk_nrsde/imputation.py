@@ -22,6 +22,7 @@ from sk_nrsde._estimator.declaring import (
 from sk_nrsde._estimator.forecast import families
 from sk_nrsde._estimator.forecast.learner import GENERATIVE_ATTRIBUTES, TINY_SETTINGS
 from sk_nrsde._estimator.runtime import new_rng
+from sk_nrsde._estimator.saving.kinds import SavedGenerative
 from sk_nrsde.data.clock import Clock
 from sk_nrsde.data.columns import reordering
 from sk_nrsde.data.convert import Layout
@@ -36,6 +37,7 @@ __all__ = ["LatentSDEImputer"]
 @dataclass(kw_only=True, repr=False, eq=False)
 class LatentSDEImputer(
     families.LatentSDE,
+    SavedGenerative,
     SklearnBridge,
     BaseTransformer,
     sklearn.base.OneToOneFeatureMixin,
@@ -82,6 +84,7 @@ class LatentSDEImputer(
         centre. The draw comes from random_state, which can be changed after fit.""",
     )
 
+    _SAVED = (*SavedGenerative._SAVED, "_reading", "_down_rows", "feature_names_in_")
     _attributes_doc = GENERATIVE_ATTRIBUTES
     _tags: ClassVar[dict[str, Any]] = {
         "authors": "sk_nrsde developers",

@@ -19,11 +19,13 @@ from sk_nrsde._estimator.declaring import (
     check_same_architecture,
     document_parameters,
     integer,
+    model_parameters,
     parameter,
     redeclared,
 )
 from sk_nrsde._estimator.parameters import TrainingParameters
 from sk_nrsde._estimator.runtime import new_rng, one_torch_thread, resolve_device
+from sk_nrsde._estimator.saving.state import Persistent
 from sk_nrsde._estimator.targets import hold_out
 from sk_nrsde._training.batches import TableDataset
 from sk_nrsde._training.callbacks import need_validation
@@ -43,7 +45,7 @@ _SCORING_DRAWS = 64
 
 @document_parameters
 @dataclass(kw_only=True, repr=False, eq=False)
-class ITDSampler(TrainingParameters, sklearn.base.BaseEstimator):
+class ITDSampler(TrainingParameters, Persistent, sklearn.base.BaseEstimator):
     """Draw new rows like those of a table, from a network whose only randomness is dropout.
 
     For one column, training matches sorted draws to sorted data. For several, or with a condition,
@@ -97,6 +99,8 @@ class ITDSampler(TrainingParameters, sklearn.base.BaseEstimator):
         respects any bounded support. False lets the tails reach further than the data.""",
     )
 
+    _SAVED = ("_squashes", "_condition_names", "_seed", "n_features_in_", "feature_names_in_")
+
     @torch.inference_mode(False)  # Gradients are needed, whatever the caller has switched off.
     def fit(self, X: Any, y: Any = None, *, condition: Any = None) -> Self:
         """Learn the law of the rows.
@@ -116,7 +120,7 @@ class ITDSampler(TrainingParameters, sklearn.base.BaseEstimator):
         device = resolve_device(self.device, "auto")
         earlier = self.net_ if self.warm_start and "net_" in vars(self) else None
         if earlier:
-            check_same_architecture(self, self._architecture)
+            check_same_architecture(self, ("width", "depth"))
         # On a copy, so that bad input leaves an earlier fit as it was.
         values = validate_data(
             copy.copy(self), X, reset=not earlier, dtype=np.float64, ensure_min_samples=2
@@ -128,14 +132,7 @@ class ITDSampler(TrainingParameters, sklearn.base.BaseEstimator):
         )
         squashes = self._squashes if earlier else (Squash.fit(given), Squash.fit(values))
         weights_rng, split_rng, training_rng = new_rng(self.random_state).spawn(3)
-        module = DropoutNetwork(
-            given.shape[1],
-            values.shape[1],
-            self.width,
-            self.depth,
-            float(self.itd_p),
-            seeded_generator(weights_rng),
-        ).float()
+        module = self._new_module(squashes, seeded_generator(weights_rng))
         if earlier:
             module.load_state_dict(earlier.module_.state_dict())
         held = np.zeros(len(values), dtype=bool)
@@ -160,7 +157,7 @@ class ITDSampler(TrainingParameters, sklearn.base.BaseEstimator):
         if not earlier:
             self._condition_names = tuple(getattr(condition, "columns", ()))
         self._squashes: tuple[Squash, Squash] = squashes
-        self._architecture: dict[str, Any] = {"width": self.width, "depth": self.depth}
+        self._fitted_with = model_parameters(self)
         self._seed = int(weights_rng.integers(2**63))
         self.net_: LossNet = net
         self.history_ = net.history
@@ -202,6 +199,16 @@ class ITDSampler(TrainingParameters, sklearn.base.BaseEstimator):
         return -energy_score(
             squash.forward(values), squash.forward(draws.reshape(-1, *values.shape))
         )
+
+    def _new_module(
+        self, squashes: tuple[Squash, Squash], generator: torch.Generator
+    ) -> DropoutNetwork:
+        inputs, outputs = (len(squash.center) for squash in squashes)
+        rate = float(self.itd_p)
+        return DropoutNetwork(inputs, outputs, self.width, self.depth, rate, generator).float()
+
+    def _new_net(self, fit: dict[str, Any]) -> tuple[type[LossNet], DropoutNetwork]:
+        return LossNet, self._new_module(self._squashes, torch.Generator())
 
     def _conditions(self, condition: Any, rows: int | None) -> ndarray:
         """`condition` with the columns of the training one."""

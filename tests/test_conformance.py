@@ -13,7 +13,7 @@ from sktime.utils.estimator_checks import check_estimator as sktime_checks
 
 import sk_nrsde
 
-ESTIMATORS = [getattr(sk_nrsde, name) for name in sk_nrsde.__all__]
+ESTIMATORS = [getattr(sk_nrsde, name) for name in sk_nrsde.__all__ if name[0].isupper()]
 IN_SKTIME = [cls for cls in ESTIMATORS if issubclass(cls, sktime.base.BaseEstimator)]
 # sklearn's checks fit tables with a sample in each row, which a forecaster reads as one series.
 FORECASTERS = [cls for cls in ESTIMATORS if cls.__name__.endswith("Forecaster")]

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 import sklearn.base
+import torch
 from numpy import ndarray
 from scipy.special import softmax
 from sklearn.model_selection import KFold, cross_val_predict
@@ -13,6 +14,7 @@ from sktime.classification.base import BaseClassifier
 from sk_nrsde._estimator.labels import LabelLearner
 from sk_nrsde._estimator.parameters import MonitorParameters
 from sk_nrsde._estimator.runtime import new_rng
+from sk_nrsde._estimator.saving.kinds import SavedLearner
 from sk_nrsde._estimator.series import SERIES_ATTRIBUTES, SERIES_TAGS, SeriesEstimator
 from sk_nrsde._estimator.targets import as_labels
 from sk_nrsde.data.forms import series_ids, splittable
@@ -26,6 +28,7 @@ class SeriesClassifier(
     SeriesEstimator,
     MonitorParameters,
     LabelLearner,
+    SavedLearner,
     BaseClassifier,
     sklearn.base.ClassifierMixin,
     sklearn.base.BaseEstimator,
@@ -39,6 +42,7 @@ class SeriesClassifier(
     classes_ : ndarray
         The labels, in the order of `predict_proba`'s columns.{SERIES_ATTRIBUTES}"""
 
+    _REBUILT = (*SavedLearner._REBUILT, "classifiers_", "_class_dictionary")
     _tags: ClassVar[dict[str, Any]] = {
         **SERIES_TAGS,
         "capability:predict_proba": True,
@@ -75,6 +79,7 @@ class SeriesClassifier(
                 raise ValueError("sample_weight needs a y of one column. Fit each one separately.")
             return self._fit_each_column(X, y)
         self._fit_labels(panel, layout, self._roster(X, len(panel)), y, sample_weight)
+        self._number_classes()
         return self
 
     def predict_proba(self, X: Any) -> Any:
@@ -113,9 +118,22 @@ class SeriesClassifier(
     def _trains_on_prefixes(self) -> bool:
         return bool(self.train_on_prefixes)
 
-    def _set_classes(self, classes: ndarray) -> None:
-        super()._set_classes(classes)
-        self._class_dictionary = {label: code for code, label in enumerate(classes)}
+    def _number_classes(self) -> None:
+        self._class_dictionary = {label: code for code, label in enumerate(self.classes_)}
+
+    def _fit_state(self) -> dict[str, Any] | None:
+        if not (columns := self._columns()):
+            return super()._fit_state()
+        return {"columns": self.classifiers_.columns, "fits": [x._fit_state() for x in columns]}
+
+    def _restore_fit(self, fit: dict[str, Any], device: torch.device | None) -> None:
+        if "columns" not in fit:
+            super()._restore_fit(fit, device)
+            return self._number_classes()
+        columns = [sklearn.base.clone(self) for _ in fit["fits"]]
+        for classifier, own in zip(columns, fit["fits"], strict=True):
+            classifier._restore_fit(own, device)
+        return self._set_columns(fit["columns"], columns)
 
     def _columns(self) -> list[Self]:
         """The classifier of each column, if `y` had several."""

@@ -84,9 +84,16 @@ def check_count(value: Any, name: str) -> None:
         raise ValueError(f"{name} must be {rule.text}; got {value!r}.")
 
 
-def check_same_architecture(estimator: Any, fitted: dict[str, Any]) -> None:
-    """Refuse a warm start if any of the `fitted` parameters has changed."""
-    if changed := [name for name, value in fitted.items() if getattr(estimator, name) != value]:
+def model_parameters(estimator: Any) -> dict[str, Any]:
+    """The parameters on which a fitted model may depend, which `set_params` can change later."""
+    others = ("callbacks", "class_weight", "device", "random_state")
+    fields = dataclasses.fields(estimator)
+    return {x.name: getattr(estimator, x.name) for x in fields if x.name not in others}
+
+
+def check_same_architecture(estimator: Any, names: tuple[str, ...]) -> None:
+    """Refuse a warm start if any of these parameters has changed since the fit."""
+    if changed := [x for x in names if getattr(estimator, x) != estimator._fitted_with[x]]:
         raise ValueError(
             f"warm_start=True cannot go on from a model with another {' and '.join(changed)}. "
             "Restore the value, or set warm_start=False."

@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy import ndarray
 from scipy.special import softmax
 from sklearn.metrics import accuracy_score
-from sklearn.utils.validation import check_is_fitted
 
 from sk_nrsde._estimator.learner import Learner, Task
 from sk_nrsde._estimator.parameters import ClassifierParameters
@@ -54,9 +52,6 @@ class LabelLearner(ClassifierParameters, Learner):
         self._require_one_model("sample_proba")
         return softmax(self._sampled_outputs(self._read(X), n_samples, random_state), axis=2)
 
-    def _require_one_model(self, method: str) -> None:
-        check_is_fitted(self)
-
     def _fit_labels(
         self, samples: Any, layout: Any, roster: Roster, y: Any, sample_weight: Any
     ) -> None:
@@ -79,7 +74,6 @@ class LabelLearner(ClassifierParameters, Learner):
         smoothing = auto if self.label_smoothing == "auto" else float(self.label_smoothing)
         make_net = partial(
             ClassifierNet,
-            criterion=torch.nn.CrossEntropyLoss,
             criterion__reduction="none",
             criterion__label_smoothing=smoothing,
             classes=np.arange(len(classes)),
@@ -87,7 +81,4 @@ class LabelLearner(ClassifierParameters, Learner):
         shares = np.bincount(codes, weight, minlength=len(classes)) / weight.sum()
         prior = ((1 - smoothing) * shares + smoothing / len(classes)).clip(min=1e-6)
         self._fit_task(samples, layout, Task(codes, weight, codes, np.log(prior), make_net))
-        self._set_classes(classes)
-
-    def _set_classes(self, classes: ndarray) -> None:
         self.classes_, self.n_classes_ = classes, len(classes)

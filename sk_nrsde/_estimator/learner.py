@@ -11,8 +11,14 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 from numpy import ndarray
+from sklearn.utils.validation import check_is_fitted
 
-from sk_nrsde._estimator.declaring import check_count, check_parameters, check_same_architecture
+from sk_nrsde._estimator.declaring import (
+    check_count,
+    check_parameters,
+    check_same_architecture,
+    model_parameters,
+)
 from sk_nrsde._estimator.parameters import ModelParameters, TrainingParameters
 from sk_nrsde._estimator.runtime import new_rng, resolve_device
 from sk_nrsde._estimator.targets import Roster, hold_out
@@ -52,7 +58,7 @@ class Learner(TrainingParameters, ModelParameters):
     net_: Net
     _layout: Any
     _encoder: Any
-    _architecture: dict[str, Any]
+    _fitted_with: dict[str, Any]
 
     _noun: ClassVar[str]
     _ARCHITECTURE: ClassVar[tuple[str, ...]] = ("hidden_size", "width", "depth", "solver")
@@ -121,7 +127,7 @@ class Learner(TrainingParameters, ModelParameters):
             )
         if not self._continues():
             return self._convert(X, None)
-        check_same_architecture(self, self._architecture)
+        check_same_architecture(self, self._ARCHITECTURE)
         return self._convert(X, self._layout)
 
     @torch.inference_mode(False)  # Gradients are needed, whatever the caller has switched off.
@@ -161,7 +167,7 @@ class Learner(TrainingParameters, ModelParameters):
                 )
 
         self._layout, self._encoder = layout, encoder
-        self._architecture = self._values(self._ARCHITECTURE)
+        self._fitted_with = model_parameters(self)
         self.net_, self.history_, self.engine_ = net, net.history, engine
         self.n_features_in_ = layout.n_features
         self.fit_time_ = round(1000 * (time.perf_counter() - started))
@@ -176,20 +182,24 @@ class Learner(TrainingParameters, ModelParameters):
         earlier: Net | None,
     ) -> Model:
         """The model from which training starts."""
-        generator = seeded_generator(rng)
-        settings = Settings(
-            regularizer=REGULARIZERS[self.dropout if self.p else None](
-                float(self.p), float(self.m)
-            ),
-            seed=int(rng.integers(2**63)),
-            **self._values(("n_mc", "solver", "engine", "adjoint")),
-        )
-        model = self._make_model(layout, encoder, len(baseline), settings, generator).float()
+        generator, seed = seeded_generator(rng), int(rng.integers(2**63))
+        model = self._new_model(layout, encoder, len(baseline), seed, generator)
         if earlier is None:
             model.head.linear.bias.detach().copy_(torch.from_numpy(baseline))
         else:
             model.load_state_dict(earlier.module_.state_dict())
         return model
+
+    def _new_model(
+        self, layout: Any, encoder: Any, outputs: int, seed: int, generator: torch.Generator
+    ) -> Model:
+        regularizer = REGULARIZERS[self.dropout if self.p else None](float(self.p), float(self.m))
+        how = self._values(("n_mc", "solver", "engine", "adjoint"))
+        settings = Settings(regularizer=regularizer, seed=seed, **how)
+        return self._make_model(layout, encoder, outputs, settings, generator).float()
+
+    def _require_one_model(self, method: str) -> None:
+        check_is_fitted(self)
 
     def _read(self, X: Any) -> Any:
         """Convert `X` for a prediction."""

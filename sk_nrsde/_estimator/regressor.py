@@ -1,73 +1,35 @@
 """The series regressor, as scikit-learn and sktime call it."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 import sklearn.base
 import torch
-from numpy import ndarray
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sktime.regression.base import BaseRegressor
 
 from sk_nrsde._estimator.learner import Task
+from sk_nrsde._estimator.saving.kinds import SavedLearner
 from sk_nrsde._estimator.series import SERIES_ATTRIBUTES, SERIES_TAGS, SeriesEstimator
-from sk_nrsde._estimator.targets import as_targets, as_weights
+from sk_nrsde._estimator.targets import TargetLayout, as_targets, as_weights
 from sk_nrsde._training.net import RegressorNet
-from sk_nrsde.data.columns import reordering
 from sk_nrsde.data.forms import series_ids
-from sk_nrsde.data.scaling import moments
 
 _SPREAD_DRAWS = 50
 
 
-@dataclass(frozen=True)
-class _TargetLayout:
-    """The units and the form of the training targets."""
-
-    mean: ndarray
-    std: ndarray
-    is_table: bool  # y had two axes
-    names: pd.Index | None  # the columns of a DataFrame that has several
-
-    @classmethod
-    def fit(cls, y: Any, targets: ndarray) -> "_TargetLayout":
-        mean, std = np.array([moments(x) for x in targets.reshape(len(targets), -1).T]).T
-        if isinstance(y, pd.DataFrame):  # sktime passes a lone target as a frame too.
-            return cls(mean, std, len(mean) > 1, y.columns if len(mean) > 1 else None)
-        return cls(mean, std, targets.ndim == 2, None)
-
-    def in_order(self, y: Any) -> Any:
-        """`y` with its columns in the training order, if it has the same names."""
-        if self.names is None or not isinstance(y, pd.DataFrame):
-            return y
-        order = reordering(tuple(y.columns), tuple(self.names))
-        return y.iloc[:, order] if order else y
-
-    def standardize(self, targets: ndarray) -> ndarray:
-        table = targets.reshape(len(targets), -1)
-        if table.shape[1] != len(self.mean):
-            raise ValueError(
-                f"y has {table.shape[1]} targets, but warm_start=True goes on from a model of "
-                f"{len(self.mean)}. Set warm_start=False."
-            )
-        return (table - self.mean) / np.where(self.std > 0, self.std, np.inf)
-
-    def shaped(self, table: ndarray, ids: pd.Index | None) -> ndarray | pd.DataFrame:
-        if self.names is not None:
-            return pd.DataFrame(table, index=ids, columns=self.names)
-        return table if self.is_table else table[:, 0]
-
-
 class SeriesRegressor(
-    SeriesEstimator, BaseRegressor, sklearn.base.RegressorMixin, sklearn.base.BaseEstimator
+    SeriesEstimator,
+    SavedLearner,
+    BaseRegressor,
+    sklearn.base.RegressorMixin,
+    sklearn.base.BaseEstimator,
 ):
     """Replaces sktime's input handling, which refuses several forms and drops timestamps."""
 
-    _targets: _TargetLayout
+    _targets: TargetLayout
 
     _usage_doc = """
     Series may have missing values, unequal lengths and times of their own. One model predicts all
@@ -106,7 +68,7 @@ class SeriesRegressor(
         roster = self._roster(X, len(panel))
         targets = as_targets(self._targets.in_order(y) if self._continues() else y, roster)
         weight = as_weights(sample_weight, roster)
-        form = self._targets if self._continues() else _TargetLayout.fit(y, targets[weight > 0])
+        form = self._targets if self._continues() else TargetLayout.fit(y, targets[weight > 0])
         scaled = np.where(weight[:, None] > 0, form.standardize(targets), 0)
         make_net = partial(RegressorNet, criterion=torch.nn.MSELoss, criterion__reduction="none")
         baseline = np.average(scaled, axis=0, weights=weight)

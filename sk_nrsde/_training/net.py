@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from itertools import chain, islice, repeat
-from typing import Any
+from typing import Any, Self
 
 import torch
 from skorch import NeuralNet, NeuralNetClassifier, NeuralNetRegressor
 from skorch.callbacks import EarlyStopping
+from skorch.history import History
 from torch import Tensor
 
 from sk_nrsde._training.batches import Batch
@@ -21,6 +22,14 @@ class Net(NeuralNet):
     """Trains a module on `Batch` objects, with a weight for each sample."""
 
     gate_generator_: torch.Generator | None = None
+
+    @classmethod
+    def around(cls, module: torch.nn.Module, epochs: list[Any], device: torch.device) -> Self:
+        """A net of a `module` that is trained already, with the rows of its history."""
+        net = cls(module, train_split=None, device=str(device), verbose=0).initialize()
+        net.history = History(epochs)
+        net.module_.eval()
+        return net
 
     def get_default_callbacks(self) -> list[tuple[str, Any]]:
         # PrintLog formats its table even when it prints nothing.
@@ -89,6 +98,11 @@ class Net(NeuralNet):
 
 class ClassifierNet(Net, NeuralNetClassifier):
     """A `Net` whose module returns logits."""
+
+    def __init__(
+        self, module: Any, criterion: Any = torch.nn.CrossEntropyLoss, **kwargs: Any
+    ) -> None:
+        super().__init__(module, criterion=criterion, **kwargs)
 
 
 class LossNet(Net):

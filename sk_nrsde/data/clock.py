@@ -76,6 +76,23 @@ class Clock:
         )
         return places[1:] - places[0]
 
+    def labels(self, times: ndarray) -> pd.Index:
+        """The inverse of `read`, with datetimes in local time and without their zone."""
+        if self.unit == "numbers":
+            return pd.Index(self.origin + times)
+        if self.unit == "periods":
+            ordinals = self.origin.ordinal + times.astype(np.int64)
+            return pd.PeriodIndex.from_ordinals(ordinals, freq=self.origin.freq)
+        if self.unit in ("durations", "seconds"):
+            labels = self.origin + pd.to_timedelta(times, unit="s").round("us")
+            return labels if self.unit == "durations" else labels.tz_localize(None)
+        longest = 31 if self.unit.startswith("month") else 2  # in days
+        origin = self.origin.tz_localize(None)
+        days = np.arange(int(longest * min(times.min(), 0)) - 9, int(longest * times.max()) + 9)
+        places = self._on_calendar(origin.to_numpy() + np.append(0, days) * _DAY)
+        days = np.interp(times, places[1:] - places[0], days)
+        return origin + pd.to_timedelta(days, unit="D").round("s")
+
     def check(self, other: "Clock") -> None:
         """Refuse times of another kind."""
         if other.kind != self.kind:

@@ -181,7 +181,7 @@ def test_the_callers_data_is_not_changed():
         ([frames()[0], frames()[1][["hr"]]], r"X\[1\] has \['hr'\]"),
         ([x.assign(bp="high") for x in frames()], r"column 'bp' of X\[0\].*'high'"),
         ([x.reset_index() for x in frames(HOURS)], "times in column 'index'.*set_index"),
-        (frames(list("wxyz")), "such as 'w'.*pd.to_datetime"),
+        (frames(list("wxyz")), "'w' cannot be read as a time.*pd.to_datetime"),
         ([frames()[0], frames(HOURS)[1]], "must be all numbers"),
         (frames([0, NAN, 2, 3]), "time is missing"),
         (frames(HOURS.insert(0, pd.NaT)[:4]), "time is missing"),

@@ -69,7 +69,7 @@ def test_labels_indexed_in_another_order_are_refused(small, waves):
     labels = pd.Series(y, index=list("dcba"))
     classifier = small().fit(panel, labels)
     for method in (classifier.fit, classifier.score):
-        with pytest.raises(ValueError, match=r"another order.*y\.loc\[ids\]"):
+        with pytest.raises(ValueError, match=r"another order.*y\.loc\[X\.index\]"):
             method(panel, labels.sort_index())
 
 

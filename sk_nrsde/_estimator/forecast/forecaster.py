@@ -162,12 +162,7 @@ class Forecaster(SktimeHooks, sklearn.base.BaseEstimator):
         """
         self.check_is_fitted("sample_paths")
         check_count(n_samples, "n_samples")
-        subject = (
-            self._reader.with_exogenous(self._subject, X)
-            if y is None
-            else self._reader.subject(tidy(y, "y"), X)
-        )
-        history, times = place(self._own_horizon(fh), subject, self._reader)
+        history, times = place(self._own_horizon(fh), self._subject_of(y, X), self._reader)
         self._check_paths(n_samples, times.size)
         return np.concatenate(
             list(self._simulator.forecast(history, times, n_samples, self._rng(random_state))),
@@ -267,6 +262,11 @@ class Forecaster(SktimeHooks, sklearn.base.BaseEstimator):
             labels_of(fh, subject.cutoff, reader)
         self._train(reader, subject)
         return self
+
+    def _subject_of(self, y: Any, X: Any) -> Subject:
+        if y is None:
+            return self._reader.with_exogenous(self._subject, X)
+        return self._reader.subject(tidy(y, "y"), X)
 
     def _reader_for(self, y: Any, X: Any) -> Reader:
         earlier = vars(self)["__earlier"]

@@ -12,18 +12,26 @@ from sk_nrsde._estimator.bridge import SklearnBridge
 from sk_nrsde._estimator.declaring import check_parameters
 from sk_nrsde._estimator.forecast import summaries
 from sk_nrsde._estimator.forecast.horizons import as_horizon, index_of, labels_of, place
-from sk_nrsde._estimator.forecast.learner import GenerativeLearner
 from sk_nrsde._estimator.forecast.parameters import ForecastParameters
 from sk_nrsde._estimator.forecast.reading import Reader, Subject, tidy
+from sk_nrsde._estimator.saving.kinds import SavedGenerative
 from sk_nrsde.data.columns import reordering
 from sk_nrsde.data.forms import is_collection
 from sk_nrsde.data.limits import check_size
 
 _DEFAULT_HORIZON = 10
+_SKTIME_ATTRIBUTES = (
+    "_fh",
+    "_cutoff",
+    "_y_metadata",
+    "_y_mtype_last_seen",
+    "_converter_store_y",
+    "_is_vectorized",
+)
 _FRAMES = ["pd.DataFrame", "pd-multiindex", "pd_multiindex_hier"]
 
 
-class SktimeHooks(ForecastParameters, GenerativeLearner, SklearnBridge, BaseForecaster):
+class SktimeHooks(ForecastParameters, SavedGenerative, SklearnBridge, BaseForecaster):
     """Where sktime passes on a horizon, these also take the past of new series."""
 
     _reader: Reader
@@ -32,6 +40,8 @@ class SktimeHooks(ForecastParameters, GenerativeLearner, SklearnBridge, BaseFore
     _steps: ndarray | None  # the horizon from a fit on series without labels
     _given_horizon: int | None  # the length of their future
 
+    _SAVED = (*SavedGenerative._SAVED, "_reader", "_subject", "_steps", "_given_horizon", "step_")
+    _REBUILT = (*SavedGenerative._REBUILT, *_SKTIME_ATTRIBUTES)
     _tags: ClassVar[dict[str, Any]] = {
         "authors": "sk_nrsde developers",
         "maintainers": "sk_nrsde developers",
@@ -49,6 +59,31 @@ class SktimeHooks(ForecastParameters, GenerativeLearner, SklearnBridge, BaseFore
         "capability:random_state": True,
         "property:randomness": "derandomized",
     }
+
+    def _fit_state(self) -> dict[str, Any] | None:
+        # What sktime remembers, in terms of our own, since its private attributes may change.
+        fit, seen, fh = super()._fit_state(), vars(self).get("_y_metadata"), self._fh
+        return fit and {
+            **fit,
+            "cutoff": self._cutoff,
+            "horizon": None if fh is None else [fh.to_pandas(), fh.is_relative, fh.freq],
+            "form": seen and [seen["mtype"], seen["scitype"], list(seen["feature_names"])],
+            "labels": self._converter_store_y,
+        }
+
+    def _restore_rest(self, fit: dict[str, Any]) -> None:
+        super()._restore_rest(fit)
+        self._cutoff, self._converter_store_y = fit["cutoff"], fit["labels"]
+        self._fh = fit["horizon"] and ForecastingHorizon(*fit["horizon"])
+        self._is_vectorized = False
+        if fit["form"]:
+            self._y_mtype_last_seen, scitype, names = fit["form"]
+            self._y_metadata = {
+                "mtype": self._y_mtype_last_seen,
+                "scitype": scitype,
+                "feature_names": names,
+                "n_features": len(names),
+            }
 
     def _update(
         self, y: pd.DataFrame, X: pd.DataFrame | None = None, update_params: bool = True

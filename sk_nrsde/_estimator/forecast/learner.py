@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from sk_nrsde._estimator.declaring import check_same_architecture
+from sk_nrsde._estimator.declaring import check_same_architecture, model_parameters
 from sk_nrsde._estimator.forecast.encoding import Encoding
 from sk_nrsde._estimator.forecast.parameters import GenerativeParameters
 from sk_nrsde._estimator.forecast.simulation import Simulator
@@ -25,7 +25,7 @@ from sk_nrsde._training.train import Budget, Recipe, seeded_generator, train
 from sk_nrsde.data.convert import Layout
 from sk_nrsde.data.history import History
 from sk_nrsde.nn import RenewalGate
-from sk_nrsde.nn._forecast.model import Blueprint, GenerativeModel
+from sk_nrsde.nn._forecast.model import Blueprint, GenerativeModel, Statistics
 
 _LEAST_INCREMENTS = 2
 _SERIES_TO_HOLD_OUT = 10
@@ -57,7 +57,8 @@ class GenerativeLearner(GenerativeParameters):
 
     net_: Net
     _simulator: Simulator
-    _architecture: dict[str, Any]
+    _fitted_with: dict[str, Any]
+    _plan: dict[str, Any]  # what the model's blueprint takes from the data
 
     _ARCHITECTURE: ClassVar[tuple[str, ...]] = (
         "hidden_size",
@@ -94,7 +95,7 @@ class GenerativeLearner(GenerativeParameters):
         """The state that a warm start goes on from."""
         if not (self.warm_start and "net_" in vars(self)):
             return None
-        check_same_architecture(self, self._architecture)
+        check_same_architecture(self, self._ARCHITECTURE)
         return dict(vars(self))
 
     @torch.inference_mode(False)  # Gradients are needed, whatever the caller has switched off.
@@ -111,17 +112,13 @@ class GenerativeLearner(GenerativeParameters):
         context = min(self.window, int(np.diff(track.grid.bounds).max()) - 1)
         span = min(context * encoding.longest, encoding.baseline.span)
         values = sum(len(track.grid.increments[n].after) for n in track.modelled)
-        blueprint = Blueprint(
-            statistics=track.statistics(),
-            covariates=track.covariates.shape[1],
-            hidden_size=self.hidden_size,
-            width=self.width,
-            depth=self.depth,
-            gate=RenewalGate(float(self.p), float(self.m), span) if self._is_gated() else None,
-            penalty=float(self.weight_decay) / max(values, 1),
-            generator=seeded_generator(weights_rng),
-        )
-        model = self._make_model(blueprint).float().to(device)
+        plan = {
+            "statistics": {name: x.numpy() for name, x in track.statistics()._asdict().items()},
+            "covariates": track.covariates.shape[1],
+            "span": span,
+            "values": values,
+        }
+        model = self._new_model(plan, seeded_generator(weights_rng)).to(device)
         if earlier:
             model.load_state_dict(earlier["net_"].module_.state_dict())
         like = next(model.parameters()).detach()
@@ -147,7 +144,7 @@ class GenerativeLearner(GenerativeParameters):
             )
 
         self._simulator = Simulator(net, encoding, context, int(weights_rng.integers(2**62)))
-        self._architecture = {name: getattr(self, name) for name in self._ARCHITECTURE}
+        self._plan, self._fitted_with = plan, model_parameters(self)
         self.net_, self.history_, self.engine_ = net, net.history, model.engine
         steps = encoding.native / encoding.step
         self.sp_ = [
@@ -156,6 +153,20 @@ class GenerativeLearner(GenerativeParameters):
         ]
         self.log_transform_ = encoding.baseline.warp.logged
         self.fit_time_ = round(1000 * (time.perf_counter() - started))
+
+    def _new_model(self, plan: dict[str, Any], generator: torch.Generator) -> GenerativeModel:
+        gated = self._is_gated()
+        blueprint = Blueprint(
+            statistics=Statistics(**{k: torch.tensor(x) for k, x in plan["statistics"].items()}),
+            covariates=plan["covariates"],
+            hidden_size=self.hidden_size,
+            width=self.width,
+            depth=self.depth,
+            gate=RenewalGate(float(self.p), float(self.m), plan["span"]) if gated else None,
+            penalty=float(self.weight_decay) / max(plan["values"], 1),
+            generator=generator,
+        )
+        return self._make_model(blueprint).float()
 
     def _check_enough(self, history: History, layout: Layout) -> None:
         panel, _ = history.y.placed()

@@ -40,7 +40,7 @@ class Simulator:
 
     @property
     def model(self) -> GenerativeModel:
-        """Reached through the net, which knows how to unpickle it on another device."""
+        """The net's module."""
         return self.net.module_
 
     def forecast(

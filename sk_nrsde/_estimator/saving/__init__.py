@@ -1,0 +1,1 @@
+"""One versioned state of an estimator, for pickles and for model files."""

@@ -1,0 +1,363 @@
+"""Figures, as scikit-learn's displays. They need matplotlib: ``pip install "sk_nrsde[plot]"``.
+
+Each class holds what it shows. ``from_estimator`` computes that and draws it, and ``plot`` draws it
+again. Both take ``ax``, and set ``ax_`` and ``figure_``.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy import ndarray
+from sklearn.utils.validation import check_is_fitted
+
+from sk_nrsde._estimator.declaring import check_count
+from sk_nrsde._estimator.forecast.forecaster import Forecaster
+from sk_nrsde._estimator.series import SeriesEstimator
+from sk_nrsde._estimator.views import forecast_view, hidden_view, increments_view
+
+__all__ = [
+    "ForecastDisplay",
+    "HiddenPathDisplay",
+    "IncrementDisplay",
+    "SearchDisplay",
+    "TrainingCurveDisplay",
+]
+
+
+class _Display:
+    ax_: Any
+    figure_: Any
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on `ax`, or on a new figure."""
+        if ax is None:
+            try:
+                from matplotlib import pyplot
+            except ImportError as error:
+                raise ImportError('Plots need matplotlib: pip install "sk_nrsde[plot]"') from error
+            ax = pyplot.subplots(layout="constrained")[1]
+        self.ax_, self.figure_ = ax, ax.figure
+        self._draw(ax)
+        return self
+
+    def _draw(self, ax: Any) -> None:
+        raise NotImplementedError
+
+
+def _require(estimator: Any, kind: type, words: str) -> None:
+    if not isinstance(estimator, kind):
+        raise TypeError(
+            f"This display takes one of sk_nrsde's {words}; got a {type(estimator).__name__}. "
+            "From a search pass best_estimator_, and from a pipeline its last step."
+        )
+    check_is_fitted(estimator)
+
+
+@dataclass(eq=False)
+class TrainingCurveDisplay(_Display):
+    """The loss in each epoch.
+
+    Attributes
+    ----------
+    curves : DataFrame
+        Indexed by epoch, with a column for each curve.
+    """
+
+    curves: pd.DataFrame
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, *, keys: Sequence[str] | None = None, ax: Any = None
+    ) -> Self:
+        """Plot `keys` of ``history_``: by default the training loss, and any validation loss."""
+        check_is_fitted(estimator)
+        if not hasattr(estimator, "history_"):
+            raise TypeError(
+                f"This {type(estimator).__name__} has no history_. Pass the one estimator that "
+                "was trained, such as a search's best_estimator_ or a pipeline's last step."
+            )
+        log = pd.DataFrame(list(estimator.history_)).set_index("epoch").select_dtypes("number")
+        usual = [key for key in ("train_loss", "valid_loss") if key in log]
+        keys = [keys] if isinstance(keys, str) else list(keys or usual)
+        if unknown := [key for key in keys if key not in log]:
+            raise ValueError(f"history_ has no {unknown}. Its numbers are {list(log)}.")
+        return cls(log[keys]).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        for name, curve in self.curves.items():
+            ax.plot(curve, label=name, marker="o" if len(curve) <= 30 else None, markersize=3)
+        are_losses = all(str(name).endswith("loss") for name in self.curves)
+        ax.set(xlabel="Epoch", ylabel="Loss" if are_losses else None)
+        ax.xaxis.get_major_locator().set_params(integer=True)
+        ax.legend()
+
+
+@dataclass(eq=False)
+class SearchDisplay(_Display):
+    """A search's scores over two parameters, as a heat map with the best cell framed.
+
+    Attributes
+    ----------
+    scores : DataFrame
+        The mean test score for each pair. Where other parameters varied too, it is their best.
+    name : str
+        Of the score.
+    higher_is_better : bool
+    """
+
+    scores: pd.DataFrame
+    name: str = "Mean test score"
+    higher_is_better: bool = True
+
+    @classmethod
+    def from_estimator(
+        cls,
+        search: Any,
+        *,
+        rows: str = "p",
+        columns: str = "m",
+        score: str | None = None,
+        ax: Any = None,
+    ) -> Self:
+        """Plot the ``cv_results_`` of a fitted search of scikit-learn or sktime.
+
+        `rows` and `columns` need no prefix of a pipeline's step. `score` names one of several
+        metrics, and the default is the one that the search refits by.
+        """
+        if not hasattr(search, "cv_results_"):
+            raise TypeError(f"Pass a fitted search; this {type(search).__name__} has no results.")
+        results = pd.DataFrame(search.cv_results_)
+        names = [x.removeprefix("mean_test_") for x in results if x.startswith("mean_test_")]
+        score = score or (names[0] if len(names) == 1 else search.refit)
+        if score not in names:
+            raise ValueError(f"score must be one of {names}; got {score!r}.")
+        means, ranks = results[f"mean_test_{score}"], results[f"rank_test_{score}"]
+        higher = bool(means[ranks.idxmin()] >= means.max())  # sktime's metrics may be errors.
+        pair = [_tried(results["params"], name) for name in (rows, columns)]
+        best = means.groupby(pair, observed=True).agg("max" if higher else "min")
+        name = "Mean test score" if score == "score" else f"Mean test {score}"
+        return cls(best.unstack(), name, higher).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        scores = self.scores.to_numpy(np.float64)
+        image = ax.imshow(
+            scores,
+            "viridis" if self.higher_is_better else "viridis_r",
+            aspect="auto",
+            origin="lower",
+        )
+        for row, column in np.argwhere(~np.isnan(scores)):
+            is_dark = np.mean(image.to_rgba(scores[row, column])[:2]) < 0.5
+            color = "white" if is_dark else "black"
+            ax.text(
+                column, row, f"{scores[row, column]:#.3g}", color=color, ha="center", va="center"
+            )
+        best = (np.nanargmax if self.higher_is_better else np.nanargmin)(scores)
+        row, column = np.unravel_index(best, scores.shape)
+        corners = np.array([[-1, 1, 1, -1], [-1, -1, 1, 1]]) * 0.48
+        ax.fill(column + corners[0], row + corners[1], fill=False, edgecolor="C3", linewidth=2)
+        for axis, labels in ((ax.xaxis, self.scores.columns), (ax.yaxis, self.scores.index)):
+            texts = [f"{x:.4g}" if isinstance(x, float) else str(x) for x in labels]
+            axis.set_ticks(range(len(labels)), texts)
+            axis.set_label_text(labels.name)
+        ax.figure.colorbar(image, ax=ax, label=self.name)
+
+
+def _tried(candidates: pd.Series, name: str) -> pd.Series:
+    """Each candidate's value of a parameter, as a number or else as text."""
+    known = sorted({key for candidate in candidates for key in candidate})
+    keys = [name] if name in known else [key for key in known if key.endswith(f"__{name}")]
+    if len(keys) != 1:
+        raise ValueError(f"rows and columns must each name one of {known}; got {name!r}.")
+    values = pd.Series([x.get(keys[0], "default") for x in candidates], name=name)
+    return values if values.dtype.kind in "fi" and not values.hasnans else values.map(str)
+
+
+@dataclass(eq=False)
+class HiddenPathDisplay(_Display):
+    """Hidden units over one solve, each in a lane of its own, with its off periods shaded.
+
+    Attributes
+    ----------
+    times : (steps + 1,)
+        Since the first observation.
+    states : (steps + 1, units)
+    gate : (steps, units)
+        False where a unit is off.
+    time_label : str
+    """
+
+    times: ndarray
+    states: ndarray
+    gate: ndarray
+    time_label: str = "Time since the first observation"
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        *,
+        series: int = 0,
+        n_units: int = 6,
+        random_state: Any = None,
+        ax: Any = None,
+    ) -> Self:
+        """Plot the first `n_units` of a classifier or regressor, on one `series` of `X`.
+
+        `series` is a position. `random_state` chooses the gate, and defaults to the fit's seed.
+        """
+        _require(estimator, SeriesEstimator, "classifiers or regressors of series")
+        check_count(n_units, "n_units")
+        times, states, gate, unit = hidden_view(estimator, X, series, random_state)
+        label = cls.time_label + (f", {unit}" if unit else "")
+        return cls(times, states[:, :n_units], gate[:, :n_units], label).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        for unit, (path, is_on) in enumerate(zip(self.states.T, self.gate.T, strict=True)):
+            height = (path - (path.max() + path.min()) / 2) / (np.ptp(path) or 1)
+            ax.plot(self.times, unit + 0.8 * height, color="C0", marker="." * (len(path) == 1))
+            switches = self.times[np.flatnonzero(np.diff(is_on, prepend=True, append=True))]
+            off = np.column_stack([switches[::2], switches[1::2] - switches[::2]])
+            ax.broken_barh(off, (unit - 0.45, 0.9), color="0.85", label=None if unit else "Off")
+        ax.set(xlabel=self.time_label, ylabel="Hidden unit, on its own scale")
+        ax.set_yticks(range(self.states.shape[1]))
+        if not self.gate.all():
+            ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)
+
+
+@dataclass(eq=False)
+class ForecastDisplay(_Display):
+    """A fan of central intervals and the median, after the history.
+
+    Attributes
+    ----------
+    history : Series
+    paths : DataFrame
+        Indexed by the horizon, with a column for each sampled path.
+    coverage : sequence of float
+    truth : Series, optional
+    n_paths : int
+        How many single paths are drawn.
+    """
+
+    history: pd.Series
+    paths: pd.DataFrame
+    coverage: Sequence[float] = (0.5, 0.8, 0.95)
+    truth: pd.Series | None = None
+    n_paths: int = 0
+
+    @classmethod
+    def from_estimator(
+        cls,
+        forecaster: Any,
+        fh: Any = None,
+        *,
+        y: Any = None,
+        X: Any = None,
+        y_true: Any = None,
+        series: int = 0,
+        channel: Any = 0,
+        coverage: float | Sequence[float] = (0.5, 0.8, 0.95),
+        n_paths: int = 0,
+        random_state: Any = None,
+        ax: Any = None,
+    ) -> Self:
+        """Plot `n_mc` paths of ``sample_paths(fh, y=y, X=X)``, after five horizons of history.
+
+        `series` is a position, and `channel` a name or a position. `y_true` holds that series' and
+        channel's values at the horizon.
+        """
+        _require(forecaster, Forecaster, "forecasters")
+        levels = np.atleast_1d(coverage).tolist()
+        if not all(0 < level < 1 for level in levels):
+            raise ValueError(f"coverage must be between 0 and 1; got {coverage!r}.")
+        history, paths = forecast_view(forecaster, fh, y, X, series, channel, random_state)
+        if y_true is not None and np.size(y_true) != len(paths):
+            raise ValueError(
+                f"y_true must hold one value for each of the horizon's {len(paths)} times; got "
+                f"shape {np.shape(y_true)}."
+            )
+        truth = None if y_true is None else pd.Series(np.ravel(y_true), paths.index, np.float64)
+        return cls(history, paths, levels, truth, n_paths).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        ax.plot(self.history, color="0.15", marker=".", markersize=3, linewidth=1, label="History")
+        # The fan opens from the last value, so that a horizon of one time has a width too.
+        start = self.history.dropna()[-1:]
+        times = start.index.append(self.paths.index)
+        paths = np.vstack([np.tile(start.to_numpy()[:, None], self.paths.shape[1]), self.paths])
+        ax.plot(times, np.median(paths, axis=1), color="C0", label="Median")
+        for rank, level in enumerate(sorted(self.coverage, reverse=True), 1):
+            low, high = np.quantile(paths, [0.5 - level / 2, 0.5 + level / 2], axis=1)
+            color = 1 - 0.55 * rank / len(self.coverage) * np.array([0.88, 0.53, 0.29])
+            ax.fill_between(times, low, high, color=color, lw=0, label=f"{100 * level:g}%")
+        if self.n_paths:
+            ax.plot(times, paths[:, : self.n_paths], color="C0", linewidth=0.5)
+        if self.truth is not None:
+            ax.plot(self.truth, ".", color="C3", markersize=4, label="Truth")
+        if times.dtype.kind == "M":
+            from matplotlib.dates import ConciseDateFormatter
+
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        ax.set(xlabel=self.history.index.name, ylabel=self.history.name)
+        ax.legend()
+
+
+@dataclass(eq=False)
+class IncrementDisplay(_Display):
+    """The densities of observed and of generated changes over one step, on a logarithmic axis.
+
+    Attributes
+    ----------
+    observed, generated : (increments,)
+    label : str
+    bins : int
+    """
+
+    observed: ndarray
+    generated: ndarray
+    label: str = "Change over one step"
+    bins: int = 60
+
+    @classmethod
+    def from_estimator(
+        cls,
+        forecaster: Any,
+        y: Any = None,
+        *,
+        channel: Any = 0,
+        bins: int = 60,
+        random_state: Any = None,
+        ax: Any = None,
+    ) -> Self:
+        """Compare the changes in `y`, or in the fitted history, with those in ``sample``.
+
+        Only values one typical step apart count. A channel that is modelled in logarithms is shown
+        in them. `channel` is a name or a position.
+        """
+        _require(forecaster, Forecaster, "forecasters")
+        check_count(bins, "bins")
+        observed, generated, name = increments_view(forecaster, y, channel, random_state)
+        return cls(observed, generated, f"Change of {name} over one step", bins).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        ends = [np.quantile(x, [0.0005, 0.9995]) for x in (self.observed, self.generated)]
+        edges = np.histogram_bin_edges(ends, self.bins)
+        observed, generated = (
+            np.histogram(x, edges)[0] / len(x) / np.diff(edges)
+            for x in (self.observed, self.generated)
+        )
+        ax.stairs(observed, edges, fill=True, color="0.75", label="Observed")
+        ax.stairs(generated, edges, color="C0", linewidth=1.5, label="Learned")
+        grid = np.linspace(edges[0], edges[-1], 200)
+        if deviation := self.observed.std():
+            normal = np.exp(-(((grid - self.observed.mean()) / deviation) ** 2) / 2)
+            ax.plot(grid, normal / deviation / (2 * np.pi) ** 0.5, "--", color="C3", label="Normal")
+        heights = np.append(observed, generated)
+        ax.set(xlabel=self.label, ylabel="Density", yscale="log")
+        ax.set_ylim(heights[heights > 0].min() / 2, heights.max() * 2)
+        ax.legend()
