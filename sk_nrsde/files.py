@@ -85,30 +85,34 @@ def load(
         the saved weights.
     """
     tree, arrays = _read(Path(path))
+    try:
+        return _built(tree, arrays, path, device, backbone)
+    except (AttributeError, KeyError, RuntimeError, TypeError) as error:
+        cause = "it is not as save wrote it"
+        if backbone is not None:
+            cause = "backbone is not like the saved one"
+        raise ValueError(f"The model in {path} cannot be built, as {cause}: {error}") from error
+
+
+def _built(
+    tree: dict[str, Any], arrays: dict[str, ndarray], path: Any, device: Any, backbone: Any
+) -> Any:
     if (cls := _public_class(tree["estimator"])) is None:
         raise ValueError(f"{path} holds a {tree['estimator']}, which is unknown. Upgrade sk_nrsde.")
-    had_backbone = any(
-        x.get("backbone") for x in (tree["parameters"], tree["fit"].get("parameters", {}))
-    )
-    if had_backbone != (backbone is not None):
+    fitted_with = tree["fit"].get("parameters", tree["parameters"])
+    if fitted_with.get("backbone") and backbone is None:
         raise ValueError(
             f"{path} holds the weights of a backbone, but not its code. Pass backbone=, a module "
             "of the same architecture."
-            if had_backbone
-            else f"The model in {path} has no backbone. Leave that argument out."
         )
+    if backbone is not None and not fitted_with.get("backbone"):
+        raise ValueError(f"The model in {path} has no backbone. Leave that argument out.")
     target = None
     if device is not None:
         check_parameters(cls(device=device), "device")
-        target = resolve_device(device, tree["fit"].get("parameters", {}).get("engine", "auto"))
+        target = resolve_device(device, fitted_with.get("engine", "auto"))
     estimator = object.__new__(cls)
-    try:
-        estimator._restore(tree, Codec(arrays, dict.fromkeys(_BACKBONES, backbone)), target)
-    except (AttributeError, KeyError, RuntimeError, TypeError) as error:
-        cause = (
-            "backbone is not like the saved one" if had_backbone else "it is not as save wrote it"
-        )
-        raise ValueError(f"The model in {path} cannot be built, as {cause}: {error}") from error
+    estimator._restore(tree, Codec(arrays, dict.fromkeys(_BACKBONES, backbone)), target)
     if device is not None:
         estimator.device = device
     return estimator

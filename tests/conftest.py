@@ -92,6 +92,29 @@ def messy(waves):
 
 
 @pytest.fixture(scope="session")
+def ward():
+    """Make a clean wide table with gaps. The label shows in pulse; age and unit are static."""
+
+    def make(n=16, seed=0):
+        rng = np.random.default_rng(seed)
+        bed = np.repeat(np.arange(n), rng.integers(2, 9, n))
+        minutes = pd.Series(rng.integers(1, 900, len(bed))).groupby(bed).cumsum()
+        return pd.DataFrame(
+            {
+                "bed": 5 * bed,
+                "at": pd.Timestamp("2024-03-29") + pd.to_timedelta(minutes, unit="min"),
+                "lactate": np.where(rng.random(len(bed)) < 0.5, np.nan, rng.random(len(bed))),
+                "pulse": 70 + 20 * (bed % 2) + rng.integers(-9, 10, len(bed)),
+                "age": rng.integers(20, 90, n)[bed],
+                "unit": rng.choice(["cardiac", "medical", "surgical"], n)[bed],
+                "died": bed % 2,
+            }
+        )
+
+    return make
+
+
+@pytest.fixture(scope="session")
 def waves():
     """Make noisy (series, channels, time) waves, labelled by their frequency."""
 

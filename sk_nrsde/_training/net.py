@@ -12,7 +12,6 @@ from torch import Tensor
 
 from sk_nrsde._training.batches import Batch
 from sk_nrsde._training.callbacks import EpochBar
-from sk_nrsde.nn.models import Prefixes
 
 _STATISTICS_BATCHES = 16
 _BATCH_NORMS = (torch.nn.BatchNorm1d, torch.nn.BatchNorm2d)
@@ -40,9 +39,10 @@ class Net(NeuralNet):
         return self.module_(x.inputs, generator=self.gate_generator_)
 
     def get_loss(self, y_pred: Any, y_true: Tensor, X: Batch, training: bool = False) -> Tensor:
-        if isinstance(y_pred, Prefixes):
-            losses = self.criterion_(y_pred.outputs, y_true[y_pred.series])
-            return (losses * y_pred.shares * X.weight[y_pred.series]).sum() / len(X)
+        if isinstance(y_pred, tuple):
+            _, prefixes, series, shares = y_pred
+            losses = self.criterion_(prefixes, y_true[series])
+            return (losses * shares * X.weight[series]).sum() / len(X)
         return (self.criterion_(y_pred, y_true).view(len(X), -1) * X.weight[:, None]).mean()
 
     def run_single_epoch(self, iterator: Any, training: bool, *args: Any, **kwargs: Any) -> None:

@@ -29,6 +29,13 @@ class SeriesDtype(ExtensionDtype):
         return SeriesArray
 
 
+class _Brief(pd.Series):
+    """pandas prints a table's cells with str, which for a plain Series is many lines."""
+
+    def __str__(self) -> str:
+        return f"<{len(self)} value{'s' * (len(self) != 1)}>"
+
+
 class SeriesArray(ExtensionArray):
     """Each cell's values are in order of time, with no NaN and no time twice.
 
@@ -104,7 +111,7 @@ class SeriesArray(ExtensionArray):
         return map(self._cell, ends - self.lengths, ends)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> ndarray:
-        return np.fromiter(self, dtype=object, count=len(self))
+        return np.fromiter(map(_Brief, self), dtype=object, count=len(self))
 
     def __eq__(self, other: Any) -> Any:
         if not isinstance(other, SeriesArray) or len(other) != len(self):

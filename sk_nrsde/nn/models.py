@@ -35,7 +35,8 @@ class Settings:
     solver, engine, adjoint
         As in `discretize` and `solve`.
     prefixes : bool
-        Return `Prefixes`, to be trained at every step.
+        Return a tuple: the outputs, then those of every prefix, each one's series, and its share
+        of that series' loss.
     """
 
     regularizer: Regularizer
@@ -53,15 +54,6 @@ class Groups(NamedTuple):
 
     controls: Sequence[Control]
     order: Tensor  # for each series of the batch, its row among those of all controls
-
-
-class Prefixes(NamedTuple):
-    """A batch's outputs at the end, and at every step."""
-
-    final: Tensor  # (batch, outputs); first, since that is what skorch's callbacks score
-    outputs: Tensor  # (prefixes, outputs)
-    series: Tensor  # (prefixes,)
-    shares: Tensor  # (prefixes,), which add up to 1 for each series
 
 
 class Model(nn.Module):
@@ -116,7 +108,7 @@ class Model(nn.Module):
                 field.output.to(self._like_state.dtype)
         return model
 
-    def forward(self, inputs: Any, generator: torch.Generator | None = None) -> Tensor | Prefixes:
+    def forward(self, inputs: Any, generator: torch.Generator | None = None) -> Any:
         """Return (batch, outputs). `generator` is the source of the draws in training."""
         groups, order = inputs if isinstance(inputs, Groups) else ([inputs], None)
         if self.settings.prefixes:
@@ -190,7 +182,7 @@ class Model(nn.Module):
 
     def _on_prefixes(
         self, groups: Sequence[Control], order: Tensor | None, generator: torch.Generator | None
-    ) -> Prefixes:
+    ) -> tuple[Tensor, ...]:
         parts, counts = [], torch.cat([control.n_steps + 1 for control in groups])
         for control in groups:
             features = self._running_features(control, generator)
@@ -200,7 +192,7 @@ class Model(nn.Module):
         order = torch.arange(len(counts)).to(counts) if order is None else order
         series = order.argsort().repeat_interleave(counts)
         shares = (1 / counts).repeat_interleave(counts).to(outputs)
-        return Prefixes(outputs[(counts.cumsum(0) - 1)[order]], outputs, series, shares)
+        return outputs[(counts.cumsum(0) - 1)[order]], outputs, series, shares
 
     def _with_draws(self, steps: Steps, draws: Draws) -> Steps:
         regularizer = self.settings.regularizer

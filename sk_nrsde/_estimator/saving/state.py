@@ -19,6 +19,7 @@ _OUTPUT_CONFIG = "_sklearn_output_config"
 class Persistent:
     """Goes first among an estimator's bases. A subclass lists its fit, and rebuilds its net."""
 
+    __dataclass_fields__: ClassVar[dict[str, Any]]
     net_: Any
     _fitted_with: dict[str, Any]
 
@@ -52,16 +53,23 @@ class Persistent:
         # The model has the parameters of its fit, whatever they have been set to since.
         self._fitted_with = fit["parameters"]
         current = {name: getattr(self, name) for name in self._fitted_with}
-        self.__dict__.update(self._fitted_with)
+        self._set_parameters(self._fitted_with)
         net_class, module = self._new_net(fit)
-        self.__dict__.update(current)
+        self._set_parameters(current)
         module.load_state_dict({name: torch.tensor(x) for name, x in fit["weights"].items()})
         self.net_ = net_class.around(module, fit["epochs"], device or _nearest(fit["device"]))
         self.history_ = self.net_.history
         self._restore_rest(fit)
 
     def _parameters(self) -> dict[str, Any]:
-        return {x.name: getattr(self, x.name) for x in dataclasses.fields(self)}  # type: ignore[arg-type]
+        return {x.name: getattr(self, x.name) for x in dataclasses.fields(self)}
+
+    def _set_parameters(self, values: dict[str, Any]) -> None:
+        """Those that a later release has added take their defaults."""
+        known = self._parameters()
+        if unknown := values.keys() - known.keys():
+            raise TypeError(f"{type(self).__name__} has no parameters {sorted(unknown)}")
+        self.__dict__.update(known | values)
 
     def _described(self, codec: Codec, **replaced: Any) -> dict[str, Any]:
         """The whole state, with some parameters `replaced`."""
@@ -74,7 +82,7 @@ class Persistent:
 
     def _restore(self, tree: dict[str, Any], codec: Codec, device: torch.device | None) -> None:
         """Fill a blank object."""
-        self.__dict__.update(codec.decode(tree["parameters"]))
+        self._set_parameters(codec.decode(tree["parameters"]))
         getattr(self, "__post_init__", lambda: None)()
         if tree["output"] is not None:
             setattr(self, _OUTPUT_CONFIG, codec.decode(tree["output"]))

@@ -1,0 +1,79 @@
+"""A small fitted model of every estimator, and what it is asked.
+
+    python -m tests.saved.cases
+
+writes the files of the current format, if they are not there yet. Files that a release wrote never
+change, and neither do `inputs` and `answers`, on which their expected results depend.
+"""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import sk_nrsde
+from sk_nrsde._estimator.saving.state import FORMAT
+
+FOLDER = Path(__file__).parent
+PICKLED = ("NeuralCDEClassifier", "LatentSDEForecaster")
+SMALL = {"hidden_size": 2, "width": 3, "max_epochs": 3, "random_state": 0, "device": "cpu"}
+OPTIONS = {
+    "ANCDEClassifier": {"interpolation": "cubic", "solver": "heun"},
+    "GRUODEClassifier": {"interpolation": "rectilinear", "train_on_prefixes": True},
+    "NeuralODERegressor": {"max_steps": 3, "readout": "last", "dropout": "jump_ttn"},
+    "NeuralSDERegressor": {"kind": "general", "step_size": 0.2},
+    "NeuralDEImageClassifier": {"conv_channels": (2,), "noise": "additive"},
+    "LatentSDEForecaster": {"sp": 12, "p": 0.1, "itd_masks": 4},
+    "NeuralSDEForecaster": {"itd": False},
+    "GANSDEForecaster": {"itd": False},
+    "LatentSDEImputer": {"itd": False, "objective": "girsanov"},
+}
+
+
+def inputs(name):
+    """The arguments of `fit`, from formulas, since a random generator may change."""
+    k = np.arange(48)
+    rough = np.sin(k**2)
+    if name.endswith("Forecaster"):
+        months = pd.period_range("2020-01", periods=48, freq="M")
+        return (pd.Series(50 + k + 9 * np.sin(k * np.pi / 6) + rough, months, name="sales"),)
+    if name == "ITDSampler":
+        return (np.column_stack([rough, np.exp(np.cos(k))]),)
+    if name == "NeuralDEImageClassifier":
+        return np.sin(np.arange(128) ** 2).reshape(8, 4, 4), [0, 1] * 4
+    table = pd.DataFrame({"id": k // 6, "t": k + rough / 3, "a": rough, "age": k // 6 * 5})
+    table = table.assign(b=np.where(k % 3, np.nan, np.cos(k)), unit=np.where(k < 18, "x", "y"))
+    X = sk_nrsde.from_long(table, "id", "t", static=["age", "unit"])
+    return X, ["no", "yes"] * 4 if name.endswith("Classifier") else rough[:8]
+
+
+def fitted(name, **params):
+    cls = getattr(sk_nrsde, name)
+    settings = {key: value for key, value in SMALL.items() if key in cls().get_params()}
+    return cls(**settings | OPTIONS.get(name, {}) | params).fit(*inputs(name))
+
+
+def answers(estimator):
+    name = type(estimator).__name__
+    X = inputs(name)[0]
+    if name.endswith("Forecaster"):
+        return estimator.predict_quantiles([1, 7], alpha=[0.1, 0.5, 0.9]).to_numpy()
+    if name == "ITDSampler":
+        return estimator.sample(4)
+    if name == "LatentSDEImputer":
+        return estimator.transform(X).loc[0, "b"].to_numpy()
+    return (estimator.predict_proba if name.endswith("Classifier") else estimator.predict)(X)
+
+
+if __name__ == "__main__":
+    folder = FOLDER / f"format-{FORMAT}"
+    folder.mkdir()
+    models = {name: fitted(name) for name in sk_nrsde.__all__ if name[0].isupper()}
+    for name, model in models.items():
+        sk_nrsde.save(model, folder / f"{name}.safetensors")
+    for name in PICKLED:
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(models[name]))
+    lines = (f'"{name}": {json.dumps(answers(x).tolist())}' for name, x in models.items())
+    (folder / "answers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
