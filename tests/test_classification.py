@@ -219,3 +219,8 @@ def test_a_fitted_model_holds_no_training_data(small, waves):
         for n in (20, 400)
     )
     assert many < 1.05 * few
+
+
+def test_a_list_of_arrays_of_unequal_lengths_fits(small, rng):
+    X = [rng.normal(size=(2, length)) for length in (5, 9, 7)]
+    assert small(max_epochs=40).fit(X, [0, 1, 0]).predict(X).tolist() == [0, 1, 0]

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+import sk_nrsde
 from sk_nrsde import ITDSampler, LatentSDEImputer, NeuralDEImageClassifier
+from tests.saved import cases
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
@@ -62,3 +64,13 @@ def test_the_imputer_and_the_sampler_on_cuda(rng):
     assert np.isfinite(ITDSampler(device="cuda", max_epochs=2).fit(X).sample(5)).all()
     X[:, 4] = np.nan
     assert np.isfinite(LatentSDEImputer(device="cuda", max_epochs=2).fit_transform(X)).all()
+
+
+@pytest.mark.parametrize("name", [x for x in sk_nrsde.__all__ if x[0].isupper()])
+@pytest.mark.parametrize(("saved_on", "loaded_on"), [("cuda", "cpu"), ("cpu", "cuda")])
+def test_a_model_saved_on_one_device_loads_on_the_other(name, saved_on, loaded_on, tmp_path):
+    model = cases.fitted(name, device=saved_on)
+    sk_nrsde.save(model, tmp_path / "model")
+    moved = sk_nrsde.load(tmp_path / "model", device=loaded_on)
+    assert {x.device.type for x in moved.net_.module_.parameters()} == {loaded_on}
+    np.testing.assert_allclose(cases.answers(moved), cases.answers(model), rtol=1e-3, atol=1e-3)

@@ -307,3 +307,8 @@ def test_the_other_estimators_read_it(small, quick, table):
     assert filled[["age", "unit"]].equals(X[["age", "unit"]])
     for cell, frame in zip(filled["lactate"], imputer.transform(frames), strict=True):
         pd.testing.assert_series_equal(cell, frame["lactate"].rename(None))
+
+
+def test_both_encodings_of_an_accent_are_one_name():
+    table = pd.DataFrame({"id": ["Zo\u00eb", "Zoe\u0308"], "t": [0, 1], "x": [3, 4]})
+    assert from_long(table, "id", "t")["x"].iloc[0].tolist() == [3, 4]

@@ -25,7 +25,7 @@ from sk_nrsde._estimator.targets import Roster, hold_out
 from sk_nrsde._training.batches import DeviceDataset
 from sk_nrsde._training.callbacks import need_validation
 from sk_nrsde._training.net import Net
-from sk_nrsde._training.train import Recipe, seeded_generator, train
+from sk_nrsde._training.train import Budget, Recipe, seeded_generator, train
 from sk_nrsde.data.limits import check_size
 from sk_nrsde.nn.models import Model, Settings
 from sk_nrsde.nn.regularizers import REGULARIZERS
@@ -61,6 +61,7 @@ class Learner(TrainingParameters, ModelParameters):
     _fitted_with: dict[str, Any]
 
     _noun: ClassVar[str]
+    _BUDGET: ClassVar[Budget]
     _ARCHITECTURE: ClassVar[tuple[str, ...]] = ("hidden_size", "width", "depth", "solver")
     """The parameters that a warm start cannot change."""
 
@@ -163,6 +164,7 @@ class Learner(TrainingParameters, ModelParameters):
                     valid_set if held.any() else None,
                     recipe,
                     training_rng,
+                    self._BUDGET,
                     history=earlier.history if earlier else None,
                 )
 

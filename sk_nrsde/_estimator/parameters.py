@@ -155,7 +155,7 @@ class TrainingParameters:
     max_epochs: int | str = parameter(
         "auto",
         integer(1) | one_of("auto"),
-        "The passes over the training set. 'auto' is enough for 500 updates, and at least 20.",
+        "The passes over the training set. 'auto' is enough for 500 updates, and at least 5.",
     )
     batch_size: int = parameter(32, integer(1), "The most samples in one update.")
     lr: float = parameter(0.01, POSITIVE, "AdamW's learning rate, at the peak of one cycle.")

@@ -27,6 +27,7 @@ from sk_nrsde._estimator.parameters import ModelParameters, TrainingParameters, 
 from sk_nrsde._estimator.runtime import seeded_global_generators
 from sk_nrsde._estimator.targets import Roster
 from sk_nrsde._training.batches import ImageDataset
+from sk_nrsde._training.train import Budget
 from sk_nrsde.data.images import ImageLayout, Images, to_images
 from sk_nrsde.data.scaling import moments
 from sk_nrsde.nn import ODEField, SDEField
@@ -69,6 +70,7 @@ class ImageEstimator(Learner):
     """A `Learner` of images, with the parameters of their model."""
 
     _noun = "image"
+    _BUDGET = Budget(updates=500, epochs=20)
     _ARCHITECTURE = (
         *Learner._ARCHITECTURE,
         "noise",
@@ -80,6 +82,11 @@ class ImageEstimator(Learner):
 
     hidden_size: int = redeclared(ModelParameters, "hidden_size", 64)
     solver: str = sde_solver()
+    max_epochs: int | str = redeclared(
+        TrainingParameters,
+        "max_epochs",
+        doc="The passes over the training set. 'auto' is enough for 500 updates, and at least 20.",
+    )
     batch_size: int = redeclared(TrainingParameters, "batch_size", 64)
     noise: str | None = parameter(
         None,

@@ -19,6 +19,7 @@ from sk_nrsde._estimator.prefixes import outputs_of_prefixes
 from sk_nrsde._estimator.runtime import one_torch_thread
 from sk_nrsde._estimator.targets import Roster
 from sk_nrsde._training.batches import ControlDataset
+from sk_nrsde._training.train import Budget
 from sk_nrsde.data.convert import Converted, Layout, to_labelled_panel, to_panel
 from sk_nrsde.data.forms import series_ids
 from sk_nrsde.data.limits import check_size
@@ -57,6 +58,7 @@ class SeriesEstimator(SklearnBridge, Learner, SeriesParameters):
     """A family supplies `_make_field`, and whatever else it does differently."""
 
     _noun = "series"
+    _BUDGET = Budget(updates=500, epochs=5)
     _ARCHITECTURE: ClassVar[tuple[str, ...]] = (*_ENCODING, *Learner._ARCHITECTURE, "readout")
     _driver: ClassVar[str]
 

@@ -19,8 +19,8 @@ from sk_nrsde._training.net import Net
 class Budget(NamedTuple):
     """The least of each that ``max_epochs="auto"`` gives."""
 
-    updates: int = 500
-    epochs: int = 20
+    updates: int
+    epochs: int
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ def train(
     valid_set: DeviceDataset | None,
     recipe: Recipe,
     rng: np.random.Generator,
+    budget: Budget,
     history: Any = None,
-    budget: Budget = Budget(),  # noqa: B008
 ) -> Net:
     """Train `module` with AdamW, and return its net. `history` is that of an earlier fit."""
     batches = len(Batches(train_set, recipe.batch_size))

@@ -1,6 +1,7 @@
 """Columns of values: their order by name, and any dtype as float64."""
 
 import re
+import unicodedata
 from collections.abc import Hashable
 from typing import Any
 
@@ -87,7 +88,8 @@ def has_number_with_comma(text: str) -> bool:
 def as_names(column: pd.Series | pd.Index) -> pd.Series:
     """Ids, categories or labels, free of the marks that a file or an empty row leaves on them.
 
-    Text is stripped, and whole numbers that a gap made into floats are integers again.
+    Text is stripped, its accents are composed, and whole numbers that a gap made into floats are
+    integers again.
     """
     codes, distinct = pd.factorize(column)
     names = [_as_name(x) for x in distinct.tolist()]
@@ -98,5 +100,6 @@ def as_names(column: pd.Series | pd.Index) -> pd.Series:
 
 def _as_name(label: Any) -> Any:
     if isinstance(label, str):
-        return None if label.strip() in EMPTY_LABELS else label.strip()
+        name = unicodedata.normalize("NFC", label.strip())
+        return None if name in EMPTY_LABELS else name
     return int(label) if isinstance(label, float) and label.is_integer() else label

@@ -251,14 +251,15 @@ class SeriesModel(Model):
     def scale_to(self, dx: Tensor, u: Tensor, n_series: int, time_scale: float) -> None:
         """Set the input scales from the (steps, stages, size) rows of `n_series` series.
 
-        Each data channel travels a distance of 1 over an average series, so a bounded field moves
-        the state by a bounded amount, whatever the length and roughness of the data.
+        Each data channel travels a distance of at most 1 over an average series, so a bounded field
+        moves the state by a bounded amount, whatever the length and roughness of the data. None is
+        magnified, or the few moves of a channel that is rarely measured would be huge.
         """
         if len(dx) == 0:
             return
         if self.field.driver == "path":
             variation = dx.abs().mean(1).sum(0, dtype=torch.float64) / n_series
-            self.dx_scale.copy_(_ratio_above_noise(1.0, variation))
+            self.dx_scale.copy_(_ratio_above_noise(1.0, variation).clamp(max=1))
         self.dx_scale[0] = time_scale
         if len(self.u_mean):
             std, mean = torch.std_mean(u.flatten(0, 1), dim=0, correction=0)

@@ -130,3 +130,10 @@ def test_a_warm_start_goes_on_and_early_stopping_holds_data_out(quick, kind, pat
     assert not hasattr(clone(forecaster), "net_")
     with pytest.raises(ValueError, match="another width"):
         forecaster.set_params(width=5).fit(paths)
+
+
+def test_histories_at_two_levels_are_forecast_at_their_own(quick, kind, rng):
+    levels = np.array([0.0, 10.0] * 4)[:, None, None]
+    paths = levels + 0.1 * rng.normal(size=(8, 1, 30))
+    forecast = quick(kind, horizon=3).fit(paths).predict(paths)
+    np.testing.assert_allclose(forecast, np.broadcast_to(levels, forecast.shape), atol=0.5)
