@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from sk_nrsde.nn._fused import THREADS
+
 
 def resolve_device(name: str | torch.device, engine: str) -> torch.device:
     """The device to use, which must exist and suit `engine`."""
@@ -39,15 +41,17 @@ def new_rng(random_state: Any) -> np.random.Generator:
 
 @contextmanager
 def one_torch_thread() -> Iterator[None]:
-    """Limit torch to one thread, where its operations are too small to share out.
+    """Give torch's threads to the fused engine, where torch's operations are too small for them.
 
     Its sums would also round differently in a worker of a parallel search, which has fewer threads.
     """
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
+    token = THREADS.set(THREADS.get() or threads)
     try:
         yield
     finally:
+        THREADS.reset(token)
         torch.set_num_threads(threads)
 
 

@@ -18,6 +18,9 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False
 inner = numba.njit(no_cpython_wrapper=True, **_OPTIONS)
 """Decorator for a function that only other kernels call."""
 
+inlined = numba.njit(inline="always", **_OPTIONS)
+"""Likewise, for one that returns a view, which a call could not without reference counts."""
+
 
 @cache
 def _source_digest() -> str:
@@ -26,13 +29,14 @@ def _source_digest() -> str:
 
 
 @cache
-def compiled(kernel: Callable[..., Any], dtype: np.dtype) -> Callable[..., Any]:
-    """The compiled form of `kernel` for arrays of `dtype`."""
+def compiled(kernel: Callable[..., Any], dtype: np.dtype, variant: str = "") -> Callable[..., Any]:
+    """The compiled form of `kernel` for arrays of `dtype`. `variant` names any other types."""
     # Numba names a cache file after the function, and watches only the function's own module.
-    # The digest retires the file when a callee changes. One file per dtype keeps workers that
+    # The digest retires the file when a callee changes. One file per signature keeps workers that
     # compile at the same time from writing different code under one name.
     function = FunctionType(kernel.__code__, kernel.__globals__)
-    function.__qualname__ = f"{kernel.__name__}_{dtype.name}_{VECTOR_BYTES}_{_source_digest()}"
+    name = f"{kernel.__name__}_{dtype.name}_{variant}"
+    function.__qualname__ = f"{name}_{VECTOR_BYTES}_{_source_digest()}"
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # Neither the install nor the user's cache folder is writable.

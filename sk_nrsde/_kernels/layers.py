@@ -47,6 +47,22 @@ def clear(out: ndarray) -> None:
 
 
 @inner
+def copy(out: ndarray, source: ndarray) -> None:
+    """``out = source``."""
+    for i in range(out.shape[0]):
+        for j in range(0, out.shape[1], lanes(out)):
+            store(out, i, j, load(source, i, j))
+
+
+@inner
+def add(out: ndarray, term: ndarray, weight: float, columns: int) -> None:
+    """``out += weight * term``, on the first `columns`."""
+    for i in range(out.shape[0]):
+        for j in range(0, columns, lanes(out)):
+            store(out, i, j, multiply_add(splat(weight, out), load(term, i, j), load(out, i, j)))
+
+
+@inner
 def multiply(out: ndarray, a: ndarray, b: ndarray) -> None:
     """``out = a * b``, on the columns of `out`."""
     for i in range(out.shape[0]):
@@ -71,6 +87,16 @@ def add_product(out: ndarray, left: ndarray, right: ndarray) -> None:
             tile = _tile(left, right, i, j, splat(0, out))
             for r in range(TILE_ROWS):
                 store(out, i + r, j, load(out, i + r, j) + tile[r])
+
+
+@inner
+def linear_layer(out: ndarray, x: ndarray, weight: ndarray) -> None:
+    """``out = x @ weight + bias``."""
+    for j in range(0, out.shape[1], lanes(out)):
+        for i in range(0, out.shape[0], TILE_ROWS):
+            tile = _tile(x, weight, i, j, load(weight, x.shape[1], j))
+            for r in range(TILE_ROWS):
+                store(out, i + r, j, tile[r])
 
 
 @inner

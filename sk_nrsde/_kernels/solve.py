@@ -1,22 +1,27 @@
-"""The fused solve on plain arrays: pad them, run the sweeps, and unpad the results."""
+"""The fused solve on plain arrays: pad them, sweep each block of rows, and unpad the results."""
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
-from sk_nrsde._kernels import sweeps
+from sk_nrsde._kernels import cells, packing, sweeps
+from sk_nrsde._kernels.cells import Cell
 from sk_nrsde._kernels.compiling import compiled
 from sk_nrsde._kernels.layers import TILE_ROWS
+from sk_nrsde._kernels.packing import Shape, allocate, round_up, whole_vectors
 from sk_nrsde._kernels.sweeps import Drive, Scratch, Tape, Weights
-from sk_nrsde._kernels.vectors import VECTOR_BYTES
+from sk_nrsde._kernels.threads import run_each
 
 # Past this size the reverse sweep recomputes each step's activations, which bounds the memory.
 MAX_TAPE_BYTES = 24 * 2**20
-_CACHE_LINE = 64
+_BLOCK_ROWS = 32
+_MOST_PARTS = 16
+# A smaller solve, in multiplications, ends before a thread wakes up.
+_LEAST_SHARED_WORK = 5e6
 
 
 class Form(NamedTuple):
@@ -26,200 +31,200 @@ class Form(NamedTuple):
     ----------
     tableau : (stages + 1, stages)
         Butcher's ``a``, then ``b`` as the last row.
-    gate : (steps, batch, hidden) or None
+    gate, jump_gate : (steps, batch, hidden) or None
+        Factors on the field and the noise, and on the jump.
     masks : (steps, depth, batch, width) or None
-        Factors >= 0 on the ReLU layers.
+        Factors >= 0 on the network's ReLU layers.
     geometric, proportional : bool
         Whether the field, and the noise, are multiplied by the state.
     """
 
     tableau: ndarray
-    gate: ndarray | None = None
-    masks: ndarray | None = None
+    gate: Any = None
+    jump_gate: Any = None
+    masks: Any = None
     geometric: bool = False
     proportional: bool = False
 
 
-class Gradients(NamedTuple):
-    """Gradients in the shapes of the inputs. Those of `u` and `dx` are optional."""
+class Operands(NamedTuple):
+    """The arrays that have gradients, or those gradients. Any but `z0` may be None.
 
-    z0: ndarray
-    u: ndarray | None
-    dx: ndarray | None
-    noise: ndarray | None
-    parameters: list[ndarray]
+    The field is ``tanh(MLP([z, u])) @ dx`` if there is a `network`, and otherwise the cell. If
+    there are both, the cell is a jump after each step, and has one stage.
+    """
+
+    z0: Any  # (batch, hidden)
+    u: Any = None  # (steps, batch, stages, inputs)
+    dx: Any = None  # (steps, batch, stages, channels)
+    noise: Any = None  # (steps, batch, hidden)
+    projections: Any = None  # (steps, batch, stages, 3, hidden); see `Cell`
+    amounts: Any = None  # (steps, batch, stages)
+    cell_weight: Any = None  # (3 * hidden, hidden)
+    cell_bias: Any = None
+    network: Sequence[Any] = ()  # each weight and bias; the last outputs are (channels, hidden)
+
+    def flat(self) -> list[Any]:
+        """The arrays in one list."""
+        return [*self[:-1], *self.network]
+
+    @classmethod
+    def of(cls, flat: Sequence[Any]) -> "Operands":
+        """Undo `flat`."""
+        single = len(cls._fields) - 1
+        return cls._make([*flat[:single], flat[single:]])
 
 
-def _round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
+def _blocks(rows: int) -> list[tuple[int, int]]:
+    """Runs of rows. They do not depend on the threads, so neither does the order of any sum."""
+    count = 1 if rows <= _BLOCK_ROWS // 2 else max(math.ceil(rows / _BLOCK_ROWS), 2)
+    return list(pairwise(round_up(rows * n // count, TILE_ROWS) for n in range(count + 1)))
 
 
 class FusedSolve:
-    """One solve of ``dz = gate * (tanh(MLP([z, u])) @ dX + noise)``, and its reverse sweep.
+    """One solve of ``dz = gate * (field + noise)`` and its reverse sweep, on up to `threads`."""
 
-    Parameters
-    ----------
-    form : Form
-    z0 : (batch, hidden)
-    u : (steps, batch, stages, inputs)
-    dx : (steps, batch, stages, channels)
-    noise : (steps, batch, hidden) or None
-    parameters
-        Each layer's weight (outputs, inputs) and bias, in order. The last layer's outputs
-        are (channels, hidden), flattened.
-    """
+    def __init__(self, form: Form, given: Operands, threads: int) -> None:
+        self._dtype = dtype = given.z0.dtype
+        self._batch, self._size = given.z0.shape
+        self._steps = steps = len(given.dx if given.network else given.amounts)
+        rows, size = round_up(self._batch, TILE_ROWS), whole_vectors(self._size, dtype)
+        self._stages, self._blocks = form.tableau.shape[1], _blocks(rows)
 
-    def __init__(
-        self,
-        form: Form,
-        z0: ndarray,
-        u: ndarray,
-        dx: ndarray,
-        noise: ndarray | None,
-        parameters: Sequence[ndarray],
-    ) -> None:
-        self._dtype = z0.dtype
-        self._lanes = VECTOR_BYTES // z0.itemsize
-        self._steps, self._batch, self._stages, self._channels = dx.shape
-        self._size, self._inputs, self._width = z0.shape[1], u.shape[3], len(parameters[0])
-        self._rows = _round_up(self._batch, TILE_ROWS)
-        self._padded_size = _round_up(self._size, self._lanes)
-        self._padded_width = _round_up(self._width, self._lanes)
+        def per_row(array: ndarray | None, *shape: int) -> ndarray:
+            return packing.padded(array, (steps, rows, *shape), dtype)
 
-        state, depth = (self._rows, self._padded_size), len(parameters) // 2 - 1
-        self._weights = self._pack(parameters)
+        self._weights, self._cell, self._inputs, channels = None, None, 0, 0
+        masks, work = packing.padded(None, (0,) * 4, dtype), 0
+        if given.network:
+            self._weights = weights = packing.pack_network(given.network, self._size, dtype)
+            self._width, self._inputs = len(given.network[0]), given.u.shape[3]
+            shape = (steps, len(weights.middle) + 1, rows, weights.first.shape[1])
+            masks, channels = packing.padded(form.masks, shape, dtype), len(weights.last)
+            work += sum(matrix.size for matrix in weights)
+        if given.amounts is not None:
+            stages = given.amounts.shape[2]
+            self._cell = Cell(
+                packing.pack_cell(given.cell_weight, given.cell_bias, dtype),
+                per_row(given.projections, stages, 3, size).reshape(steps, rows, -1),
+                per_row(given.amounts, stages),
+                is_jump=bool(given.network),
+            )
+            work += self._cell.weights.size
         self._drive = Drive(
-            u=self._per_step(u, self._rows, *u.shape[2:]),
-            dx=self._per_step(dx, self._rows, *dx.shape[2:]),
-            gate=self._per_step(form.gate, *state),
-            noise=self._per_step(noise, *state),
-            masks=self._per_step(form.masks, depth, self._rows, self._padded_width),
+            u=per_row(given.u, self._stages, self._inputs),
+            dx=per_row(given.dx, self._stages, channels),
+            gate=per_row(form.gate, size),
+            jump_gate=per_row(form.jump_gate, size),
+            noise=per_row(given.noise, size),
+            masks=masks,
             tableau=np.ascontiguousarray(form.tableau, dtype=np.float64),
             geometric=bool(form.geometric),
             proportional=bool(form.proportional),
         )
-        self._slopes = self._zeros(self._stages, *state)
-        self._path = self._empty(self._steps + 1, *state)
-        self._path[0] = self._padded(z0, state)
+        self._threads = threads if work * steps * rows >= _LEAST_SHARED_WORK else 1
+        self._variant = "network" * bool(given.network) + "cell" * (self._cell is not None)
+        (self._path,) = allocate(dtype, (steps + 1, rows, size))
+        self._path[0] = packing.padded(given.z0, (rows, size), dtype)
 
     def forward(self, keep_activations: bool) -> ndarray:
         """Return the state at every grid point, as (steps + 1, batch, hidden)."""
-        self._tape = self._new_tape(keep_activations)
-        sweep = compiled(sweeps.forward, self._dtype)
-        sweep(self._path, self._slopes, self._weights, self._drive, self._tape)
+        self._tapes = self._new_tapes(keep_activations)
+        sweep = compiled(sweeps.forward, self._dtype, self._variant)
+        shared = self._path, self._weights, self._cell, self._drive
+        run_each(lambda n: sweep(*shared, self._tapes[n]), len(self._tapes), self._threads)
         return self._path[:, : self._batch, : self._size]
 
-    def backward(self, grad_path: ndarray, of_u: bool, of_dx: bool) -> Gradients:
+    def backward(self, grad_path: ndarray, of_u: bool, of_dx: bool) -> Operands:
         """Return the gradients of a loss, given its gradient with respect to the path."""
-        weights, drive = self._weights, self._drive
-        state = (self._rows, self._padded_size)
-        columns = self._padded_size + (_round_up(self._inputs, self._lanes) if of_u else 0)
-        first = weights.first[: min(columns, len(weights.first) - 1)].T
-        transposed = Weights(
-            self._aligned_copy(first, (self._padded_width, columns)),
-            *(self._aligned_copy(stack[:, :-1].swapaxes(1, 2)) for stack in weights[1:]),
+        weights, cell, drive, dtype = self._weights, self._cell, self._drive, self._dtype
+        _, rows, size = self._path.shape
+        columns = size + of_u * whole_vectors(self._inputs, dtype)
+        flipped = weights and Weights(
+            packing.transposed(weights.first, columns), *map(packing.transposed, weights[1:])
         )
-        scratch = Scratch(
-            inputs=self._zeros(self._stages, self._rows, columns),
-            hidden=self._zeros(*self._tape.hidden.shape[2:]),
-            output=self._zeros(*state),
-            slope=self._zeros(*state),
+        flipped_cell = cell and cell._replace(weights=packing.transposed(cell.weights))
+        grad_path = packing.padded(grad_path, self._path.shape, dtype)
+        grad_z, grad_u, grad_dx, grad_noise, *of_cell = allocate(
+            dtype,
+            (rows, size),
+            (drive.u if of_u else drive.u[:0]).shape,
+            (drive.dx if of_dx else drive.dx[:0]).shape,
+            drive.noise.shape,
+            *([cell.projections.shape, cell.amounts.shape] if cell else []),
         )
-        grad_z = self._zeros(*state)
-        grad_weights = Weights(*(self._zeros(*matrix.shape) for matrix in weights))
-        grad_drive = drive._replace(
-            u=np.zeros_like(drive.u if of_u else drive.u[:0]),
-            dx=np.zeros_like(drive.dx if of_dx else drive.dx[:0]),
-            noise=self._zeros(*drive.noise.shape),
+        grad_drive = drive._replace(u=grad_u, dx=grad_dx, noise=grad_noise)
+        matrices = [*(weights or ()), *([cell.weights] if cell else [])]
+        sweep = compiled(sweeps.backward, dtype, self._variant)
+        parts: list[list[ndarray]] = [[] for _ in self._tapes[:_MOST_PARTS]]
+
+        def sweep_part(n: int) -> None:
+            parts[n] = sums = allocate(dtype, *(x.shape for x in matrices), zeroed=True)
+            grads = weights and Weights(*sums[:3]), cell and Cell._make([sums[-1], *of_cell, True])
+            for tape in self._tapes[n :: len(parts)]:
+                solved = grad_path, self._path, weights, cell, drive, tape, flipped, flipped_cell
+                own = grad_z[tape.start : tape.stop]
+                sweep(own, *solved, self._new_scratch(tape, columns), *grads, grad_drive)
+
+        run_each(sweep_part, len(parts), self._threads)
+        for part in parts[1:]:
+            for total, term in zip(parts[0], part, strict=True):
+                total += term
+        return self._unpadded(grad_z, grad_drive, of_cell, parts[0])
+
+    def _unpadded(
+        self, grad_z: ndarray, drive: Drive, of_cell: list[ndarray], matrices: list[ndarray]
+    ) -> Operands:
+        batch, size = self._batch, self._size
+        grads = Operands(
+            z0=grad_z[:batch, :size],
+            u=drive.u[:, :batch] if len(drive.u) else None,
+            dx=drive.dx[:, :batch] if len(drive.dx) else None,
+            noise=drive.noise[:, :batch, :size] if len(drive.noise) else None,
         )
-        compiled(sweeps.backward, self._dtype)(
-            grad_z,
-            self._padded(grad_path, self._path.shape),
-            self._path,
-            self._slopes,
-            weights,
-            transposed,
-            drive,
-            self._tape,
-            scratch,
-            grad_weights,
-            grad_drive,
-        )
-        return Gradients(
-            z0=grad_z[: self._batch, : self._size],
-            u=grad_drive.u[:, : self._batch] if of_u else None,
-            dx=grad_drive.dx[:, : self._batch] if of_dx else None,
-            noise=grad_drive.noise[:, : self._batch, : self._size] if len(drive.noise) else None,
-            parameters=self._unpack(grad_weights),
-        )
+        if self._weights:
+            network = packing.unpack_network(matrices[:3], size, self._inputs, self._width)
+            grads = grads._replace(network=network)
+        if self._cell:
+            projections, amounts = of_cell
+            weight, bias = packing.unpack_cell(matrices[-1], size)
+            grads = grads._replace(
+                projections=projections.reshape(*amounts.shape, 3, -1)[:, :batch, ..., :size],
+                amounts=amounts[:, :batch],
+                cell_weight=weight,
+                cell_bias=bias,
+            )
+        return grads
 
-    def _pack(self, parameters: Sequence[ndarray]) -> Weights:
-        size, width, padded_size = self._size, self._width, self._padded_size
-        matrices, biases = parameters[::2], parameters[1::2]
-        columns = padded_size + _round_up(self._inputs, TILE_ROWS)
-        first = self._zeros(columns + 1, self._padded_width)
-        first[:size, :width] = matrices[0][:, :size].T
-        first[padded_size : padded_size + self._inputs, :width] = matrices[0][:, size:].T
-        first[-1, :width] = biases[0]
-        middle = self._zeros(len(matrices) - 2, self._padded_width + 1, self._padded_width)
-        for packed, matrix, bias in zip(middle, matrices[1:-1], biases[1:-1], strict=True):
-            packed[:width, :width] = matrix.T
-            packed[-1, :width] = bias
-        last = self._zeros(self._channels, self._padded_width + 1, padded_size)
-        last[:, :width, :size] = matrices[-1].reshape(-1, size, width).swapaxes(1, 2)
-        last[:, -1, :size] = biases[-1].reshape(-1, size)
-        return Weights(first, middle, last)
+    def _tape_shapes(self, slots: int, rows: int) -> list[Shape]:
+        weights, stages, size = self._weights, self._stages, self._path.shape[2]
+        reads, width = weights.first[:-1].shape if weights else (0, 0)
+        return [
+            (stages, rows, size),
+            (slots, stages, rows, reads),
+            (slots, stages, len(weights.middle) + 1 if weights else 0, rows, width),
+            (slots, stages, len(weights.last) if weights else 0, rows, size),
+            (
+                slots,
+                self._cell.amounts.shape[2] if self._cell else 0,
+                cells.ACTIVATIONS,
+                rows,
+                size,
+            ),
+        ]
 
-    def _unpack(self, weights: Weights) -> list[ndarray]:
-        size, width, padded_size = self._size, self._width, self._padded_size
-        first, middle, last = weights
-        used = np.concatenate([first[:size], first[padded_size : padded_size + self._inputs]])
-        parameters = [used[:, :width].T, first[-1, :width]]
-        for packed in middle:
-            parameters += [packed[:width, :width].T, packed[-1, :width]]
-        parameters.append(last[:, :width, :size].swapaxes(1, 2).reshape(-1, width))
-        parameters.append(last[:, -1, :size].ravel())
-        return [np.ascontiguousarray(parameter) for parameter in parameters]
+    def _new_tapes(self, keep_activations: bool) -> list[Tape]:
+        _, rows, size = self._path.shape
+        whole = sum(map(math.prod, self._tape_shapes(self._steps, rows))) * self._dtype.itemsize
+        slots = self._steps if keep_activations and whole <= MAX_TAPE_BYTES else 1
+        shapes = [x for start, stop in self._blocks for x in self._tape_shapes(slots, stop - start)]
+        arrays = allocate(self._dtype, *shapes)
+        tapes = [Tape(*x, *arrays[5 * n : 5 * n + 5]) for n, x in enumerate(self._blocks)]
+        for tape in tapes:
+            tape.inputs[..., size + self._inputs :].fill(0)
+        return tapes
 
-    def _new_tape(self, keep_activations: bool) -> Tape:
-        shapes = (
-            (self._stages, self._rows, len(self._weights.first) - 1),
-            (self._stages, len(self._weights.middle) + 1, self._rows, self._padded_width),
-            (self._stages, self._channels, self._rows, self._padded_size),
-        )
-        edges = [0, *accumulate(map(math.prod, shapes))]
-        fits = self._steps * edges[-1] * self._dtype.itemsize <= MAX_TAPE_BYTES
-        slots = self._steps if keep_activations and fits else 1
-        # malloc keeps one large block for the next solve; smaller ones go back to the system,
-        # and faulting their pages in again is slow.
-        memory = self._empty(slots * edges[-1])
-        blocks = (memory[slots * start : slots * end] for start, end in pairwise(edges))
-        tape = Tape(*(x.reshape(slots, *shape) for x, shape in zip(blocks, shapes, strict=True)))
-        tape.inputs[..., self._padded_size + self._inputs :].fill(0)
-        return tape
-
-    def _empty(self, *shape: int) -> ndarray:
-        # A vector that straddles two cache lines takes twice as long to load.
-        size = math.prod(shape) * self._dtype.itemsize
-        memory = np.empty(size + _CACHE_LINE, dtype=np.uint8)
-        offset = -memory.ctypes.data % _CACHE_LINE
-        return np.ndarray(shape, self._dtype, memory, offset)
-
-    def _zeros(self, *shape: int) -> ndarray:
-        array = self._empty(*shape)
-        array.fill(0)
-        return array
-
-    def _aligned_copy(self, array: ndarray, shape: tuple[int, ...] | None = None) -> ndarray:
-        copy = self._zeros(*(shape or array.shape))
-        copy[tuple(map(slice, array.shape))] = array
-        return copy
-
-    def _per_step(self, array: ndarray | None, *shape: int) -> ndarray:
-        if array is None:
-            return self._empty(0, *shape)
-        return self._padded(array, (self._steps, *shape))
-
-    def _padded(self, array: ndarray, shape: tuple[int, ...]) -> ndarray:
-        usable = array.shape == shape and array.dtype == self._dtype and array.flags.carray
-        return array if usable else self._aligned_copy(array, shape)
+    def _new_scratch(self, tape: Tape, columns: int) -> Scratch:
+        stages, rows, size = tape.slopes.shape
+        shapes = (stages, rows, columns), tape.hidden.shape[2:], (rows, size), (rows, size)
+        return Scratch(*allocate(self._dtype, *shapes, tape.cell.shape[2:]))

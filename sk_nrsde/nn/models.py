@@ -12,7 +12,7 @@ from sk_nrsde.nn._draws import Draws, FreshDraws, SharedDraws, brownian
 from sk_nrsde.nn._steps import Steps
 from sk_nrsde.nn.attention import Attention
 from sk_nrsde.nn.controls import Control
-from sk_nrsde.nn.fields import CDEField, LayeredField, seeded_linear
+from sk_nrsde.nn.fields import LayeredField, seeded_linear
 from sk_nrsde.nn.readouts import READOUTS, Head, merge_readouts, read_out, running_readout
 from sk_nrsde.nn.regularizers import Regularizer
 from sk_nrsde.nn.stepper import choose_engine, sweep, whole_path
@@ -73,6 +73,7 @@ class Model(nn.Module):
     ) -> None:
         super().__init__()
         self.field, self.settings = field, settings
+        self._state_dtype: torch.dtype | None = None  # if it is not that of the weights
         self.head = Head(READOUTS[settings.readout] * field.hidden_size, outputs, generator)
 
     @property
@@ -89,8 +90,7 @@ class Model(nn.Module):
 
     @property
     def _like_state(self) -> Tensor:
-        field = self.field
-        return field.output.weight if isinstance(field, CDEField) else next(field.parameters())
+        return self.head.linear.weight.new_empty(0, dtype=self._state_dtype)
 
     def for_prediction(self, n_mc: int) -> Self:
         """A copy in evaluation mode whose rounding does not depend on the batch.
@@ -103,9 +103,7 @@ class Model(nn.Module):
             self.settings, n_mc=n_mc, engine=self.running_engine, prefixes=False
         )
         if self.running_engine == "fused":
-            for field in (x for x in model.modules() if isinstance(x, CDEField)):
-                field.layers.to(self._like_state.dtype)
-                field.output.to(self._like_state.dtype)
+            model._state_dtype = self._like_state.dtype
         return model
 
     def forward(self, inputs: Any, generator: torch.Generator | None = None) -> Any:
@@ -159,10 +157,10 @@ class Model(nn.Module):
     def _features(self, inputs: Any, generator: torch.Generator | None) -> Tensor:
         """The (batch, copies, features) readouts."""
         z0, steps, dt = self._drawn(inputs, generator)
-        readout = self.settings.readout
+        readout, fused = self.settings.readout, self.running_engine == "fused"
 
         def summarize(path: Tensor, block: slice) -> Tensor:
-            return read_out(path, dt[block], readout)
+            return read_out(path, dt[block], readout, fused)
 
         parts = sweep(self.field, z0, steps, *self._how, summarize)
         return merge_readouts(parts, dt, readout).unflatten(0, (len(inputs), -1))

@@ -4,23 +4,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sk_nrsde.nn import _fused
 from sk_nrsde.nn.fields import seeded_linear
 
 READOUTS = {"pool": 3, "last": 1}
 """Each readout, and the features that it takes from a hidden unit."""
 
 
-def read_out(path: Tensor, dt: Tensor, readout: str) -> Tensor:
+def read_out(path: Tensor, dt: Tensor, readout: str, fused: bool = False) -> Tensor:
     """Summarise `path` (steps + 1, batch, hidden), in the precision of `dt` (steps, batch).
 
     ``"last"`` is the final state. ``"pool"`` adds the mean over time and the maximum. Padding
     changes none of them, as it takes no time and repeats the final state.
     """
-    last = path[-1].to(dt.dtype)
     if readout == "last":
-        return last
-    mean = _mean_over_time(path, F.pad(dt, (0, 0, 1, 0)))
-    return torch.cat([last, mean, path.amax(0).to(dt.dtype)], dim=1)
+        return path[-1].to(dt.dtype)
+    shares = _shares_of_time(F.pad(dt, (0, 0, 1, 0)))
+    if fused and not dt.requires_grad:
+        return _fused.Pool.apply(path, shares)
+    mean = (path * shares[..., None]).sum(0)
+    return torch.cat([path[-1].to(dt.dtype), mean, path.amax(0).to(dt.dtype)], dim=1)
 
 
 def running_readout(path: Tensor, dt: Tensor, readout: str) -> Tensor:
@@ -40,15 +43,16 @@ def merge_readouts(parts: list[tuple[slice, Tensor]], dt: Tensor, readout: str) 
         return parts[-1][1]
     lasts, means, maxima = torch.stack([features for _, features in parts]).chunk(3, dim=2)
     spans = torch.stack([dt[block].sum(0) for block, _ in parts])
-    return torch.cat([lasts[-1], _mean_over_time(means, spans), maxima.amax(0)], dim=1)
+    mean = (means * _shares_of_time(spans)[..., None]).sum(0)
+    return torch.cat([lasts[-1], mean, maxima.amax(0)], dim=1)
 
 
-def _mean_over_time(values: Tensor, durations: Tensor) -> Tensor:
-    """The weighted mean over the first axis, or the first value if no time passes."""
+def _shares_of_time(durations: Tensor) -> Tensor:
+    """Weights that add up to 1 over the first axis. If no time passes, the first has it all."""
     span = durations.sum(0)
     shares = durations / span.clamp(min=torch.finfo(span.dtype).tiny)
     shares[0] += span == 0
-    return (values * shares[..., None]).sum(0)
+    return shares
 
 
 class BatchNorm(nn.BatchNorm1d):

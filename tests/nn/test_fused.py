@@ -6,8 +6,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sk_nrsde._kernels import solve as kernel
-from sk_nrsde.nn import CDEField, Control, GeneralSDEField, ODEField, SDEField, solve
+from sk_nrsde.nn import (
+    CDEField,
+    Control,
+    GeneralSDEField,
+    GRUODEField,
+    ODEField,
+    ODERNNField,
+    SDEField,
+    solve,
+)
 from sk_nrsde.nn._steps import Steps
+from sk_nrsde.nn.readouts import read_out
 from sk_nrsde.nn.sde_fields import KINDS
 from sk_nrsde.nn.solvers import SOLVERS
 from sk_nrsde.nn.stepper import sweep
@@ -15,6 +25,8 @@ from sk_nrsde.nn.stepper import sweep
 FIELDS = {
     "cde": CDEField,
     "ode": lambda _, hidden, **sizes: ODEField(hidden, **sizes),
+    "gru-ode": lambda _, hidden, **sizes: GRUODEField(hidden, **sizes),
+    "ode-rnn": lambda _, hidden, inputs, **sizes: ODERNNField(hidden, inputs=inputs or 1, **sizes),
     "general": lambda noises, hidden, **sizes: GeneralSDEField(hidden, noises, **sizes),
     **{
         kind: lambda _, hidden, kind=kind, **sizes: SDEField(hidden, kind, **sizes)
@@ -35,11 +47,13 @@ class Problem:
         self.solver, stages = solver, len(SOLVERS[solver].b)
         self.field = field = FIELDS[family](channels, hidden, inputs=inputs, **sizes).to(dtype)
         self.z0 = torch.randn(batch, hidden, dtype=dtype, requires_grad=True)
-        self.u, self.dx = random(stages, inputs), random(stages, field.channels)
+        self.u, self.dx = random(stages, field.inputs), random(stages, field.channels)
         self.t = torch.rand(steps, batch, dtype=dtype)
         self.gate, self.masks, self.noise = (random(hidden) > -0.5).to(dtype), None, None
         self.inputs = [self.z0, self.dx, *field.parameters()]
-        self.inputs += [self.u] if field.layers[0].in_features > hidden else []
+        self.inputs += [self.u] if field.inputs > (family == "lsde") else []
+        if family == "ode-rnn":
+            self.dx.data[..., 1].uniform_()  # A step has at most one observation.
         if hasattr(field, "diffusion"):
             self.noise = random(field.noise_size)
             self.inputs.append(self.noise)
@@ -91,7 +105,7 @@ def test_fused_equals_torch_on_values_and_every_gradient(family, gated, masked, 
     problem.assert_engines_agree(1e-12)
 
 
-@pytest.mark.parametrize("family", ["cde", "lnsde", "general"])
+@pytest.mark.parametrize("family", ["cde", "lnsde", "general", "gru-ode", "ode-rnn"])
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("shape", [{}, {"batch": 8, "hidden": 32, "inputs": 37, "steps": 10}])
 def test_fused_equals_torch_in_float32(solver, family, shape):
@@ -164,3 +178,27 @@ def test_changing_an_input_before_backward_raises():
     problem.gate.zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         path.sum().backward()
+
+
+@pytest.mark.parametrize("family", ["cde", "lnsde", "gru-ode", "ode-rnn"])
+@pytest.mark.parametrize("batch", [20, 600])
+def test_threads_change_no_bit_of_a_result(family, batch, monkeypatch):
+    monkeypatch.setattr(kernel, "_LEAST_SHARED_WORK", 0)
+    problem, results = Problem("heun", torch.float32, family, batch=batch), []
+    problem.assert_engines_agree(1e-4)
+    for threads in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        path = problem.path("fused")
+        results.append([path, *torch.autograd.grad(path.square().sum(), problem.inputs)])
+    torch.testing.assert_close(*results, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_fused_readout_equals_torchs(dtype):
+    path = torch.randn(8, 3, 40, requires_grad=True)
+    dt, results = torch.rand(7, 3, dtype=dtype) * torch.tensor([1, 0, 2]), []
+    weights = torch.randn(3, 120, dtype=dtype)
+    for fused in (True, False):
+        features = read_out(path, dt, "pool", fused)
+        results.append([features, *torch.autograd.grad(features, path, weights)])
+    torch.testing.assert_close(*results)
