@@ -47,7 +47,7 @@ def vowels_with_gaps(split):
 def test_it_learns_real_series_of_unequal_lengths_with_gaps(small, family):
     classifier = small(family, hidden_size=32, width=64, max_epochs=15)
     assert classifier.fit(*vowels_with_gaps("train")).score(*vowels_with_gaps("test")) > 0.9
-    assert classifier.engine_ == ("torch" if family in RECURRENT else "fused")
+    assert classifier.engine_ == "fused"
 
 
 def test_every_parameter_gets_a_gradient(small, family, messy):
@@ -124,10 +124,6 @@ def test_one_grid_compares_all_regularisers(small, waves):
 
 @pytest.mark.parametrize("params", [{}, {"dropout": "drift", "solver": "heun"}], ids=str)
 def test_fused_equals_torch(small, family, messy, params):
-    if family in RECURRENT:
-        with pytest.raises(ValueError, match="engine='fused' cannot be used: it has no kernel"):
-            small(family, engine="fused", **params).fit(*messy)
-        return
     fused, loop = (small(family, engine=x, **params).fit(*messy) for x in ("fused", "torch"))
     assert (fused.engine_, loop.engine_) == ("fused", "torch")
     assert_allclose(fused.predict_proba(messy[0]), loop.predict_proba(messy[0]), atol=1e-3)

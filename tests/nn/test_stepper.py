@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -36,7 +37,10 @@ def test_error_falls_with_the_order_of_the_solver(values, solver, order):
     def derivative(t, z):
         return np.sin(z[::-1] + spline(t)) * spline(t, 1) - z
 
-    exact = solve_ivp(derivative, (0, 1), [1, -0.5], "DOP853", rtol=1e-13, atol=1e-13).y[:, -1]
+    exact = [1, -0.5]
+    # From knot to knot: across one, scipy's error estimate can miss by more than RK4's error.
+    for span in pairwise(TIMES.tolist()):
+        exact = solve_ivp(derivative, span, exact, "DOP853", rtol=1e-13, atol=1e-13).y[:, -1]
     sizes, errors = 2.0 ** -np.arange(6, 10), []
     for size in sizes:
         control = control_of(values[:1], "cubic", solver, step_size=size, lags=[])
