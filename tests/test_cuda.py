@@ -1,5 +1,9 @@
 """These run wherever CUDA is present."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -74,3 +78,41 @@ def test_a_model_saved_on_one_device_loads_on_the_other(name, saved_on, loaded_o
     moved = sk_nrsde.load(tmp_path / "model", device=loaded_on)
     assert {x.device.type for x in moved.net_.module_.parameters()} == {loaded_on}
     np.testing.assert_allclose(cases.answers(moved), cases.answers(model), rtol=1e-3, atol=1e-3)
+
+
+def test_graph_replay_trains_the_same_model(small, waves):
+    X, y = waves(n=64)
+    usual, replayed = (
+        small(device="cuda", dropout=None, cuda_graph=on).fit(X, y) for on in (False, True)
+    )
+    np.testing.assert_allclose(replayed.predict_proba(X), usual.predict_proba(X), atol=1e-3)
+
+
+def test_graph_replay_learns_with_gates_and_noise(small, family, waves):
+    classifier = small(family, device="cuda", cuda_graph=True, max_epochs=60).fit(*waves(n=64))
+    assert classifier.score(*waves(seed=1)) > 0.9
+
+
+def test_each_replay_draws_a_new_gate(small, waves):
+    X, y = waves()
+    same = small(device="cuda", cuda_graph=True, lr=1e-12, max_epochs=12).fit(X, y)
+    assert np.ptp(same.history_[4:, "train_loss"]) > 1e-4
+
+
+def test_a_training_step_does_not_wait_for_the_device(small, family, waves):
+    X, y = waves()
+    classifier = small(family, device="cuda", max_epochs=1).fit(X, y)
+    [(_, control)] = classifier._encoder.chunks(classifier._read(X))
+    control = control.to("cuda", torch.float32)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        classifier.net_.module_.train()(control).sum().backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert all(x.grad.isfinite().all() for x in classifier.net_.module_.parameters())
+
+
+def test_the_speed_benchmark_runs_on_cuda():
+    script = Path(__file__).parents[1] / "examples" / "benchmarks" / "speed.py"
+    command = [sys.executable, script, "cuda", "--workloads", "S", "--rounds", "1"]
+    assert "graph replay" in subprocess.check_output(command, text=True)

@@ -19,7 +19,7 @@ import sk_nrsde
 CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "ODE, torch": ("NeuralODEClassifier", {"engine": "torch"}),
     "CDE, torch": ("NeuralCDEClassifier", {"engine": "torch"}),
-    "GRU-ODE, torch": ("GRUODEClassifier", {}),
+    "GRU-ODE, torch": ("GRUODEClassifier", {"engine": "torch"}),
     "LNSDE, torch": ("NeuralSDEClassifier", {"engine": "torch"}),
     "LNSDE, torchsde, Milstein": ("NeuralSDEClassifier", {"solver": "milstein"}),
     "LNSDE, torchsde, reversible Heun": ("NeuralSDEClassifier", {"solver": "reversible_heun"}),

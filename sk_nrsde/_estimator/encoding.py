@@ -9,8 +9,10 @@ import torch
 from numpy import ndarray
 
 from sk_nrsde.data.convert import Layout
+from sk_nrsde.data.derived import DerivedChannels, SharedShape, channels_to_count
 from sk_nrsde.data.panel import Panel
 from sk_nrsde.data.scaling import Scaler
+from sk_nrsde.data.stored import Series
 from sk_nrsde.nn import Control, discretize, interpolate
 from sk_nrsde.nn._coarsening import coarsen
 from sk_nrsde.nn.controls import steps_per_interval
@@ -22,6 +24,8 @@ FIELD_INPUTS = {"lags": (1, 2, 4, 8, 16), "value": (), "time": (), None: None}
 _CHUNK_STEPS = 2**13
 _CHUNK_BYTES = 2**21
 _LONGEST_QUIET_SPAN = 2
+_LEAST_BLURRING_RUN = 1.5  # observations in a step
+_WAVES = 8
 
 
 @dataclass(frozen=True)
@@ -36,28 +40,37 @@ class Encoder:
     lags: tuple[float, ...] | None
     reads_data: bool  # whether u holds more than time
     driver: str
-    counted: ndarray  # the channels whose observations so far are a channel too
+    derived: DerivedChannels
 
     @property
     def channels(self) -> int:
         """Those of the path, time included."""
-        return 1 + len(self.scaler.mean) + len(self.counted)
+        return 1 + len(self.scaler.mean) + len(self.derived)
 
     @property
     def inputs(self) -> int:
         """The size of ``u``."""
+        return self._read_of_path + self._waves
+
+    @property
+    def _waves(self) -> int:
+        """Cosines of time in ``u``. A departure from a shape means little without its place."""
+        return _WAVES if self.derived.shapes else 0
+
+    @property
+    def _read_of_path(self) -> int:
         if self.lags is None:
             return 0
         return 1 + self.reads_data * (1 + len(self.lags)) * (self.channels - 1)
 
-    def steps(self, panel: Panel) -> ndarray:
+    def steps(self, panel: Series) -> ndarray:
         """For each series, a bound on its steps, as a float."""
         steps = (panel.lengths - 1.0) * (1 + self._steps_at_jumps)
         if self.step_size is not None:
             steps += np.ceil(panel.spans / self.scaler.duration / self.step_size)
         return np.minimum(steps, self.max_steps or np.inf)
 
-    def is_averaged(self, panel: Panel) -> ndarray:
+    def is_averaged(self, panel: Series) -> ndarray:
         """For each series, whether it has more observations than `max_steps` allows for."""
         cap = _max_intervals(self.interpolation, self.driver, self.max_steps)
         return panel.lengths - 1 > (cap or np.inf)
@@ -86,7 +99,7 @@ class Encoder:
     def _steps_at_jumps(self) -> bool:
         return _steps_at_jumps(self.interpolation, self.driver)
 
-    def chunks(self, panel: Panel, copies: int = 1) -> Iterator[tuple[ndarray, Control]]:
+    def chunks(self, panel: Series, copies: int = 1) -> Iterator[tuple[ndarray, Control]]:
         """Yield series positions and their control, in chunks of similar length.
 
         A chunk's size is bounded, allowing for `copies` of each series in a solve.
@@ -98,16 +111,11 @@ class Encoder:
         while len(order):
             size = max(int(budget / rows[order[0]]), 1)
             positions, order = order[:size], order[size:]
-            yield positions, self._control(self._scaled(panel.take(positions)))
+            yield positions, self.control(panel.take(positions).loaded())
 
-    def _scaled(self, panel: Panel) -> Panel:
-        scaled = self.scaler.transform(panel)
-        if not len(self.counted):
-            return scaled
-        counts = panel.running_total((~np.isnan(panel.values[:, self.counted])).astype(np.int64))
-        return replace(scaled, values=np.hstack([scaled.values, np.log1p(counts)]))
-
-    def _control(self, panel: Panel) -> Control:
+    def control(self, panel: Panel) -> Control:
+        """That of all of `panel`, which has no value in a channel that training had not."""
+        panel = self.derived.added_to(self.scaler.transform(panel), ~np.isnan(panel.values))
         times, values, lengths = map(torch.from_numpy, (*panel.padded(), panel.lengths))
         if (cap := _max_intervals(self.interpolation, self.driver, self.max_steps)) is not None:
             times, values, lengths = coarsen(times, values, lengths, cap)
@@ -121,9 +129,12 @@ class Encoder:
             driver=self.driver,
         )
         static = None if panel.static is None else torch.from_numpy(panel.static)
-        return replace(control, u=control.u[..., : self.inputs], static=static)
+        u = control.u[..., : self._read_of_path]
+        if self._waves:
+            u = torch.cat([u, (torch.pi * u[..., :1] * torch.arange(1, _WAVES + 1)).cos()], dim=3)
+        return replace(control, u=u, static=static)
 
-    def warn_if_long(self, panel: Panel) -> None:
+    def warn_if_long(self, panel: Series) -> None:
         """Warn of a series that lasts far longer than any in training."""
         spans = panel.without(self.scaler.unseen).spans
         if (ratio := spans.max() / self.scaler.duration) > _LONGEST_QUIET_SPAN:
@@ -168,7 +179,7 @@ def fit_encoder(
     driver: str,
 ) -> Encoder:
     """Measure the training panel."""
-    scaler = Scaler.fit(panel)
+    scaler = Scaler.fit(panel, compress_tails=True)
     if unseen := [layout.channel_name(n) for n in np.flatnonzero(scaler.unseen).tolist()]:
         warnings.warn(
             f"Channels {unseen} are NaN throughout the training data, and will be ignored.",
@@ -181,20 +192,13 @@ def fit_encoder(
     multiples = FIELD_INPUTS[field_input]
     lags = None if multiples is None else tuple(n * typical_step for n in multiples)
     reads_data = field_input in ("lags", "value")
-    counted = _channels_to_count(panel, intensity)
+    derived = DerivedChannels(channels_to_count(panel, intensity), np.empty(0, dtype=np.int64), ())
+    if field_input == "lags":
+        scaled, varying = scaler.transform(panel), np.flatnonzero(scaler.std > 0)
+        shapes = (SharedShape.find(scaled, channel) for channel in varying.tolist())
+        derived = replace(derived, shapes=tuple(filter(None, shapes)))
+        if np.median(panel.lengths) > _LEAST_BLURRING_RUN * (cap or np.inf):
+            derived = replace(derived, rough=varying)
     return Encoder(
-        scaler, interpolation, solver, step_size, max_steps, lags, reads_data, driver, counted
+        scaler, interpolation, solver, step_size, max_steps, lags, reads_data, driver, derived
     )
-
-
-def _channels_to_count(panel: Panel, intensity: bool | str) -> ndarray:
-    """One of each set of channels that were always observed together."""
-    seen = ~np.isnan(panel.values)
-    firsts: dict[bytes, int] = {}
-    for channel in np.flatnonzero(seen.any(axis=0)).tolist():
-        firsts.setdefault(np.packbits(seen[:, channel]).tobytes(), channel)
-    if intensity == "auto":
-        # A missing row leaves no NaN behind, but a longer gap.
-        gaps = np.delete(np.diff(panel.times), panel.starts[1:] - 1)
-        intensity = len(firsts) > 1 or (len(gaps) > 0 and gaps.max() > 1.5 * gaps.min())
-    return np.array(list(firsts.values()) if intensity else [], dtype=np.int64)

@@ -19,13 +19,18 @@ from sk_nrsde.nn import (
 from sk_nrsde.nn.sde_fields import KINDS
 
 _Field = TypeVar("_Field", bound=CDEField)
+_FEEDBACK = 0.1  # Set by cross-validation.
 
 
 class _MLPFamily(SeriesEstimator):
     def _as_filter(self, field: _Field) -> _Field:
-        """Start `field` as a function of the data alone, which did better in cross-validation."""
+        """Start `field` as a function of the data alone, and let it learn to read `z` slowly.
+
+        The state sums over the whole series. At full strength its feedback makes training erratic.
+        """
         if self._reads_data():
             field.layers[0].get_parameter("weight").detach()[:, : field.hidden_size] = 0
+            field._feedback = _FEEDBACK
         return field
 
 

@@ -101,6 +101,10 @@ class Learner(TrainingParameters, ModelParameters):
     def _threads(self, model: Model) -> AbstractContextManager[Any]:
         return nullcontext()
 
+    def _replays(self, model: Model) -> bool:
+        """Whether training on CUDA is to go through graphs."""
+        return False
+
     def _foreign_randomness(
         self, rng: np.random.Generator, device: torch.device
     ) -> AbstractContextManager[Any]:
@@ -150,7 +154,7 @@ class Learner(TrainingParameters, ModelParameters):
         recipe = Recipe(**self._values(tuple(x.name for x in dataclasses.fields(Recipe))))
         with self._foreign_randomness(foreign_rng, device):
             model = self._start(layout, encoder, task.baseline, weights_rng, earlier).to(device)
-            engine = model.running_engine
+            engine, replay = model.running_engine, self._replays(model)
             with self._threads(model):
                 data = self._make_dataset(encoder, samples, task.target[used], weight, device)
                 if earlier is None:
@@ -166,6 +170,7 @@ class Learner(TrainingParameters, ModelParameters):
                     training_rng,
                     self._BUDGET,
                     history=earlier.history if earlier else None,
+                    replay=replay and device.type == "cuda",
                 )
 
         self._layout, self._encoder = layout, encoder

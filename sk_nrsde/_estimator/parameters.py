@@ -113,7 +113,8 @@ class SeriesParameters(ModelParameters):
         one_of(*FIELD_INPUTS),
         """What the vector field reads besides the hidden state: nothing, 'time', time and the
         current value ('value'), or those and the change over 1, 2, 4, 8 and 16 typical steps
-        ('lags').""",
+        ('lags'). 'lags' also adds the roughness of long series, and the departure from a shape that
+        all series share.""",
     )
     readout: str = parameter(
         "pool",
@@ -145,6 +146,12 @@ class SeriesParameters(ModelParameters):
         integer(2) | one_of(None),
         """The most steps for a series. In a longer one, neighbouring observations are
         averaged.""",
+    )
+    cuda_graph: bool = parameter(
+        False,
+        BOOLEAN,
+        """On CUDA, record the forward and backward pass once and replay it, which spares the
+        launches. It has no effect on the CPU, and has not been run on a GPU yet.""",
     )
 
 

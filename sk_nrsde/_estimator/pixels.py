@@ -138,7 +138,7 @@ class ImageEstimator(Learner):
 
     def _fit_encoder(self, samples: Images, layout: ImageLayout) -> PixelEncoder:
         # Evenly spaced images are enough, and spare a float64 copy of them all.
-        some = samples.pixels[:: samples.pixels.size // 2**24 + 1].swapaxes(0, 1)
+        some = samples.pixels[:: samples.pixels.size // 2**20 + 1].swapaxes(0, 1)
         mean, std = np.array([moments(channel.astype(np.float64)) for channel in some]).T
         return PixelEncoder(mean, std, self._n_steps() * self.hidden_size)
 

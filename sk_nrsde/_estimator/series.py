@@ -18,12 +18,13 @@ from sk_nrsde._estimator.parameters import SeriesParameters
 from sk_nrsde._estimator.prefixes import outputs_of_prefixes
 from sk_nrsde._estimator.runtime import one_torch_thread
 from sk_nrsde._estimator.targets import Roster
-from sk_nrsde._training.batches import ControlDataset
+from sk_nrsde._training.batches import ControlDataset, DeviceDataset, StreamedDataset
 from sk_nrsde._training.train import Budget
-from sk_nrsde.data.convert import Converted, Layout, to_labelled_panel, to_panel
+from sk_nrsde.data.convert import Layout, to_labelled_panel, to_panel
 from sk_nrsde.data.forms import series_ids
 from sk_nrsde.data.limits import check_size
 from sk_nrsde.data.panel import Panel
+from sk_nrsde.data.stored import Series, is_stored, to_stored
 from sk_nrsde.nn import Attention, Control
 from sk_nrsde.nn.fields import LayeredField
 from sk_nrsde.nn.models import Model, SeriesModel, Settings
@@ -80,27 +81,28 @@ class SeriesEstimator(SklearnBridge, Learner, SeriesParameters):
     def _trains_on_prefixes(self) -> bool:
         return False
 
-    def _convert(self, X: Any, like: Layout | None) -> Converted:
-        return to_panel(X, like, type(self).__name__)
+    def _convert(self, X: Any, like: Layout | None) -> tuple[Series, Layout]:
+        return (to_stored if is_stored(X) else to_panel)(X, like, type(self).__name__)
 
     def _roster(self, X: Any, size: int) -> Roster:
         return Roster(size, series_ids(X), "series")
 
-    def _fit_encoder(self, samples: Panel, layout: Layout) -> Encoder:
-        return fit_encoder(samples, layout, driver=self._driver, **self._values(_ENCODING))
+    def _fit_encoder(self, samples: Series, layout: Layout) -> Encoder:
+        return fit_encoder(samples.survey, layout, driver=self._driver, **self._values(_ENCODING))
 
     def _make_dataset(
         self,
         encoder: Encoder,
-        samples: Panel,
+        samples: Series,
         target: ndarray,
         weight: ndarray,
         device: torch.device,
-    ) -> ControlDataset:
-        steps = encoder.steps(samples)
+    ) -> DeviceDataset:
+        steps, survey = encoder.steps(samples), samples.survey
+        kept = int(encoder.steps(survey).sum())
         batch = np.sort(steps)[-self.batch_size :].sum()
         check_size(
-            steps.sum() * encoder.bytes_a_step + batch * _solving_bytes(encoder, self.hidden_size),
+            kept * encoder.bytes_a_step + batch * _solving_bytes(encoder, self.hidden_size),
             f"Training on {len(samples):,} series, with {steps.sum():,.0f} steps of "
             f"{encoder.channels:,} channels,",
             "Lower max_steps, set field_input='value', use fewer series",
@@ -113,14 +115,25 @@ class SeriesEstimator(SklearnBridge, Learner, SeriesParameters):
                 "predict_proba_path. Raise max_steps, or set it to None.",
                 stacklevel=2,
             )
-        return ControlDataset(_warned(encoder, samples), int(steps.sum()), target, weight, device)
+        size = len(survey)
+        data = ControlDataset(_warned(encoder, survey), kept, target[:size], weight[:size], device)
+        if survey is samples:
+            return data
+        known = samples.without(encoder.scaler.unseen)
+        return StreamedDataset(
+            lambda positions: encoder.control(known.take(positions).loaded()),
+            data,
+            target,
+            weight,
+            device,
+        )
 
-    def _read(self, X: Any) -> Panel:
+    def _read(self, X: Any) -> Series:
         panel = super()._read(X)
         self._encoder.warn_if_long(panel)
         return panel
 
-    def _check_size(self, samples: Panel, model: Model) -> None:
+    def _check_size(self, samples: Series, model: Model) -> None:
         steps, copies = self._encoder.steps(samples), max(model.copies, 1)
         check_size(
             steps.max() * copies * _solving_bytes(self._encoder, model.field.hidden_size),
@@ -142,9 +155,9 @@ class SeriesEstimator(SklearnBridge, Learner, SeriesParameters):
         )
         return self._checked(outputs, panel.owners)[~np.isnan(panel.values).all(axis=1)], index
 
-    def _fit_task(self, samples: Panel, layout: Layout, task: Task) -> None:
+    def _fit_task(self, samples: Series, layout: Layout, task: Task) -> None:
         super()._fit_task(samples, layout, task)
-        self.intensity_ = len(self._encoder.counted) > 0
+        self.intensity_ = len(self._encoder.derived.counted) > 0
 
     def _make_model(
         self,
@@ -166,12 +179,23 @@ class SeriesEstimator(SklearnBridge, Learner, SeriesParameters):
             field, channels, outputs, settings, attention, generator, covariates, encoder.reads_data
         )
 
-    def _scale_to(self, model: SeriesModel, data: ControlDataset) -> None:
+    def _scale_to(self, model: SeriesModel, data: ControlDataset | StreamedDataset) -> None:
+        data = data.survey if isinstance(data, StreamedDataset) else data
         mean_span = float(data.dt.sum(dtype=torch.float64)) / len(data)
         model.scale_to(data.dx[:-1], data.u[:-1], len(data), self._time_scale(mean_span or 1.0))
 
     def _threads(self, model: Model) -> AbstractContextManager[Any]:
         return nullcontext() if model.field._is_large else one_torch_thread()
+
+    def _replays(self, model: Model) -> bool:
+        if self.cuda_graph and (
+            self.adjoint or model.settings.prefixes or model.running_engine == "torchsde"
+        ):
+            raise ValueError(
+                "cuda_graph=True cannot record a step with adjoint=True, train_on_prefixes=True or "
+                "the torchsde engine. Set cuda_graph=False."
+            )
+        return bool(self.cuda_graph)
 
     def _forget(self) -> None:
         self.reset()

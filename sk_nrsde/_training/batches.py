@@ -76,10 +76,14 @@ class ImageDataset(DeviceDataset):
         self, pixels: ndarray, target: ndarray, weight: ndarray, device: torch.device
     ) -> None:
         super().__init__(target, weight, device)
-        dtype = np.uint8 if pixels.dtype == np.uint8 else np.float32
-        self._pixels = torch.from_numpy(np.require(pixels, dtype, ["C", "W"])).to(device)
+        self._pixels: Any = pixels  # The CPU reads them in place, as they may be in a file.
+        if device.type != "cpu":
+            dtype = np.uint8 if pixels.dtype == np.uint8 else np.float32
+            self._pixels = torch.from_numpy(np.require(pixels, dtype, ["C", "W"])).to(device)
 
     def _inputs(self, samples: Tensor) -> Tensor:
+        if isinstance(self._pixels, ndarray):
+            return torch.from_numpy(self._pixels[samples.numpy()].astype(np.float32, order="C"))
         return self._pixels[samples].float()
 
 
@@ -153,6 +157,24 @@ class ControlDataset(DeviceDataset):
         )
         static = self._static[samples] if self._static.shape[1] else None
         return Control(self._x0[samples], dt, dx, u, n_steps, self._solver, static)
+
+
+class StreamedDataset(DeviceDataset):
+    """Series that `encode` reads from their file for each batch. `survey` holds a sample."""
+
+    def __init__(
+        self,
+        encode: Callable[[ndarray], Control],
+        survey: ControlDataset,
+        target: ndarray,
+        weight: ndarray,
+        device: torch.device,
+    ) -> None:
+        super().__init__(target, weight, device)
+        self._encode, self.survey = encode, survey
+
+    def _inputs(self, samples: Tensor) -> Control:
+        return self._encode(samples.numpy()).to(self.device, torch.float32)
 
 
 def _group_sizes(n_steps: list[int]) -> list[int]:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sk_nrsde._training.batches import Batch
 from sk_nrsde._training.callbacks import EpochBar
+from sk_nrsde._training.replay import Step
 
 _STATISTICS_BATCHES = 16
 _BATCH_NORMS = (torch.nn.BatchNorm1d, torch.nn.BatchNorm2d)
@@ -21,6 +22,7 @@ class Net(NeuralNet):
     """Trains a module on `Batch` objects, with a weight for each sample."""
 
     gate_generator_: torch.Generator | None = None
+    replay_: Step | None = None
 
     @classmethod
     def around(cls, module: torch.nn.Module, epochs: list[Any], device: torch.device) -> Self:
@@ -44,6 +46,13 @@ class Net(NeuralNet):
             losses = self.criterion_(prefixes, y_true[series])
             return (losses * shares * X.weight[series]).sum() / len(X)
         return (self.criterion_(y_pred, y_true).view(len(X), -1) * X.weight[:, None]).mean()
+
+    def gradient_step(self, batch: tuple[Batch, Tensor]) -> dict[str, Tensor]:
+        """Set the gradients of a batch's loss, and return the loss and the outputs."""
+        return super().train_step_single(batch)
+
+    def train_step_single(self, batch: tuple[Batch, Tensor], **fit_params: Any) -> Any:
+        return (self.replay_ or self.gradient_step)(batch)
 
     def run_single_epoch(self, iterator: Any, training: bool, *args: Any, **kwargs: Any) -> None:
         super().run_single_epoch(iterator, training, *args, **kwargs)

@@ -14,6 +14,7 @@ from skorch.helper import predefined_split
 from sk_nrsde._training.batches import Batches, DeviceDataset
 from sk_nrsde._training.callbacks import EpochBar, OneCycle, RequireFinite, have_scheduler
 from sk_nrsde._training.net import Net
+from sk_nrsde._training.replay import CudaRecorder, Replay
 
 
 class Budget(NamedTuple):
@@ -52,8 +53,12 @@ def train(
     rng: np.random.Generator,
     budget: Budget,
     history: Any = None,
+    replay: bool = False,
 ) -> Net:
-    """Train `module` with AdamW, and return its net. `history` is that of an earlier fit."""
+    """Train `module` with AdamW, and return its net. `history` is that of an earlier fit.
+
+    With `replay`, the steps go through CUDA graphs.
+    """
     batches = len(Batches(train_set, recipe.batch_size))
     # A small set needs many more epochs than a large one to make as many updates.
     auto = max(math.ceil(budget.updates / batches), budget.epochs)
@@ -77,9 +82,12 @@ def train(
     if history is not None:
         net.history = copy.deepcopy(history)
     net.gate_generator_ = seeded_generator(rng, train_set.device)
+    if replay:
+        recorder = CudaRecorder(net.gate_generator_)
+        net.replay_ = Replay(net.gradient_step, module.parameters(), recorder)
     net.partial_fit(train_set)
     # A fitted net holds no training data, and no generator, which is tied to its device.
-    net.train_split = net.gate_generator_ = None
+    net.train_split = net.gate_generator_ = net.replay_ = None
     net.optimizer_.zero_grad()
     net.module_.eval()
     return net

@@ -63,7 +63,9 @@ def to_labelled_panel(X: Any, like: Layout, owner: str) -> tuple[Panel, pd.Multi
 
 
 def _converted(rows: Rows, times: np.ndarray, layout: Layout, fit: bool, owner: str) -> Converted:
-    _warn_of_empty_series(rows)
+    observed = ~np.isnan(rows.values).all(axis=1)
+    counts = np.bincount(rows.series[observed], minlength=rows.n_series)
+    warn_of_empty_series(np.flatnonzero(counts == 0))
     if fit:
         layout = replace(layout, covariates=Covariates.fit(rows.static))
     static = layout.covariates.encode(rows.static, rows.n_series, owner)
@@ -81,7 +83,13 @@ def checked_rows(
     columns = tuple(X.columns) if is_flat_frame(X) else None
     if like and (order := reordering(columns, like.table_columns)):
         X = X.iloc[:, order]
-    rows = read_rows(X)
+    return check_rows(read_rows(X), columns, like, owner, any_clock)
+
+
+def check_rows(
+    rows: Rows, columns: Names | None, like: Layout | None, owner: str, any_clock: bool = False
+) -> tuple[Rows, np.ndarray, Layout]:
+    """`checked_rows`, for rows that are read already. `columns` are those of a flat table."""
     if not rows.n_series or not rows.values.shape[1]:
         raise ValueError("X is empty. Pass at least one series, with at least one channel.")
     times, in_seconds = _times(rows)
@@ -116,11 +124,7 @@ def _times(rows: Rows) -> tuple[np.ndarray, bool]:
 def _check_finite(rows: Rows, times: np.ndarray, observed: np.ndarray, layout: Layout) -> None:
     if np.isinf(rows.values).any():
         row, channel = np.argwhere(np.isinf(rows.values))[0].tolist()
-        name = layout.channel_name(channel)
-        raise ValueError(
-            f"X contains infinity, first in series {rows.series[row]}, channel {name!r}. "
-            "Replace it with a finite value, or with NaN to mark it as missing."
-        )
+        raise infinity_error(rows.series[row], layout.channel_name(channel))
     untimed = observed & ~np.isfinite(times)
     if untimed.any():
         raise ValueError(
@@ -129,9 +133,16 @@ def _check_finite(rows: Rows, times: np.ndarray, observed: np.ndarray, layout: L
         )
 
 
-def _warn_of_empty_series(rows: Rows) -> None:
-    observed = ~np.isnan(rows.values).all(axis=1)
-    empty = np.flatnonzero(np.bincount(rows.series[observed], minlength=rows.n_series) == 0)
+def infinity_error(series: int, channel: Hashable) -> ValueError:
+    """The error for an infinite value."""
+    return ValueError(
+        f"X contains infinity, first in series {series}, channel {channel!r}. "
+        "Replace it with a finite value, or with NaN to mark it as missing."
+    )
+
+
+def warn_of_empty_series(empty: np.ndarray) -> None:
+    """Warn of the series at the positions `empty`, if there are any."""
     if len(empty):
         warnings.warn(
             f"{len(empty)} series of X have no observed value, the first at position {empty[0]}. "

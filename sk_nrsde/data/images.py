@@ -133,7 +133,7 @@ def _full_scale(array: ndarray) -> int | None:
         return None
     if high > 64:
         return 255
-    return 1 if high <= 1 and (array % 1).any() else None
+    return 1 if high <= 1 and any((image % 1).any() for image in array) else None
 
 
 def _check_alike(found: ImageLayout, like: ImageLayout, shape: tuple[int, ...], owner: str) -> None:

@@ -79,6 +79,15 @@ class Panel:
         static = None if self.static is None else self.static[series]
         return Panel(self.values[rows], self.times[rows], lengths, static)
 
+    def loaded(self) -> "Panel":
+        """Itself. Series in a file are read at this call."""
+        return self
+
+    @property
+    def survey(self) -> "Panel":
+        """The series to measure, which are all. Of series in a file, they are a sample."""
+        return self
+
     def running_total(self, amounts: ndarray) -> ndarray:
         """The sum of the integer `amounts` (rows, ...) over each series so far."""
         totals = amounts.cumsum(axis=0)

@@ -7,6 +7,46 @@ from numpy import ndarray
 
 from sk_nrsde.data.panel import Panel
 
+# In robust deviations from the median. No sample of a normal distribution reaches this far.
+_HEAVY_TAIL = 8
+
+
+@dataclass(frozen=True)
+class Tails:
+    """``asinh((x - center) / scale)`` of the channels with heavy tails.
+
+    Otherwise a few extreme values set the deviation, and all the others look alike.
+    """
+
+    channels: ndarray
+    center: ndarray
+    scale: ndarray
+
+    @classmethod
+    def fit(cls, values: ndarray) -> "Tails":
+        """Measure a (rows, channels) table."""
+        center, scale, reach = np.array([_robust_moments(x) for x in values.T]).reshape(-1, 3).T
+        heavy = np.flatnonzero(reach / _HEAVY_TAIL > scale)
+        return cls(heavy, center[heavy], scale[heavy])
+
+    def compressed(self, values: ndarray) -> ndarray:
+        """Transform a (rows, channels) table."""
+        if len(self.channels):
+            values = values.copy()
+            values[:, self.channels] = np.arcsinh(
+                (values[:, self.channels] - self.center) / self.scale
+            )
+        return values
+
+
+def _robust_moments(channel: ndarray) -> tuple[float, float, float]:
+    """The median, a deviation that ignores the furthest tenth, and the furthest distance."""
+    if not moments(channel)[1]:
+        return 0.0, 0.0, 0.0
+    values = channel[~np.isnan(channel)]
+    distance = np.abs(values - (median := np.median(values)))
+    return median, np.quantile(distance, 0.9) / 1.645 or distance.mean(), distance.max()
+
 
 @dataclass(frozen=True)
 class Scaler:
@@ -14,6 +54,8 @@ class Scaler:
 
     Attributes
     ----------
+    tails : Tails
+        Applied first.
     mean, std : (channels,)
         `std` is 0 for a channel that never varied, and `mean` is NaN if it was never observed.
     duration : float
@@ -24,6 +66,7 @@ class Scaler:
         Whether each was ever missing.
     """
 
+    tails: Tails
     mean: ndarray
     std: ndarray
     duration: float
@@ -32,11 +75,13 @@ class Scaler:
     static_gaps: ndarray
 
     @classmethod
-    def fit(cls, panel: Panel) -> "Scaler":
+    def fit(cls, panel: Panel, compress_tails: bool = False) -> "Scaler":
         """Measure `panel`."""
+        tails = Tails.fit(panel.values if compress_tails else panel.values[:0])
         static = np.empty((1, 0)) if panel.static is None else panel.static
         duration, gaps = float(panel.spans.max()) or 1.0, np.isnan(static).sum(axis=0) > 0
-        return cls(*_column_moments(panel.values), duration, *_column_moments(static), gaps)
+        mean, std = _column_moments(tails.compressed(panel.values))
+        return cls(tails, mean, std, duration, *_column_moments(static), gaps)
 
     @property
     def unseen(self) -> ndarray:
@@ -45,7 +90,8 @@ class Scaler:
 
     def transform(self, panel: Panel) -> Panel:
         """Standardise `panel`. Channels that never varied become 0: nothing was learned of them."""
-        values, static = _standardized(panel.values, self.mean, self.std), None
+        values = _standardized(self.tails.compressed(panel.values), self.mean, self.std)
+        static = None
         if self.covariates:
             assert panel.static is not None
             known = np.nan_to_num(_standardized(panel.static, self.static_mean, self.static_std))

@@ -52,7 +52,12 @@ def solve(field: CDEField | GRUODEField, z0: Tensor, steps: Steps, solver: str) 
 
 
 def _network(field: CDEField, z0: Tensor, steps: Steps, form: Form) -> tuple[Form, Operands]:
-    network = [x for layer in (*field.layers, field.output) for x in (layer.weight, layer.bias)]
+    layers: list[Any] = [*field.layers, field.output]
+    network = [x for layer in layers for x in (layer.weight, layer.bias)]
+    if field._feedback != 1:
+        factors = torch.ones_like(network[0][0])
+        factors[: field.hidden_size] = field._feedback
+        network[0] = network[0] * factors
     given = Operands(z0, steps.u, steps.dx, network=network)
     if isinstance(field, ODERNNField):
         return form._replace(jump_gate=steps.gate), _with_jump(field, given)

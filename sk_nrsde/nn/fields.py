@@ -68,6 +68,9 @@ class CDEField(LayeredField):
         The source of the initial weights.
     """
 
+    _feedback = 1.0
+    """The factor by which the network reads ``z``."""
+
     def __init__(
         self,
         channels: int,
@@ -87,6 +90,7 @@ class CDEField(LayeredField):
 
     def matrix(self, z: Tensor, u: Tensor) -> Tensor:
         """``F(z, u)``, as (batch, channels, hidden)."""
+        z = z if self._feedback == 1 else self._feedback * z
         x = self._through_layers(torch.cat([z, u], dim=-1) if self.inputs else z)
         return self.output(x).tanh().unflatten(-1, (-1, self.hidden_size))
 

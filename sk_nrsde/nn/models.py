@@ -17,7 +17,10 @@ from sk_nrsde.nn.readouts import READOUTS, Head, merge_readouts, read_out, runni
 from sk_nrsde.nn.regularizers import Regularizer
 from sk_nrsde.nn.stepper import choose_engine, sweep, whole_path
 
-_INPUT_DEVIATION = 2.5  # Set by cross-validation.
+# Set by cross-validation.
+_INPUT_DEVIATION = 1.25
+_FULL_SIZE_INPUTS = 16
+_MOST_DEVIATIONS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -252,6 +255,8 @@ class SeriesModel(Model):
         Each data channel travels a distance of at most 1 over an average series, so a bounded field
         moves the state by a bounded amount, whatever the length and roughness of the data. None is
         magnified, or the few moves of a channel that is rarely measured would be huge.
+
+        Adam moves every weight about as far in an update, so many inputs are each made smaller.
         """
         if len(dx) == 0:
             return
@@ -260,9 +265,13 @@ class SeriesModel(Model):
             self.dx_scale.copy_(_ratio_above_noise(1.0, variation).clamp(max=1))
         self.dx_scale[0] = time_scale
         if len(self.u_mean):
-            std, mean = torch.std_mean(u.flatten(0, 1), dim=0, correction=0)
+            rows = u.flatten(0, 1)
+            std, mean = torch.std_mean(rows, dim=0, correction=0)
+            reach = torch.maximum(rows.amax(0) - mean, mean - rows.amin(0))
+            size = std.maximum(reach / _MOST_DEVIATIONS)
             self.u_mean.copy_(mean)
-            self.u_scale.copy_(_ratio_above_noise(_INPUT_DEVIATION, std))
+            self.u_scale.copy_(_ratio_above_noise(_INPUT_DEVIATION, size))
+            self.u_scale[1:] *= min(_FULL_SIZE_INPUTS / len(mean), 1) ** 0.5
 
     def _start(self, control: Control, generator: torch.Generator | None) -> tuple[Tensor, Control]:
         dtype, static = self._like_state.dtype, control.static

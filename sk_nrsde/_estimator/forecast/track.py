@@ -68,22 +68,35 @@ class Track:
         steps: int = 1,
     ) -> Window:
         """From `first` to `last`, padded to at least `steps`, as tensors `like` that one."""
-        base, own, (origin, age) = self.baseline, self.modelled, origins
+        base, own, device = self.baseline, self.modelled, like.device
+        if device not in self._on_device:
+            arrays = self.parts.residual[:, own], self.parts.scale[:, own] > 0, self.covariates
+            tables = (self.grid.t, *arrays)
+            self._on_device[device] = [torch.as_tensor(np.array(x), device=device) for x in tables]
+        origin, age = (x[:, own] for x in origins)
+        gain = (base.recurs / np.where(base.recurs, base.spread, 1))[own]
+        level = (base.unit[own] * origin - base.center[own]) * gain
+        reals = np.stack(np.broadcast_arrays(origin, age, level, base.drift[own] * gain))
+        start, ages, levels, slope = torch.as_tensor(reals, device=device)
         wanted = first + np.arange(max(steps, (last - first).max()) + 1)[:, None]
-        nodes = np.minimum(wanted, last)
-        t, y = self.grid.t[nodes], (self.parts.residual[nodes] - origin)[..., own]
-        seen = ~np.isnan(y) & (wanted <= last)[..., None] & (self.parts.scale[nodes][..., own] > 0)
-        y[0], seen[0] = 0, ~np.isnan(age[:, own]) | ~seen.any(axis=0)
-        level = base.unit * origin + base.drift * t[:-1, :, None] - base.center
-        level = np.where(base.recurs, level / np.where(base.recurs, base.spread, 1), 0)
-        u = np.concatenate([level[..., own], self.covariates[nodes[1:]]], axis=2)
-        reals = np.diff(t, axis=0), np.where(seen, y, 0), u, np.nan_to_num(age[:, own])
-        dt, values, inputs, ages = (
-            torch.from_numpy(np.ascontiguousarray(x)).to(like) for x in reals
+        nodes = torch.as_tensor(np.minimum(wanted, last), device=device)
+        t, y, has_scale, covariates = (
+            x.index_select(0, nodes.flatten()).unflatten(0, nodes.shape)
+            for x in self._on_device[device]
         )
-        return Window(
-            dt, values, torch.from_numpy(np.ascontiguousarray(seen)).to(like.device), inputs, ages
-        )
+        seen = ~y.isnan() & has_scale
+        seen[1:] &= (nodes.diff(dim=0) > 0)[..., None]
+        seen[0] = ~ages.isnan() | ~seen.any(0)
+        y = torch.where(seen, y - start, 0)
+        y[0] = 0
+        u = torch.cat([levels + slope * t[:-1, :, None], covariates[1:]], dim=2)
+        dt, y, u, ages = (x.to(like) for x in (t.diff(dim=0), y, u, ages.nan_to_num()))
+        return Window(dt, y, seen, u, ages)
+
+    @cached_property
+    def _on_device(self) -> dict[torch.device, list[torch.Tensor]]:
+        """What windows are cut from, moved to each device once."""
+        return {}
 
     def restore(self, moves: ndarray, nodes: ndarray, origin: ndarray) -> ndarray:
         """The data's values, from the model's `moves` (copies, windows, points, modelled channels).

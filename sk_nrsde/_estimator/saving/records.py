@@ -15,9 +15,10 @@ from sk_nrsde._estimator.pixels import PixelEncoder
 from sk_nrsde._estimator.targets import TargetLayout
 from sk_nrsde.data.clock import Clock
 from sk_nrsde.data.convert import Layout
+from sk_nrsde.data.derived import DerivedChannels, SharedShape
 from sk_nrsde.data.history import History, Table
 from sk_nrsde.data.images import ImageLayout
-from sk_nrsde.data.scaling import Scaler
+from sk_nrsde.data.scaling import Scaler, Tails
 from sk_nrsde.data.squashing import Squash
 from sk_nrsde.data.static import Covariates
 
@@ -25,6 +26,7 @@ RECORDS: dict[str, type] = {
     "baseline": Baseline,
     "clock": Clock,
     "covariates": Covariates,
+    "derived channels": DerivedChannels,
     "harmonics": Harmonics,
     "history": History,
     "history encoding": Encoding,
@@ -36,8 +38,10 @@ RECORDS: dict[str, type] = {
     "season": Season,
     "series encoding": Encoder,
     "series layout": Layout,
+    "shared shape": SharedShape,
     "squash": Squash,
     "subject": Subject,
+    "tails": Tails,
     "target layout": TargetLayout,
     "warp": Warp,
 }

@@ -1,0 +1,102 @@
+"""Whole calls of the estimators, from an array to the result."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+import torchcde
+
+from sk_nrsde import LatentSDEForecaster, NeuralCDEClassifier, nn
+from timing.torch_peers import TorchcdeClassifier, TorchsdeLatent
+from timing.workloads import (
+    WORKLOADS,
+    Workload,
+    labelled_walks,
+    median_seconds,
+    print_table,
+    random_walks,
+)
+
+_BATCHES = 10
+
+
+def plain_cde(size: Workload, **params: Any) -> NeuralCDEClassifier:
+    """The network of `TorchcdeClassifier`."""
+    network = {"field_input": None, "readout": "last", "max_steps": None, "device": "cpu"}
+    sizes = {"hidden_size": size.hidden, "width": size.width, "batch_size": size.batch}
+    return NeuralCDEClassifier(**{**network, **sizes, "random_state": 0, **params})
+
+
+def fit_seconds(size: Workload, rounds: int, device: str, **ours: dict[str, Any]) -> dict:
+    """Those of a torchcde loop, and of our fit with each set of parameters."""
+    X, y = labelled_walks(size, _BATCHES)
+
+    def sides(epochs: int) -> dict[str, Any]:
+        fits = {
+            name: partial(plain_cde(size, max_epochs=epochs, device=device, **params).fit, X, y)
+            for name, params in ours.items()
+        }
+        return {**fits, "torchcde": lambda: TorchcdeClassifier(size, device).fit(X, y, epochs)}
+
+    median_seconds(sides(1), 1, warm=False)
+    return median_seconds(sides(10), rounds, warm=False)
+
+
+def classifier_fits(workloads: list[str], rounds: int) -> None:
+    def rows() -> Iterator[list[Any]]:
+        for name in workloads:
+            size = WORKLOADS[name]
+            time = fit_seconds(size, max(rounds // 3, 1), "cpu", ours={})
+            # The gate's cost is small against the noise of the clock, so it gets more rounds.
+            data = labelled_walks(size, _BATCHES)
+            fits = {p: partial(plain_cde(size, max_epochs=10, p=p).fit, *data) for p in (0, 0.2)}
+            by_p = median_seconds(fits, rounds, warm=False)
+            gate = f"{by_p[0.2] / by_p[0] - 1:.0%}"
+            yield [name, time["ours"], time["torchcde"] / time["ours"], gate]
+
+    print_table(["Fit of 100 updates", "Ours, s", "torchcde / ours", "NRSDE adds"], rows())
+
+
+def cuda_fits(workloads: list[str], rounds: int) -> None:
+    def rows() -> Iterator[list[Any]]:
+        for name in workloads:
+            time = fit_seconds(WORKLOADS[name], rounds, "cuda", ours={}, graph={"cuda_graph": True})
+            yield [name, time["ours"], *(time["torchcde"] / time[x] for x in ("ours", "graph"))]
+
+    print_table(["Fit on CUDA", "Ours, s", "torchcde / ours", "torchcde / graph replay"], rows())
+
+
+def other_calls(workloads: list[str], rounds: int) -> None:
+    size = WORKLOADS["S"]
+    X, y = labelled_walks(size, 1)
+    classifier, peer = plain_cde(size, max_epochs=1).fit(X, y), TorchcdeClassifier(size).eval()
+    times, values = random_walks(size)
+    values[torch.rand(values.shape) < 0.3] = torch.nan
+    paths = labelled_walks(size._replace(steps=64), 4)[0]
+    forecaster = LatentSDEForecaster(max_epochs=15, sp=None, device="cpu")
+    latent = TorchsdeLatent(1, forecaster.hidden_size, forecaster.width)
+    jobs = {
+        "Prediction on S with `n_mc=10`, against one torchcde pass": (
+            partial(classifier.predict_proba, X),
+            torch.no_grad()(lambda: peer(peer.coefficients(X))),
+            3 * rounds,
+        ),
+        "Natural cubic path on S with 30% NaN, against torchcde's": (
+            partial(nn.interpolate, times, values, method="cubic"),
+            partial(torchcde.natural_cubic_coeffs, values),
+            rounds,
+        ),
+        "`LatentSDEForecaster.fit` of 60 updates, against a latent SDE on torchsde": (
+            partial(forecaster.fit, paths),
+            partial(latent.fit, paths, forecaster.batch_size, forecaster.max_epochs),
+            max(rounds // 5, 1),
+        ),
+    }
+
+    def rows() -> Iterator[list[Any]]:
+        for job, (ours, theirs, repeats) in jobs.items():
+            time = median_seconds({"ours": ours, "theirs": theirs}, repeats)
+            yield [job, 1e3 * time["ours"], time["theirs"] / time["ours"]]
+
+    print_table(["Call", "Ours, ms", "Peer / ours"], rows())

@@ -1,0 +1,85 @@
+"""Channels that are computed from the data, for what a path through the values would hide."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy import ndarray
+
+from sk_nrsde.data.panel import Panel
+
+# The gate's noise would drown differences between series that are a smaller share of the variance.
+_MOST_OWN_VARIANCE = 0.05
+_LEAST_SERIES_A_TIME = 4
+
+
+@dataclass(frozen=True)
+class SharedShape:
+    """The mean over the training series of a channel in which all are nearly alike."""
+
+    channel: int
+    times: ndarray
+    mean: ndarray
+    deviation: float  # of the values from that mean
+
+    @classmethod
+    def find(cls, panel: Panel, channel: int) -> "SharedShape | None":
+        """That of a standardised channel, if it has one."""
+        rows = np.flatnonzero(~np.isnan(panel.values[:, channel]))
+        rows = rows[np.argsort(panel.times[rows], kind="stable")]
+        times, values = panel.times[rows], panel.values[rows, channel]
+        firsts = np.flatnonzero(np.diff(times, prepend=-1) > 1e-9)
+        if len(rows) < _LEAST_SERIES_A_TIME * max(len(firsts), 1):
+            return None
+        counts = np.diff(firsts, append=len(rows))
+        mean = np.add.reduceat(values, firsts) / counts
+        own = np.square(values - mean.repeat(counts)).sum() / (len(rows) - len(firsts))
+        if not 1e-18 < own < _MOST_OWN_VARIANCE:
+            return None
+        return cls(channel, times[firsts], mean, float(own**0.5))
+
+    def departure(self, panel: Panel) -> ndarray:
+        """How far each row is from the shape, in deviations."""
+        expected = np.interp(panel.times, self.times, self.mean)
+        return (panel.values[:, self.channel] - expected) / self.deviation
+
+
+@dataclass(frozen=True)
+class DerivedChannels:
+    """What is added to a standardised panel. No row's additions depend on a later row."""
+
+    counted: ndarray  # the channels whose observations so far are counted
+    rough: ndarray  # those whose size of change is kept, since averaging would erase it
+    shapes: tuple[SharedShape, ...]
+
+    def __len__(self) -> int:
+        return len(self.counted) + len(self.rough) + len(self.shapes)
+
+    def added_to(self, panel: Panel, observed: ndarray) -> Panel:
+        """`panel` with the further channels. `observed` marks the values that the input had."""
+        if not len(self):
+            return panel
+        counts = np.log1p(panel.running_total(observed[:, self.counted].astype(np.int64)))
+        departures = [shape.departure(panel) for shape in self.shapes]
+        columns = [panel.values, counts, _sizes_of_change(panel, self.rough), *departures]
+        return replace(panel, values=np.column_stack(columns))
+
+
+def _sizes_of_change(panel: Panel, channels: ndarray) -> ndarray:
+    """How far each value is from the channel's previous one in its series, or 0 for the first."""
+    values, rows = panel.values[:, channels], np.arange(len(panel.values))[:, None]
+    previous = np.roll(np.maximum.accumulate(np.where(np.isnan(values), -1, rows)), 1, axis=0)
+    has_one = (previous >= panel.starts[panel.owners, None]) & (previous < rows)
+    return np.abs(values - np.take_along_axis(values, np.where(has_one, previous, rows), axis=0))
+
+
+def channels_to_count(panel: Panel, intensity: bool | str) -> ndarray:
+    """One of each set of channels that were always observed together."""
+    seen = ~np.isnan(panel.values)
+    firsts: dict[bytes, int] = {}
+    for channel in np.flatnonzero(seen.any(axis=0)).tolist():
+        firsts.setdefault(np.packbits(seen[:, channel]).tobytes(), channel)
+    if intensity == "auto":
+        # A missing row leaves no NaN behind, but a longer gap.
+        gaps = np.delete(np.diff(panel.times), panel.starts[1:] - 1)
+        intensity = len(firsts) > 1 or (len(gaps) > 0 and gaps.max() > 1.5 * gaps.min())
+    return np.array(list(firsts.values()) if intensity else [], dtype=np.int64)
