@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, VotingClassifier
 from sklearn.model_selection import StratifiedShuffleSplit, cross_validate
 
 from sk_nrsde import NeuralODEClassifier, from_long
@@ -14,13 +14,14 @@ rows = pd.concat(files, names=["id"])
 septic = rows.pop("SepsisLabel").groupby("id").max()
 rows, static = rows.query("ICULOS <= 72"), ["Age", "Gender", "Unit1", "Unit2", "HospAdmTime"]
 X, y = from_long(rows, "id", "ICULOS", static=static, target=septic)
-
+odes = [(str(n), NeuralODEClassifier(random_state=n)) for n in range(3)]
+plain = [(str(n), NeuralODEClassifier(intensity=False, random_state=n)) for n in range(3)]
 table = rows.groupby("id").agg(["first", "last", "min", "max", "mean", "count"])
 boosting = HistGradientBoostingClassifier(learning_rate=0.05, random_state=0)
 splits = StratifiedShuffleSplit(3, test_size=0.2, random_state=0)
 for name, model, data in [
-    ("ODE", NeuralODEClassifier(random_state=0), X),
-    ("ODE without intensity", NeuralODEClassifier(intensity=False, random_state=0), X),
+    ("three ODEs", VotingClassifier(odes, voting="soft"), X),
+    ("three ODEs without intensity", VotingClassifier(plain, voting="soft"), X),
     ("gradient boosting", boosting, table.to_numpy()),
     ("record length alone", boosting, table[[("ICULOS", "count")]].to_numpy()),
 ]:

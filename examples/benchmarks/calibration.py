@@ -8,10 +8,20 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from accuracy import SETS, load
+from archive import load
 from sklearn.metrics import log_loss
 
 from sk_nrsde import NeuralCDEClassifier
+
+SETS = [
+    "ArticularyWordRecognition",
+    "BasicMotions",
+    "ERing",
+    "GunPoint",
+    "JapaneseVowels",
+    "RacketSports",
+    "SmoothSubspace",
+]
 
 
 def calibration_error(correct: np.ndarray, confidence: np.ndarray, bins: int = 10) -> float:
@@ -20,7 +30,7 @@ def calibration_error(correct: np.ndarray, confidence: np.ndarray, bins: int = 1
     return np.abs(np.bincount(which, correct - confidence)).sum() / len(correct)
 
 
-def scores(classifier: NeuralCDEClassifier, X: pd.DataFrame, y: np.ndarray) -> dict[str, float]:
+def scores(classifier: NeuralCDEClassifier, X: list, y: np.ndarray) -> dict[str, float]:
     proba = classifier.predict_proba(X)
     correct = classifier.classes_[proba.argmax(axis=1)] == y
     return {

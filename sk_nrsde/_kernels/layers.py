@@ -123,14 +123,12 @@ def relu_backward(grad_x: ndarray, x: ndarray, grad_out: ndarray, transposed: nd
 @inner
 def tanh_layer(slope: ndarray, out: ndarray, x: ndarray, weight: ndarray, dx: ndarray) -> None:
     """``out = tanh(x @ weight + bias)``, then ``slope += out * dx[:, None]``."""
+    linear_layer(out, x, weight)  # In one loop, the tile and the tanh would not fit the registers.
     for j in range(0, out.shape[1], lanes(out)):
-        for i in range(0, out.shape[0], TILE_ROWS):
-            tile = _tile(x, weight, i, j, load(weight, x.shape[1], j))
-            for r in range(TILE_ROWS):
-                value = tanh(tile[r])
-                store(out, i + r, j, value)
-                step = splat(dx[i + r], out)
-                store(slope, i + r, j, multiply_add(value, step, load(slope, i + r, j)))
+        for i in range(out.shape[0]):
+            value = tanh(load(out, i, j))
+            store(out, i, j, value)
+            store(slope, i, j, multiply_add(value, splat(dx[i], out), load(slope, i, j)))
 
 
 @inner

@@ -22,6 +22,8 @@ _BLOCK_ROWS = 32
 _MOST_PARTS = 16
 # A smaller solve, in multiplications, ends before a thread wakes up.
 _LEAST_SHARED_WORK = 5e6
+# With fewer multiplications in a row's step, half blocks lose more than a second thread gains.
+_LEAST_HALVED_WORK = 2**14
 
 
 class Form(NamedTuple):
@@ -75,9 +77,10 @@ class Operands(NamedTuple):
         return cls._make([*flat[:single], flat[single:]])
 
 
-def _blocks(rows: int) -> list[tuple[int, int]]:
+def _blocks(rows: int, work: int) -> list[tuple[int, int]]:
     """Runs of rows. They do not depend on the threads, so neither does the order of any sum."""
-    count = 1 if rows <= _BLOCK_ROWS // 2 else max(math.ceil(rows / _BLOCK_ROWS), 2)
+    halved = rows > _BLOCK_ROWS // 2 and work >= _LEAST_HALVED_WORK
+    count = max(math.ceil(rows / _BLOCK_ROWS), 1 + halved)
     return list(pairwise(round_up(rows * n // count, TILE_ROWS) for n in range(count + 1)))
 
 
@@ -89,7 +92,7 @@ class FusedSolve:
         self._batch, self._size = given.z0.shape
         self._steps = steps = len(given.dx if given.network else given.amounts)
         rows, size = round_up(self._batch, TILE_ROWS), whole_vectors(self._size, dtype)
-        self._stages, self._blocks = form.tableau.shape[1], _blocks(rows)
+        self._stages = form.tableau.shape[1]
 
         def per_row(array: ndarray | None, *shape: int) -> ndarray:
             return packing.padded(array, (steps, rows, *shape), dtype)
@@ -122,6 +125,7 @@ class FusedSolve:
             geometric=bool(form.geometric),
             proportional=bool(form.proportional),
         )
+        self._blocks = _blocks(rows, work)
         self._threads = threads if work * steps * rows >= _LEAST_SHARED_WORK else 1
         self._variant = "network" * bool(given.network) + "cell" * (self._cell is not None)
         (self._path,) = allocate(dtype, (steps + 1, rows, size))

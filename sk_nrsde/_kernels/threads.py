@@ -1,26 +1,52 @@
 """Run compiled calls side by side. They release the GIL, so plain threads are enough."""
 
+import ctypes
 import os
+import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 
 
+class _Helpers(ThreadPoolExecutor):
+    def __init__(self) -> None:
+        self._ids: list[int] = []
+        self._library = ctypes.PyDLL(None) if sys.platform == "linux" else None
+        super().__init__(os.cpu_count(), "sk_nrsde", self._enrol)
+
+    def _enrol(self) -> None:
+        self._ids.append(threading.get_native_id())
+
+    def keep_off_this_core(self) -> None:
+        """Linux may wake a helper on its caller's core, and a solve ends before it is moved."""
+        if sys.platform == "linux" and self._library is not None:
+            allowed = os.sched_getaffinity(0)
+            others = allowed - {self._library.sched_getcpu()} or allowed
+            with suppress(OSError):  # A sandbox may forbid it.
+                for helper in self._ids:
+                    os.sched_setaffinity(helper, others)
+
+
 @cache
-def _helpers(process: int) -> ThreadPoolExecutor:
+def _helpers(process: int) -> _Helpers:
     """One pool for each process, as a forked child has none of its parent's threads."""
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="sk_nrsde")
+    return _Helpers()
 
 
 def run_each(task: Callable[[int], object], count: int, threads: int) -> None:
     """Call `task` with each number below `count`, on this thread and up to ``threads - 1`` more."""
-    numbers = iter(range(count))
+    numbers, others = iter(range(count)), []
 
     def work() -> None:
         for number in numbers:
             task(number)
 
-    others = [_helpers(os.getpid()).submit(work) for _ in range(min(threads, count) - 1)]
+    if min(threads, count) > 1:
+        helpers = _helpers(os.getpid())
+        helpers.keep_off_this_core()
+        others = [helpers.submit(work) for _ in range(min(threads, count) - 1)]
     try:
         work()
     finally:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import torch
 from skorch import NeuralNet
 from skorch.callbacks import Callback, LRScheduler
 from skorch.callbacks.scoring import ScoringBase
@@ -33,6 +34,16 @@ class OneCycle(Callback):
         for group in net.optimizer_.param_groups:
             group["lr"] = net.lr * group.get("share", 1) * (1 - math.cos(math.pi * height)) / 2
         self.updates_done_ += 1
+
+
+class ClipGradients(Callback):
+    """Scale the gradients to a norm of at most 1, without the checks of skorch's callback."""
+
+    def on_grad_computed(self, net: NeuralNet, **kwargs: Any) -> None:
+        groups = net.optimizer_.param_groups
+        gradients = [x.grad for group in groups for x in group["params"] if x.grad is not None]
+        norm = torch.stack(torch._foreach_norm(gradients)).norm()
+        torch._foreach_div_(gradients, norm.clamp_(min=1))
 
 
 class RequireFinite(Callback):

@@ -8,11 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from skorch.callbacks import EarlyStopping, GradientNormClipping
+from skorch.callbacks import EarlyStopping
 from skorch.helper import predefined_split
 
 from sk_nrsde._training.batches import Batches, DeviceDataset
-from sk_nrsde._training.callbacks import EpochBar, OneCycle, RequireFinite, have_scheduler
+from sk_nrsde._training.callbacks import (
+    ClipGradients,
+    EpochBar,
+    OneCycle,
+    RequireFinite,
+    have_scheduler,
+)
 from sk_nrsde._training.net import Net
 from sk_nrsde._training.replay import CudaRecorder, Replay
 
@@ -94,7 +100,7 @@ def train(
 
 
 def _callbacks(recipe: Recipe, epochs: int, batches: int) -> list[Any]:
-    callbacks = [("require_finite", RequireFinite()), ("clip_gradients", GradientNormClipping(1.0))]
+    callbacks = [("require_finite", RequireFinite()), ("clip_gradients", ClipGradients())]
     if not have_scheduler(recipe.callbacks):
         callbacks.append(("one_cycle", OneCycle(epochs * batches)))
     if recipe.verbose == 1:

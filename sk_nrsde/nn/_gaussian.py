@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _LOG_2PI = math.log(2 * math.pi)
+_MOST_DENSE = 20
 
 
 def log_normal(x: Tensor, variance: Tensor | float = 1.0) -> Tensor:
@@ -80,6 +81,9 @@ def sample_chain(
     if nodes == 1:
         root, half_log_det = _inverse_root(diagonal)
         return _times(root.mT, _times(root, information) + normals), half_log_det
+    # In training the last levels are all overhead. Elsewhere a draw must not depend on padding.
+    if diagonal.requires_grad and nodes * diagonal.shape[-1] <= _MOST_DENSE:
+        return _sample_dense(diagonal, upper, information, normals)
     root, half_log_det = _inverse_root(diagonal[1::2])
     upper = _pad(upper, 0, 1 - nodes % 2)
     left, right, own = (_times(root, x) for x in (upper[::2].mT, upper[1::2], information[1::2]))
@@ -99,6 +103,21 @@ def sample_chain(
     even = _pad(even, 0, 1 - nodes % 2)
     odd = _times(root.mT, own + normals[1::2] - _times(left, even[:-1]) - _times(right, even[1:]))
     return torch.stack([even, _pad(odd, 0, 1)], dim=1).flatten(0, 1)[:nodes], half_log_det + rest
+
+
+def _sample_dense(
+    diagonal: Tensor, upper: Tensor, information: Tensor, normals: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`sample_chain`, with ``J`` written out."""
+    nodes, batch, size, _ = diagonal.shape
+    above = torch.diag_embed(upper.movedim(0, -1), 1, 1, 3).reshape(batch, nodes * size, -1)
+    within = torch.diag_embed(diagonal.movedim(0, -1), 0, 1, 3).reshape(above.shape)
+    factor = torch.linalg.cholesky_ex(within + above + above.mT).L
+    information, normals = (x.transpose(0, 1).flatten(1, 2) for x in (information, normals))
+    whitened = torch.linalg.solve_triangular(factor, information, upper=False) + normals
+    draws = torch.linalg.solve_triangular(factor.mT, whitened, upper=True)
+    half_log_det = factor.diagonal(dim1=1, dim2=2).log().sum(1)
+    return draws.unflatten(1, (nodes, size)).transpose(0, 1), half_log_det
 
 
 def _times(a: Tensor, b: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,8 @@ from sk_nrsde.nn.fields import LayeredField, seeded_linear
 from sk_nrsde.nn.readouts import READOUTS, Head, merge_readouts, read_out, running_readout
 from sk_nrsde.nn.regularizers import Regularizer
 from sk_nrsde.nn.stepper import choose_engine, sweep, whole_path
+
+_Module = TypeVar("_Module", bound=nn.Module)
 
 # Set by cross-validation.
 _INPUT_DEVIATION = 1.25
@@ -101,13 +103,16 @@ class Model(nn.Module):
         torch's float32 matrix products round differently for each batch size, so they move to
         float64. The fused engine's do not.
         """
-        model = copy.deepcopy(self).double().eval()
+        model = self._in_float64().eval()
         model.settings = replace(
             self.settings, n_mc=n_mc, engine=self.running_engine, prefixes=False
         )
         if self.running_engine == "fused":
             model._state_dtype = self._like_state.dtype
         return model
+
+    def _in_float64(self) -> Self:
+        return copy.deepcopy(self).double()
 
     def forward(self, inputs: Any, generator: torch.Generator | None = None) -> Any:
         """Return (batch, outputs). `generator` is the source of the draws in training."""
@@ -273,6 +278,9 @@ class SeriesModel(Model):
             self.u_scale.copy_(_ratio_above_noise(_INPUT_DEVIATION, size))
             self.u_scale[1:] *= min(_FULL_SIZE_INPUTS / len(mean), 1) ** 0.5
 
+    def _in_float64(self) -> Self:
+        return _float64_copy(self)
+
     def _start(self, control: Control, generator: torch.Generator | None) -> tuple[Tensor, Control]:
         dtype, static = self._like_state.dtype, control.static
         z0 = self.initial(control.x0 if static is None else torch.cat([control.x0, static], dim=1))
@@ -286,6 +294,19 @@ class SeriesModel(Model):
             settings = self.settings
             control = self.attention(control, engine=settings.engine, adjoint=settings.adjoint)
         return z0, control
+
+
+def _float64_copy(module: _Module) -> _Module:
+    """For modules that hold nothing but their children. A deep copy costs more than a solve."""
+    clone = copy.copy(module)
+    vars(clone).update({name: x.copy() for name, x in vars(module).items() if isinstance(x, dict)})
+    for name, child in module.named_children():
+        setattr(clone, name, _float64_copy(child))
+    for name, weight in module.named_parameters(recurse=False):
+        setattr(clone, name, nn.Parameter(weight.detach().double()))
+    for name, buffer in module.named_buffers(recurse=False):
+        setattr(clone, name, buffer.double() if buffer.is_floating_point() else buffer)
+    return clone
 
 
 def _ratio_above_noise(target: float, size: Tensor) -> Tensor:

@@ -77,11 +77,13 @@ class _Knots:
 def _own_knots(times: Tensor, values: Tensor) -> _Knots:
     observed = ~values.isnan()
     latest = observed.cumsum(1) - 1
-    rank = torch.arange(values.shape[1], device=values.device)[:, None]
-    order = torch.argsort(~observed, dim=1, stable=True)
-    order = order.gather(1, rank.minimum(latest[:, -1:]).clamp(min=0))
-    own_times = times[..., None].expand_as(values).gather(1, order)
-    own_values = torch.where(observed, values, 0.0).gather(1, order)
+    own_times, own_values = times[..., None].expand_as(values), values
+    if not observed.all():
+        rank = torch.arange(values.shape[1], device=values.device)[:, None]
+        order = torch.argsort(~observed, dim=1, stable=True)
+        order = order.gather(1, rank.minimum(latest[:, -1:]).clamp(min=0))
+        own_times = own_times.gather(1, order)
+        own_values = torch.where(observed, values, 0.0).gather(1, order)
     gaps = own_times.diff(dim=1, append=own_times[:, -1:])
     secants = _ratio(own_values.diff(dim=1, append=own_values[:, -1:]), gaps)
     return _Knots(own_times, own_values, gaps, secants, latest)

@@ -184,6 +184,7 @@ def test_changing_an_input_before_backward_raises():
 @pytest.mark.parametrize("batch", [20, 600])
 def test_threads_change_no_bit_of_a_result(family, batch, monkeypatch):
     monkeypatch.setattr(kernel, "_LEAST_SHARED_WORK", 0)
+    monkeypatch.setattr(kernel, "_LEAST_HALVED_WORK", 0)
     problem, results = Problem("heun", torch.float32, family, batch=batch), []
     problem.assert_engines_agree(1e-4)
     for threads in (1, 3):

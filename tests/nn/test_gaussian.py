@@ -4,12 +4,14 @@ import torch
 from sk_nrsde.nn._gaussian import log_mixture, sample_chain
 
 
+@pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("size", [1, 3])
 @pytest.mark.parametrize("nodes", [1, 2, 3, 6, 17])
-def test_a_chain_has_the_moments_of_the_dense_precision(nodes, size):
+def test_a_chain_has_the_moments_of_the_dense_precision(nodes, size, training):
     upper = torch.randn(nodes - 1, size, size, dtype=torch.float64)
     roots = torch.randn(nodes, size, size, dtype=torch.float64)
     diagonal = roots @ roots.mT + 10 * torch.eye(size)
+    diagonal.requires_grad_(training)
     dense = torch.block_diag(*diagonal)
     for k, block in enumerate(upper):
         here, following = slice(k * size, (k + 1) * size), slice((k + 1) * size, (k + 2) * size)

@@ -40,7 +40,7 @@ def fit_seconds(size: Workload, rounds: int, device: str, **ours: dict[str, Any]
         return {**fits, "torchcde": lambda: TorchcdeClassifier(size, device).fit(X, y, epochs)}
 
     median_seconds(sides(1), 1, warm=False)
-    return median_seconds(sides(10), rounds, warm=False)
+    return median_seconds(sides(20), rounds, warm=False)
 
 
 def classifier_fits(workloads: list[str], rounds: int) -> None:
@@ -55,7 +55,7 @@ def classifier_fits(workloads: list[str], rounds: int) -> None:
             gate = f"{by_p[0.2] / by_p[0] - 1:.0%}"
             yield [name, time["ours"], time["torchcde"] / time["ours"], gate]
 
-    print_table(["Fit of 100 updates", "Ours, s", "torchcde / ours", "NRSDE adds"], rows())
+    print_table(["Fit of 200 updates", "Ours, s", "torchcde / ours", "NRSDE adds"], rows())
 
 
 def cuda_fits(workloads: list[str], rounds: int) -> None:

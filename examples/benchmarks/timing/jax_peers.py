@@ -1,6 +1,7 @@
 """The same CDE in diffrax and as a bare scan, jitted with their gradients."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import diffrax
@@ -31,11 +32,9 @@ def contenders(
 
         return jax.lax.scan(step, z0, jnp.diff(path, axis=1).swapaxes(0, 1))[0]
 
-    def one_series(weights: Any, z0: Any, path: Any) -> Any:
+    def one_series(adjoint: Any, weights: Any, z0: Any, path: Any) -> Any:
         control = diffrax.LinearInterpolation(jnp.arange(steps + 1.0), path)
         term = diffrax.ControlTerm(lambda t, z, args: matrix(args, z), control)
-        # A checkpoint at every step, so that nothing is solved twice.
-        adjoint = diffrax.RecursiveCheckpointAdjoint(checkpoints=steps)
         settings = {"args": weights, "adjoint": adjoint, "max_steps": steps}
         return diffrax.diffeqsolve(term, diffrax.Euler(), 0, steps, 1.0, z0, **settings).ys[0]
 
@@ -44,4 +43,9 @@ def contenders(
         gradient = jax.jit(jax.grad(lambda *x: jnp.square(solve(*x)).mean()))
         return lambda: jax.block_until_ready(gradient(*arguments))
 
-    return {"diffrax": timed(jax.vmap(one_series, (None, 0, 0))), "scan": timed(scan)}
+    def in_diffrax(checkpoints: int | None) -> Callable[[], Any]:
+        adjoint = diffrax.RecursiveCheckpointAdjoint(checkpoints)
+        return timed(jax.vmap(partial(one_series, adjoint), (None, 0, 0)))
+
+    # With a checkpoint at every step, diffrax takes more memory and solves less again.
+    return {"diffrax": in_diffrax(None), "checkpoints": in_diffrax(steps), "scan": timed(scan)}

@@ -54,7 +54,7 @@ def sde_contenders(size: Workload) -> Sides:
 
 
 def cde_contenders(size: Workload, with_jax: bool = False) -> Sides:
-    """A CDE in torchcde and on both engines."""
+    """A CDE in torchcde and on both engines. No peer has a gate, so that is a further side."""
     times, values = random_walks(size)
     z0 = torch.randn(size.batch, size.hidden)
     field = nn.CDEField(size.channels, size.hidden, width=size.width, depth=2)
@@ -62,14 +62,17 @@ def cde_contenders(size: Workload, with_jax: bool = False) -> Sides:
     gate = nn.RenewalGate(p=0.2, m=10)
 
     def ours(engine: str) -> torch.Tensor:
-        return nn.solve(field, z0, control, gate=gate(control.dt, size.hidden), engine=engine)[-1]
+        return nn.solve(field, z0, control, engine=engine)[-1]
+
+    def gated() -> torch.Tensor:
+        return nn.solve(field, z0, control, gate=gate(control.dt, size.hidden))[-1]
 
     knots, their_field = torch.cat([times[..., None], values], dim=2), TorchcdeField(field)
     theirs = partial(final_state, torchcde.LinearInterpolation(knots), their_field, z0)
     # Without perturb, torchcde's Euler reads the slope of the interval before each knot.
-    ungated = nn.solve(field, z0, control, engine="fused")[-1]
+    ungated = ours("fused")
     torch.testing.assert_close(ungated, theirs(perturb=True), atol=1e-3, rtol=1e-3)
-    sides = trained({"torchcde": theirs, **on_both_engines(ours)})
+    sides = trained({"torchcde": theirs, "gated": gated, **on_both_engines(ours)})
     if not with_jax:
         return sides
     from timing import jax_peers
@@ -98,7 +101,7 @@ def matrix_flops(size: Workload) -> int:
 def against_peers(workloads: list[str], rounds: int) -> None:
     square = torch.randn(_SGEMM_SIZE, _SGEMM_SIZE)
     products = {"mm": lambda: square @ square, "dot": lambda: np.dot(square, square)}
-    peers = ["torchcde", "diffrax", "scan", "torch"]
+    peers = ["torchcde", "diffrax", "checkpoints", "scan", "torch", "gated"]
 
     def rows() -> Iterator[list[Any]]:
         for name in workloads:
@@ -109,8 +112,8 @@ def against_peers(workloads: list[str], rounds: int) -> None:
             cells = [f"{time[x] / time['fused']:.2f} x ({share[x]})" for x in peers]
             yield [name, f"{1e3 * time['fused']:.1f} ms ({share['fused']})", *cells, sgemm / 1e9]
 
-    columns = ["torchcde", "diffrax", "`jax.lax.scan`", "torch engine", "sgemm, GFLOPS"]
-    print_table(["CDE", "Fused engine", *columns], rows())
+    columns = ["torchcde", "diffrax", "diffrax, all checkpoints", "`jax.lax.scan`", "torch engine"]
+    print_table(["CDE", "Fused engine", *columns, "Fused, with NRSDE", "sgemm, GFLOPS"], rows())
 
 
 def other_families(workloads: list[str], rounds: int) -> None:

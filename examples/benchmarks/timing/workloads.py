@@ -39,7 +39,10 @@ def labelled_walks(size: Workload, batches: int) -> tuple[np.ndarray, np.ndarray
 
 
 def median_seconds(
-    sides: Sides, rounds: int, calls: int = 1, warm: bool = True
+    sides: Sides,
+    rounds: int,
+    calls: int = 1,
+    warm: bool = True,
 ) -> dict[str, float]:
     """Alternate the sides, so that a slow spell of the machine falls on all of them.
 

@@ -17,7 +17,7 @@ from sk_nrsde.nn._forecast.sde import SDEModel
 
 _MASKS_FOR_ESTIMATES = 512
 _GIRSANOV_STEP = 0.25
-# For the models that loop over steps in training, whose updates take three times as long.
+# For the models that solve their equation in training, whose updates take longer.
 _STEPWISE_BUDGET = Budget(updates=500, epochs=3)
 
 

@@ -4,12 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sk_nrsde._kernels.forecasts import MOST_LOG_SCALE
+from sk_nrsde.nn._forecast.fused import KernelSolve
 from sk_nrsde.nn._forecast.memory import SIZE_TIMES, SUM_TIMES, Memory
 from sk_nrsde.nn._forecast.model import Blueprint, bounded
 from sk_nrsde.nn._forecast.window import euler_steps
+from sk_nrsde.nn._steps import Steps
 from sk_nrsde.nn.stepper import sweep
 
-MOST_LOG_SCALE = 7.0
 _BLOCK_STEPS = 128
 _LINEAR_KINDS = 1 + len(SUM_TIMES)
 
@@ -89,15 +91,32 @@ class PriorField:
         self, w: Tensor, memory: Tensor, dt: Tensor, u: Tensor, gate: Tensor | None, noise: Tensor
     ) -> Tensor:
         """``w`` at every node. `gate` is that of ``w``, then that of the memory."""
-        z, path = torch.cat([w, w, memory], dim=1), [w[None]]
+        first, all_steps = torch.cat([w, memory], dim=1), euler_steps(dt, u, gate, noise)
+        if self._runs_in_kernel(w):
+            inputs, steering = u.tensor_split([self.dynamics.memory.inputs], dim=2)
+            solve = KernelSolve(self.dynamics, first, dt, inputs, noise, gate, steering)
+            at_once = Steps._make(x if x is None else x.flatten(0, 1)[None] for x in all_steps)
+            stepped = self._states(solve.path[:-1].flatten(0, 1), at_once)
+            return solve.attached(first, stepped.view_as(solve.path[1:]))[..., : self.parts[0]]
+        path = [w[None]]
         # In blocks, so that a long solve does not keep the memory's path.
-        for steps in euler_steps(dt, u, gate, noise).blocks(_BLOCK_STEPS):
-            assert steps.noise is not None
-            steps = steps._replace(noise=self._of_w(steps.noise))
-            if steps.gate is not None:
-                of_w, of_memory = steps.gate.tensor_split([self.parts[0]], dim=2)
-                steps = steps._replace(gate=torch.cat([of_w, torch.ones_like(of_w), of_memory], 2))
-            [(_, states)] = sweep(self, z, steps, "euler", "torch", False, lambda x, _: x)
-            z = states[-1]
-            path.append(states[1:, :, : self.parts[0]].clone())
+        for steps in all_steps.blocks(_BLOCK_STEPS):
+            first = (states := self._states(first, steps))[-1]
+            path.append(states[..., : self.parts[0]].clone())
         return torch.cat(path)
+
+    def _runs_in_kernel(self, w: Tensor) -> bool:
+        """A forecast has so many rows that torch's vector arithmetic is the faster."""
+        return self.dynamics.training and w.is_cpu
+
+    def _states(self, first: Tensor, steps: Steps) -> Tensor:
+        """``w`` and the memory after each step."""
+        channels = self.parts[0]
+        assert steps.noise is not None
+        steps = steps._replace(noise=self._of_w(steps.noise))
+        if steps.gate is not None:
+            of_w, of_memory = steps.gate.tensor_split([channels], dim=2)
+            steps = steps._replace(gate=torch.cat([of_w, torch.ones_like(of_w), of_memory], 2))
+        z = torch.cat([first[:, :channels], first], dim=1)
+        [(_, states)] = sweep(self, z, steps, "euler", "torch", False, lambda x, _: x)
+        return torch.cat([states[1:, :, :channels], states[1:, :, 2 * channels :]], dim=2)

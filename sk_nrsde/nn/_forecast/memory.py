@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sk_nrsde._kernels.forecasts import LARGEST_SUM, LEAST_SIZE, SHORTEST_STEP
 from sk_nrsde.nn._forecast.model import Blueprint
 
 # In native steps.
 SUM_TIMES = (0.5, 2.0, 6.0, 18.0)
 SIZE_TIMES = (2.0, 8.0, 32.0)
-_LARGEST_SUM = 30.0
 
 
 class Memory(nn.Module):
@@ -33,7 +33,8 @@ class Memory(nn.Module):
         self.channels = channels = blueprint.channels
         self.parts = len(SUM_TIMES) * channels, len(SIZE_TIMES) * channels, blueprint.hidden_size
         self.size = sum(self.parts)
-        self.n_features = self.size + channels + blueprint.covariates
+        self.inputs = channels + blueprint.covariates
+        self.n_features = self.size + self.inputs
         times = torch.tensor([*SUM_TIMES, *SIZE_TIMES]).repeat_interleave(channels)
         self.register_buffer("rates", 1 / times)
         self.register_buffer("sum_scale", times[: self.parts[0]].clamp(min=1).rsqrt())
@@ -49,14 +50,18 @@ class Memory(nn.Module):
         sizes = self.log_first_size.exp().repeat(len(SIZE_TIMES))
         return F.pad(sizes, (self.parts[0], self.parts[2])).expand(rows, -1)
 
+    def rate(self, dt: Tensor) -> Tensor:
+        """The share of the memory that fades in a step of length `dt` (..., 1)."""
+        return -torch.expm1(-dt * torch.cat([self.rates, self.log_rate.exp()]))
+
     def terms(self, increment: Tensor, dt: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
         """The drive and the rate of a step of length `dt` (..., 1)."""
         if self.training:
             self.reach = self.reach.maximum(increment.detach().abs().amax())
         else:  # A weight that is as good as 0 in training is not so for a far larger shock.
             increment = increment.clamp(-2 * self.reach, 2 * self.reach)
-        rate = -torch.expm1(-dt * torch.cat([self.rates, self.log_rate.exp()]))
-        shock = increment * dt.clamp(min=1e-3).rsqrt()
+        rate = self.rate(dt)
+        shock = increment * dt.clamp(min=SHORTEST_STEP).rsqrt()
         size = shock.abs()
         learned = self.encoder(
             torch.cat([shock.asinh(), size.log1p(), u[..., self.channels :]], -1)
@@ -83,8 +88,8 @@ class Memory(nn.Module):
         """The (..., kinds, channels) features that a field is linear in, and all, squashed."""
         sums, sizes, learned = memory.split(self.parts, dim=-1)
         level, sums = self.level(y, u), sums * self.sum_scale
-        sums = sums.clamp(-_LARGEST_SUM, _LARGEST_SUM)
-        log_sizes = (sizes + 0.05).log()
+        sums = sums.clamp(-LARGEST_SUM, LARGEST_SUM)
+        log_sizes = (sizes + LEAST_SIZE).log()
         own = torch.cat([level, sums, log_sizes], dim=-1)
         squashed = [level, sums.asinh(), log_sizes, learned, u[..., self.channels :]]
         return own.unflatten(-1, (-1, self.channels)), torch.cat(squashed, dim=-1)

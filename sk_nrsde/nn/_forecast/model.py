@@ -1,5 +1,6 @@
 """What the generative models share."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -100,10 +101,16 @@ class GenerativeModel(nn.Module):
 
 def squared_weights(module: nn.Module) -> Tensor:
     """The sum of squares of the weights of `module`'s layers, but for those that it exempts."""
-    own = [module.weight.square().sum()] if isinstance(module, nn.Linear) else []
-    exempt = getattr(module, "exempt", ())
-    parts = own + [squared_weights(x) for name, x in module.named_children() if name not in exempt]
-    return sum(parts, torch.zeros(()))
+    weights = list(_flat_weights(module))
+    return torch.cat(weights).square().sum() if weights else torch.zeros(())
+
+
+def _flat_weights(module: nn.Module) -> Iterator[Tensor]:
+    if isinstance(module, nn.Linear):
+        yield module.weight.flatten()
+    for name, child in module.named_children():
+        if name not in getattr(module, "exempt", ()):
+            yield from _flat_weights(child)
 
 
 def bounded(x: Tensor, bound: float) -> Tensor:

@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sk_nrsde._kernels.forecasts import MOST_LOG_SCALE
 from sk_nrsde.nn._draws import Draws
-from sk_nrsde.nn._forecast.dynamics import MOST_LOG_SCALE, Dynamics, drift_time
+from sk_nrsde.nn._forecast.dynamics import Dynamics, drift_time
 from sk_nrsde.nn._forecast.gating import draw_gate, infer_gate
 from sk_nrsde.nn._forecast.guide import Guide, Walk
 from sk_nrsde.nn._forecast.model import Blueprint, GenerativeModel, bounded
