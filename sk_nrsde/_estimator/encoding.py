@@ -9,7 +9,12 @@ import torch
 from numpy import ndarray
 
 from sk_nrsde.data.convert import Layout
-from sk_nrsde.data.derived import DerivedChannels, SharedShape, channels_to_count
+from sk_nrsde.data.derived import (
+    DerivedChannels,
+    SharedShape,
+    channels_to_count,
+    counts_look_random,
+)
 from sk_nrsde.data.panel import Panel
 from sk_nrsde.data.scaling import Scaler
 from sk_nrsde.data.stored import Series
@@ -41,6 +46,7 @@ class Encoder:
     reads_data: bool  # whether u holds more than time
     driver: str
     derived: DerivedChannels
+    unlagged: int  # the last channels of the path, whose changes u leaves out
 
     @property
     def channels(self) -> int:
@@ -50,7 +56,7 @@ class Encoder:
     @property
     def inputs(self) -> int:
         """The size of ``u``."""
-        return self._read_of_path + self._waves
+        return len(self._read_of_path) + self._waves
 
     @property
     def _waves(self) -> int:
@@ -58,10 +64,14 @@ class Encoder:
         return _WAVES if self.derived.shapes else 0
 
     @property
-    def _read_of_path(self) -> int:
-        if self.lags is None:
-            return 0
-        return 1 + self.reads_data * (1 + len(self.lags)) * (self.channels - 1)
+    def _read_of_path(self) -> list[int]:
+        """Those of `discretize`'s inputs that the field reads."""
+        if self.lags is None or not self.reads_data:
+            return [] if self.lags is None else [0]
+        size = self.channels - 1
+        starts = range(self.channels, self.channels + len(self.lags) * size, size)
+        lagged = (start + n for start in starts for n in range(size - self.unlagged))
+        return [*range(self.channels), *lagged]
 
     def steps(self, panel: Series) -> ndarray:
         """For each series, a bound on its steps, as a float."""
@@ -129,7 +139,8 @@ class Encoder:
             driver=self.driver,
         )
         static = None if panel.static is None else torch.from_numpy(panel.static)
-        u = control.u[..., : self._read_of_path]
+        read = self._read_of_path
+        u = control.u[..., read] if self.unlagged else control.u[..., : len(read)]
         if self._waves:
             u = torch.cat([u, (torch.pi * u[..., :1] * torch.arange(1, _WAVES + 1)).cos()], dim=3)
         return replace(control, u=u, static=static)
@@ -198,7 +209,18 @@ def fit_encoder(
         shapes = (SharedShape.find(scaled, channel) for channel in varying.tolist())
         derived = replace(derived, shapes=tuple(filter(None, shapes)))
         if np.median(panel.lengths) > _LEAST_BLURRING_RUN * (cap or np.inf):
-            derived = replace(derived, rough=varying)
+            derived = replace(derived, rough=varying, usual_gap=float(np.median(scaled.gaps)))
+    # The changes of such counts are noise, which a model would learn by heart.
+    unlagged = len(derived.counted) * counts_look_random(panel, derived.counted)
     return Encoder(
-        scaler, interpolation, solver, step_size, max_steps, lags, reads_data, driver, derived
+        scaler,
+        interpolation,
+        solver,
+        step_size,
+        max_steps,
+        lags,
+        reads_data,
+        driver,
+        derived,
+        unlagged,
     )

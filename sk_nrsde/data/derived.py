@@ -50,6 +50,7 @@ class DerivedChannels:
     counted: ndarray  # the channels whose observations so far are counted
     rough: ndarray  # those whose size of change is kept, since averaging would erase it
     shapes: tuple[SharedShape, ...]
+    usual_gap: float = 1.0  # A change over a longer time is scaled down to this.
 
     def __len__(self) -> int:
         return len(self.counted) + len(self.rough) + len(self.shapes)
@@ -60,16 +61,30 @@ class DerivedChannels:
             return panel
         counts = np.log1p(panel.running_total(observed[:, self.counted].astype(np.int64)))
         departures = [shape.departure(panel) for shape in self.shapes]
-        columns = [panel.values, counts, _sizes_of_change(panel, self.rough), *departures]
+        columns = [
+            panel.values,
+            _sizes_of_change(panel, self.rough, self.usual_gap),
+            *departures,
+            counts,
+        ]
         return replace(panel, values=np.column_stack(columns))
 
 
-def _sizes_of_change(panel: Panel, channels: ndarray) -> ndarray:
+def _sizes_of_change(panel: Panel, channels: ndarray, usual_gap: float) -> ndarray:
     """How far each value is from the channel's previous one in its series, or 0 for the first."""
     values, rows = panel.values[:, channels], np.arange(len(panel.values))[:, None]
     previous = np.roll(np.maximum.accumulate(np.where(np.isnan(values), -1, rows)), 1, axis=0)
     has_one = (previous >= panel.starts[panel.owners, None]) & (previous < rows)
-    return np.abs(values - np.take_along_axis(values, np.where(has_one, previous, rows), axis=0))
+    previous = np.where(has_one, previous, rows)
+    gaps = (panel.times[rows] - panel.times[previous]) / usual_gap
+    return np.abs(values - np.take_along_axis(values, previous, axis=0)) / np.maximum(gaps, 1)
+
+
+def counts_look_random(panel: Panel, channels: ndarray) -> bool:
+    """Whether the series' counts vary little more than if all were observed at one random rate."""
+    counts = np.add.reduceat(~np.isnan(panel.values[:, channels]), panel.starts, dtype=np.int64)
+    expected = np.outer(panel.spans / (panel.spans.sum() or 1), counts.sum(axis=0))
+    return bool((np.square(counts - expected).sum(axis=0) <= 2 * counts.sum(axis=0)).all())
 
 
 def channels_to_count(panel: Panel, intensity: bool | str) -> ndarray:
@@ -80,6 +95,6 @@ def channels_to_count(panel: Panel, intensity: bool | str) -> ndarray:
         firsts.setdefault(np.packbits(seen[:, channel]).tobytes(), channel)
     if intensity == "auto":
         # A missing row leaves no NaN behind, but a longer gap.
-        gaps = np.delete(np.diff(panel.times), panel.starts[1:] - 1)
+        gaps = panel.gaps
         intensity = len(firsts) > 1 or (len(gaps) > 0 and gaps.max() > 1.5 * gaps.min())
     return np.array(list(firsts.values()) if intensity else [], dtype=np.int64)

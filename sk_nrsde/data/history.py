@@ -46,8 +46,7 @@ class Table:
 
     def gaps(self) -> ndarray:
         """The times between successive values within each series."""
-        panel, _ = self.placed()
-        return np.delete(np.diff(panel.times), panel.starts[1:] - 1)
+        return self.placed()[0].gaps
 
     def step(self) -> tuple[float, bool]:
         """The typical time between rows, and whether they lie on a grid of it.

@@ -71,6 +71,11 @@ class Panel:
         """The time from each series' first observation to its last."""
         return self.times[self.starts + self.lengths - 1]
 
+    @property
+    def gaps(self) -> ndarray:
+        """The times between successive rows within each series."""
+        return np.delete(np.diff(self.times), self.starts[1:] - 1)
+
     def take(self, series: ndarray, lengths: ndarray | None = None) -> "Panel":
         """The series at the given positions, whole or cut to `lengths`."""
         lengths = self.lengths[series] if lengths is None else lengths

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sk_nrsde.data.convert import to_panel
-from sk_nrsde.data.derived import DerivedChannels, SharedShape
+from sk_nrsde.data.derived import DerivedChannels, SharedShape, counts_look_random
 from sk_nrsde.data.scaling import Scaler
 
 NONE = np.empty(0, dtype=np.int64)
@@ -27,8 +27,16 @@ def test_sizes_of_change_skip_gaps_and_start_anew_in_each_series():
     X = np.array([[[1, np.nan, 4, 2], [0, 0, 0, 0]], [[np.nan, 9, 7, np.nan], [0, 5, 5, 1]]])
     panel = to_panel(X).panel
     added = DerivedChannels(NONE, np.arange(2), ()).added_to(panel, ~np.isnan(panel.values))
-    assert_array_equal(added.values[:, 2], [0, np.nan, 3, 2, np.nan, 0, 2, np.nan])
+    assert_array_equal(added.values[:, 2], [0, np.nan, 1.5, 2, np.nan, 0, 2, np.nan])
     assert_array_equal(added.values[:, 3], [0, 0, 0, 0, 0, 5, 0, 4])
+
+
+def test_counts_look_random_only_if_all_series_share_a_rate(rng):
+    X, draws = rng.normal(size=(60, 2, 80)), rng.random((60, 2, 80))
+    X[::3, :, 30:] = np.nan
+    for rates, is_random in [(0.5, True), (rng.uniform(0.1, 0.9, (60, 1, 1)), False)]:
+        panel = to_panel(np.where(draws < rates, np.nan, X)).panel
+        assert counts_look_random(panel, np.arange(2)) is is_random
 
 
 def test_a_departure_is_the_standardised_distance_from_the_mean_at_that_time(rng):
