@@ -7,12 +7,12 @@ The two splits are pooled and cut 70/15/15 by class, anew for each seed. A model
 """
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from archive import load, names_in
+from archive import names_in, pooled
 from runs import Row, paired, parser_for, print_markdown, run_cases
 from sklearn.model_selection import train_test_split
 
@@ -50,12 +50,6 @@ TABLE_15 = {
 }
 # As many settings for NRSDE as for each rival.
 SETTINGS = [{"p": 0.1, "m": 10}, {"p": 0.3, "m": 50}]
-
-
-@cache
-def pooled(folder: Path, name: str) -> tuple[list[np.ndarray], np.ndarray]:
-    (X, y), (more_X, more_y) = (load(folder, name, split) for split in ("TRAIN", "TEST"))
-    return X + more_X, np.concatenate([y, more_y])
 
 
 def score(folder: Path, name: str, model: str, method: str, seed: int, **setting: float) -> Row:

@@ -22,6 +22,7 @@ _BLOCK_ROWS = 32
 _MOST_PARTS = 16
 # A smaller solve, in multiplications, ends before a thread wakes up.
 _LEAST_SHARED_WORK = 5e6
+_COST_OF_CONTEST = 40  # OpenMP's threads spin for milliseconds after each of torch's operations.
 # With fewer multiplications in a row's step, half blocks lose more than a second thread gains.
 _LEAST_HALVED_WORK = 2**14
 
@@ -85,9 +86,12 @@ def _blocks(rows: int, work: int) -> list[tuple[int, int]]:
 
 
 class FusedSolve:
-    """One solve of ``dz = gate * (field + noise)`` and its reverse sweep, on up to `threads`."""
+    """One solve of ``dz = gate * (field + noise)`` and its reverse sweep, on up to `threads`.
 
-    def __init__(self, form: Form, given: Operands, threads: int) -> None:
+    `contested` says that another pool's idle threads may be spinning on the same cores.
+    """
+
+    def __init__(self, form: Form, given: Operands, threads: int, contested: bool = False) -> None:
         self._dtype = dtype = given.z0.dtype
         self._batch, self._size = given.z0.shape
         self._steps = steps = len(given.dx if given.network else given.amounts)
@@ -126,7 +130,8 @@ class FusedSolve:
             proportional=bool(form.proportional),
         )
         self._blocks = _blocks(rows, work)
-        self._threads = threads if work * steps * rows >= _LEAST_SHARED_WORK else 1
+        least = _LEAST_SHARED_WORK * (_COST_OF_CONTEST if contested else 1)
+        self._threads = threads if work * steps * rows >= least else 1
         self._variant = "network" * bool(given.network) + "cell" * (self._cell is not None)
         (self._path,) = allocate(dtype, (steps + 1, rows, size))
         self._path[0] = packing.padded(given.z0, (rows, size), dtype)

@@ -124,7 +124,8 @@ def _with_jump(field: ODERNNField, given: Operands) -> Operands:
 def _prepared(form: Form, tensors: Sequence[Tensor | None]) -> FusedSolve:
     gate, jump_gate, masks, *arrays = (x if x is None else x.detach().numpy() for x in tensors)
     form = form._replace(gate=gate, jump_gate=jump_gate, masks=masks)
-    return FusedSolve(form, Operands.of(arrays), THREADS.get() or torch.get_num_threads())
+    own = torch.get_num_threads()
+    return FusedSolve(form, Operands.of(arrays), THREADS.get() or own, contested=own > 1)
 
 
 class _Solve(torch.autograd.Function):

@@ -154,6 +154,8 @@ class ITDNoise(nn.Module):
 
         It is the mean over outputs, summed over pairs of branches, and so 0 for one branch.
         """
+        if len(self.branches) == 1:
+            return next(self.parameters()).new_zeros(())
         outputs = (x - x.mean(0) for x in self._branch_outputs(self.bank))
         directions = [nn.functional.normalize(x, dim=0) for x in outputs]
         overlaps = ((a * b).sum(0).square().mean() for a, b in combinations(directions, 2))

@@ -12,6 +12,7 @@ import torch
 from sklearn.model_selection import GridSearchCV
 
 from sk_nrsde import NeuralCDEClassifier
+from sk_nrsde._estimator.runtime import one_torch_thread
 from timing.fits import plain_cde
 from timing.solves import cde_contenders
 from timing.workloads import WORKLOADS, labelled_walks, median_seconds, print_table
@@ -29,7 +30,8 @@ print(time.perf_counter() - start)
 
 def on_threads(threads: int, job: Callable[[], Any]) -> None:
     torch.set_num_threads(threads)
-    job()
+    with one_torch_thread():  # As in every estimator.
+        job()
     torch.set_num_threads(1)
 
 

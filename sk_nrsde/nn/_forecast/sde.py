@@ -40,30 +40,32 @@ class SDEModel(HiddenSDE):
     def log_weights(self, window: Window, copies: int, draws: Draws) -> Tensor:
         w, gate, log_weight = self._infer(window, copies, draws)
         window = window.repeated(copies)
-        memory = self._remember(w, window, gate)
-        noise, log_scale = self._noise_of(w, memory, window)
+        field, memory = PriorField(self.dynamics), self._remember(w, window, gate)
+        noise, log_scale = self._noise_of(field, w, memory, window)
         if self.noise is None:
             density = log_normal(noise, torch.where(window.dt > 0, window.dt, 1)[..., None])
         else:
             density = self.noise.log_prob(noise, window.dt, getattr(draws, "generator", None))
             if self.training:
-                density = density + self._calibration(w.detach(), memory.detach(), window)
+                density = density + self._calibration(field, w.detach(), memory.detach(), window)
         steps = torch.where(self._moves(window, gate), density - log_scale, 0)
         return (log_weight + steps.sum((0, 2), dtype=torch.float64))[None]
 
-    def _noise_of(self, w: Tensor, memory: Tensor, window: Window) -> tuple[Tensor, Tensor]:
+    def _noise_of(
+        self, field: PriorField, w: Tensor, memory: Tensor, window: Window
+    ) -> tuple[Tensor, Tensor]:
         """The noise under which the prior takes the path `w`, and ``log g`` along it."""
-        drift, log_scale = PriorField(self.dynamics).coefficients(w[:-1], memory[:-1], window.u)
+        drift, log_scale = field.coefficients(w[:-1], memory[:-1], window.u)
         shock = w.diff(dim=0) - drift * drift_time(window.dt[..., None])
         return shock * (-log_scale).exp(), log_scale
 
-    def _calibration(self, w: Tensor, memory: Tensor, window: Window) -> Tensor:
+    def _calibration(self, field: PriorField, w: Tensor, memory: Tensor, window: Window) -> Tensor:
         """0, with a share of the gradient of each step's Gaussian log-likelihood.
 
         Under heavy tails the likelihood fits ``f`` and ``g`` to the bulk of the steps. A sum of
         many steps depends on their mean and variance, which this term keeps closer to the data's.
         """
-        noise, log_scale = self._noise_of(w, memory, window)
+        noise, log_scale = self._noise_of(field, w, memory, window)
         dt = window.dt[..., None]
         noise = noise * dt.clamp(min=1).rsqrt()
         # Quadratic up to 10 deviations, so that one glitch does not decide the variance.
