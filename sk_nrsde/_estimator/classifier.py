@@ -3,6 +3,7 @@
 import copy
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 import sklearn.base
 import torch
@@ -11,13 +12,17 @@ from scipy.special import softmax
 from sklearn.model_selection import KFold, cross_val_predict
 from sktime.classification.base import BaseClassifier
 
+from sk_nrsde._estimator.encoding import Encoder
 from sk_nrsde._estimator.labels import LabelLearner
-from sk_nrsde._estimator.parameters import MonitorParameters
+from sk_nrsde._estimator.parameters import SeriesClassifierParameters
 from sk_nrsde._estimator.runtime import new_rng
 from sk_nrsde._estimator.saving.kinds import SavedLearner
 from sk_nrsde._estimator.series import SERIES_ATTRIBUTES, SERIES_TAGS, SeriesEstimator
 from sk_nrsde._estimator.targets import as_labels
+from sk_nrsde._estimator.variants import affordable_variants, with_variants
+from sk_nrsde._training.batches import DeviceDataset
 from sk_nrsde.data.forms import series_ids, splittable
+from sk_nrsde.data.stored import Series
 
 
 def _has_several_columns(y: Any) -> bool:
@@ -26,7 +31,7 @@ def _has_several_columns(y: Any) -> bool:
 
 class SeriesClassifier(
     SeriesEstimator,
-    MonitorParameters,
+    SeriesClassifierParameters,
     LabelLearner,
     SavedLearner,
     BaseClassifier,
@@ -117,6 +122,17 @@ class SeriesClassifier(
 
     def _trains_on_prefixes(self) -> bool:
         return bool(self.train_on_prefixes)
+
+    def _augmented(
+        self, train_set: DeviceDataset, encoder: Encoder, samples: Series, rng: np.random.Generator
+    ) -> DeviceDataset:
+        wanted = self.augment
+        if wanted == "auto":
+            wanted = not (encoder.derived.shapes or self.train_on_prefixes)
+            wanted = wanted and affordable_variants(encoder, samples) > 1
+        if not wanted:
+            return train_set
+        return with_variants(train_set, encoder, samples, self.max_epochs, rng)
 
     def _number_classes(self) -> None:
         self._class_dictionary = {label: code for code, label in enumerate(self.classes_)}

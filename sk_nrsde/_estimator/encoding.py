@@ -8,15 +8,13 @@ import numpy as np
 import torch
 from numpy import ndarray
 
+from sk_nrsde.data.augmentation import distorted
 from sk_nrsde.data.convert import Layout
-from sk_nrsde.data.derived import (
-    DerivedChannels,
-    SharedShape,
-    channels_to_count,
-    counts_look_random,
-)
+from sk_nrsde.data.derived import DerivedChannels, channels_to_count, counts_look_random
+from sk_nrsde.data.lattice import filled, lattice_step
 from sk_nrsde.data.panel import Panel
 from sk_nrsde.data.scaling import Scaler
+from sk_nrsde.data.shapes import SharedShape
 from sk_nrsde.data.stored import Series
 from sk_nrsde.nn import Control, discretize, interpolate
 from sk_nrsde.nn._coarsening import coarsen
@@ -46,7 +44,7 @@ class Encoder:
     reads_data: bool  # whether u holds more than time
     driver: str
     derived: DerivedChannels
-    unlagged: int  # the last channels of the path, whose changes u leaves out
+    lattice: float | None  # the time between rows, if the missing ones are filled in
 
     @property
     def channels(self) -> int:
@@ -64,18 +62,25 @@ class Encoder:
         return _WAVES if self.derived.shapes else 0
 
     @property
+    def _muted(self) -> int:
+        """The last channels of the path, whose changes the model does not get."""
+        return len(self.derived.counted) * self.derived.random_counts
+
+    @property
     def _read_of_path(self) -> list[int]:
         """Those of `discretize`'s inputs that the field reads."""
         if self.lags is None or not self.reads_data:
             return [] if self.lags is None else [0]
         size = self.channels - 1
         starts = range(self.channels, self.channels + len(self.lags) * size, size)
-        lagged = (start + n for start in starts for n in range(size - self.unlagged))
+        lagged = (start + n for start in starts for n in range(size - self._muted))
         return [*range(self.channels), *lagged]
 
     def steps(self, panel: Series) -> ndarray:
         """For each series, a bound on its steps, as a float."""
         steps = (panel.lengths - 1.0) * (1 + self._steps_at_jumps)
+        if self.lattice is not None:
+            steps += np.ceil(np.minimum(panel.spans / self.scaler.duration, 1) / self.lattice)
         if self.step_size is not None:
             steps += np.ceil(panel.spans / self.scaler.duration / self.step_size)
         return np.minimum(steps, self.max_steps or np.inf)
@@ -96,7 +101,7 @@ class Encoder:
         steps, seen = panel.running_total(pieces), ~np.isnan(panel.values[:, ~self.scaler.unseen])
         causal = seen.any(axis=1) & (steps <= (self.max_steps or np.inf))
         if self.interpolation != "rectilinear":
-            causal &= seen.all(axis=1) & (self.interpolation == "linear")
+            causal &= seen.all(axis=1) & (self.interpolation == "linear" and not self.lattice)
         return np.where(panel.running_total((~causal).astype(np.int64)) == 0, steps, -1)
 
     @property
@@ -109,7 +114,9 @@ class Encoder:
     def _steps_at_jumps(self) -> bool:
         return _steps_at_jumps(self.interpolation, self.driver)
 
-    def chunks(self, panel: Series, copies: int = 1) -> Iterator[tuple[ndarray, Control]]:
+    def chunks(
+        self, panel: Series, copies: int = 1, distortion: np.random.Generator | None = None
+    ) -> Iterator[tuple[ndarray, Control]]:
         """Yield series positions and their control, in chunks of similar length.
 
         A chunk's size is bounded, allowing for `copies` of each series in a solve.
@@ -121,11 +128,18 @@ class Encoder:
         while len(order):
             size = max(int(budget / rows[order[0]]), 1)
             positions, order = order[:size], order[size:]
-            yield positions, self.control(panel.take(positions).loaded())
+            yield positions, self.control(panel.take(positions).loaded(), distortion)
 
-    def control(self, panel: Panel) -> Control:
-        """That of all of `panel`, which has no value in a channel that training had not."""
+    def control(self, panel: Panel, distortion: np.random.Generator | None = None) -> Control:
+        """That of all of `panel`, which has no value in a channel that training had not.
+
+        With `distortion`, it is that of a random variant.
+        """
         panel = self.derived.added_to(self.scaler.transform(panel), ~np.isnan(panel.values))
+        if self.lattice is not None:
+            panel = filled(panel, self.lattice)
+        if distortion is not None:
+            panel = distorted(panel, self.channels - 1 - len(self.derived.counted), distortion)
         times, values, lengths = map(torch.from_numpy, (*panel.padded(), panel.lengths))
         if (cap := _max_intervals(self.interpolation, self.driver, self.max_steps)) is not None:
             times, values, lengths = coarsen(times, values, lengths, cap)
@@ -140,9 +154,11 @@ class Encoder:
         )
         static = None if panel.static is None else torch.from_numpy(panel.static)
         read = self._read_of_path
-        u = control.u[..., read] if self.unlagged else control.u[..., : len(read)]
+        u = control.u[..., read] if self._muted else control.u[..., : len(read)]
         if self._waves:
             u = torch.cat([u, (torch.pi * u[..., :1] * torch.arange(1, _WAVES + 1)).cos()], dim=3)
+        if self._muted and self.driver == "path":
+            control.dx[..., -self._muted :] = 0
         return replace(control, u=u, static=static)
 
     def warn_if_long(self, panel: Series) -> None:
@@ -197,21 +213,25 @@ def fit_encoder(
             stacklevel=2,
         )
     cap = _max_intervals(interpolation, driver, max_steps)
-    intervals = np.minimum(panel.lengths - 1, cap or np.inf)
+    multiples, lengths, lattice = FIELD_INPUTS[field_input], panel.lengths, None
+    if (field_input, interpolation) == ("lags", "linear") and driver != "observations":
+        every_channel = np.arange(len(scaler.mean))
+        if (step := lattice_step(panel)) and counts_look_random(panel, every_channel):
+            lengths, lattice = (panel.spans / step).round() + 1, step / scaler.duration
+    intervals = np.minimum(lengths - 1, cap or np.inf)
     steps = panel.spans[intervals > 0] / intervals[intervals > 0]
     typical_step = float(np.median(steps)) / scaler.duration if len(steps) else 1.0
-    multiples = FIELD_INPUTS[field_input]
     lags = None if multiples is None else tuple(n * typical_step for n in multiples)
     reads_data = field_input in ("lags", "value")
-    derived = DerivedChannels(channels_to_count(panel, intensity), np.empty(0, dtype=np.int64), ())
+    counted, none = channels_to_count(panel, intensity), np.empty(0, dtype=np.int64)
+    derived = DerivedChannels(counted, none, (), random_counts=counts_look_random(panel, counted))
     if field_input == "lags":
         scaled, varying = scaler.transform(panel), np.flatnonzero(scaler.std > 0)
-        shapes = (SharedShape.find(scaled, channel) for channel in varying.tolist())
+        shapes = (SharedShape.find(scaled, channel, lattice) for channel in varying.tolist())
         derived = replace(derived, shapes=tuple(filter(None, shapes)))
-        if np.median(panel.lengths) > _LEAST_BLURRING_RUN * (cap or np.inf):
-            derived = replace(derived, rough=varying, usual_gap=float(np.median(scaled.gaps)))
-    # The changes of such counts are noise, which a model would learn by heart.
-    unlagged = len(derived.counted) * counts_look_random(panel, derived.counted)
+        if np.median(lengths) > _LEAST_BLURRING_RUN * (cap or np.inf):
+            usual_gap = lattice or float(np.median(scaled.gaps))
+            derived = replace(derived, rough=varying, usual_gap=usual_gap)
     return Encoder(
         scaler,
         interpolation,
@@ -222,5 +242,5 @@ def fit_encoder(
         reads_data,
         driver,
         derived,
-        unlagged,
+        lattice,
     )

@@ -62,7 +62,13 @@ class Learner(TrainingParameters, ModelParameters):
 
     _noun: ClassVar[str]
     _BUDGET: ClassVar[Budget]
-    _ARCHITECTURE: ClassVar[tuple[str, ...]] = ("hidden_size", "width", "depth", "solver")
+    _ARCHITECTURE: ClassVar[tuple[str, ...]] = (
+        "hidden_size",
+        "width",
+        "depth",
+        "head_depth",
+        "solver",
+    )
     """The parameters that a warm start cannot change."""
 
     def _convert(self, X: Any, like: Any) -> tuple[Any, Any]:
@@ -97,6 +103,12 @@ class Learner(TrainingParameters, ModelParameters):
 
     def _scale_to(self, model: Any, data: Any) -> None:
         """Set whatever scales a new model takes from the encoded data."""
+
+    def _augmented(
+        self, train_set: Any, encoder: Any, samples: Any, rng: np.random.Generator
+    ) -> DeviceDataset:
+        """What to train on in place of `train_set`, which holds some or all of `samples`."""
+        return train_set
 
     def _threads(self, model: Model) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -141,7 +153,8 @@ class Learner(TrainingParameters, ModelParameters):
         started = time.perf_counter()
         device = resolve_device(self.device, self.engine)
         # Separate streams, so that switching one option does not redraw the others.
-        weights_rng, split_rng, training_rng, foreign_rng = new_rng(self.random_state).spawn(4)
+        streams = new_rng(self.random_state).spawn(5)
+        weights_rng, split_rng, training_rng, foreign_rng, variants_rng = streams
         used = np.flatnonzero(task.weight)
         samples = samples if len(used) == len(samples) else samples.take(used)
         weight = task.weight[used] / task.weight[used].mean()
@@ -160,6 +173,7 @@ class Learner(TrainingParameters, ModelParameters):
                 if earlier is None:
                     self._scale_to(model, data)
                 train_set, valid_set = (data.subset(np.flatnonzero(x)) for x in (~held, held))
+                train_set = self._augmented(train_set, encoder, samples, variants_rng)
                 self._forget()
                 net = train(
                     task.make_net,
@@ -201,7 +215,7 @@ class Learner(TrainingParameters, ModelParameters):
         self, layout: Any, encoder: Any, outputs: int, seed: int, generator: torch.Generator
     ) -> Model:
         regularizer = REGULARIZERS[self.dropout if self.p else None](float(self.p), float(self.m))
-        how = self._values(("n_mc", "solver", "engine", "adjoint"))
+        how = self._values(("n_mc", "head_depth", "solver", "engine", "adjoint"))
         settings = Settings(regularizer=regularizer, seed=seed, **how)
         return self._make_model(layout, encoder, outputs, settings, generator).float()
 

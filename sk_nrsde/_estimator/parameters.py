@@ -78,6 +78,9 @@ class ModelParameters:
     hidden_size: int = parameter(32, integer(1), "The size of the hidden state.")
     width: int = parameter(64, integer(1), "The size of the vector field's ReLU layers.")
     depth: int = parameter(2, integer(1), "The number of the vector field's ReLU layers.")
+    head_depth: int = parameter(
+        0, integer(0), "The ReLU layers of the head, each of `width` units. 0 is a linear head."
+    )
     solver: str = parameter("euler", one_of(*SOLVERS), "The Runge-Kutta method.")
     engine: str = parameter(
         "auto",
@@ -220,9 +223,16 @@ class ClassifierParameters:
 
 
 @dataclass(kw_only=True, init=False, repr=False, eq=False)
-class MonitorParameters:
+class SeriesClassifierParameters:
     """Those of a classifier of series."""
 
+    augment: bool | str = parameter(
+        "auto",
+        BOOLEAN | one_of("auto"),
+        """Train mostly on variants of the series, which are shifted, warped in time and rescaled.
+        'auto' does so for up to 600 series of modest size, unless all share a shape or
+        train_on_prefixes is set.""",
+    )
     train_on_prefixes: bool = parameter(
         False,
         BOOLEAN,

@@ -18,6 +18,7 @@ from sk_nrsde.nn.models import Groups
 # The fixed costs of a step and of a solve, roughly, as the steps of one series that cost as much.
 _ROWS_A_STEP = 16
 _ROWS_A_SOLVE = 2000
+_PLAIN_BATCHES = 0.2
 
 
 @dataclass(frozen=True)
@@ -157,6 +158,28 @@ class ControlDataset(DeviceDataset):
         )
         static = self._static[samples] if self._static.shape[1] else None
         return Control(self._x0[samples], dt, dx, u, n_steps, self._solver, static)
+
+
+class VariedDataset(DeviceDataset):
+    """`originals`, each of which `rng` mostly swaps for one of its variants.
+
+    `variants` holds one for each series of `originals`' whole set, then a second for each, and so
+    on.
+    """
+
+    def __init__(
+        self, originals: DeviceDataset, variants: ControlDataset, rng: np.random.Generator
+    ) -> None:
+        self.device, self._members = originals.device, originals._members
+        self._target, self._weight = originals._target, originals._weight
+        self._originals, self._variants, self._rng = originals, variants, rng
+
+    def _inputs(self, samples: Tensor) -> Control | Groups:
+        if self._rng.random() < _PLAIN_BATCHES:
+            return self._originals._inputs(samples)
+        size = len(self._target)
+        which = self._rng.integers(len(self._variants) // size, size=len(samples))
+        return self._variants._inputs(samples + size * torch.from_numpy(which))
 
 
 class StreamedDataset(DeviceDataset):

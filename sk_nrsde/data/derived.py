@@ -6,51 +6,18 @@ import numpy as np
 from numpy import ndarray
 
 from sk_nrsde.data.panel import Panel
-
-# The gate's noise would drown differences between series that are a smaller share of the variance.
-_MOST_OWN_VARIANCE = 0.05
-_LEAST_SERIES_A_TIME = 4
-
-
-@dataclass(frozen=True)
-class SharedShape:
-    """The mean over the training series of a channel in which all are nearly alike."""
-
-    channel: int
-    times: ndarray
-    mean: ndarray
-    deviation: float  # of the values from that mean
-
-    @classmethod
-    def find(cls, panel: Panel, channel: int) -> "SharedShape | None":
-        """That of a standardised channel, if it has one."""
-        rows = np.flatnonzero(~np.isnan(panel.values[:, channel]))
-        rows = rows[np.argsort(panel.times[rows], kind="stable")]
-        times, values = panel.times[rows], panel.values[rows, channel]
-        firsts = np.flatnonzero(np.diff(times, prepend=-1) > 1e-9)
-        if len(rows) < _LEAST_SERIES_A_TIME * max(len(firsts), 1):
-            return None
-        counts = np.diff(firsts, append=len(rows))
-        mean = np.add.reduceat(values, firsts) / counts
-        own = np.square(values - mean.repeat(counts)).sum() / (len(rows) - len(firsts))
-        if not 1e-18 < own < _MOST_OWN_VARIANCE:
-            return None
-        return cls(channel, times[firsts], mean, float(own**0.5))
-
-    def departure(self, panel: Panel) -> ndarray:
-        """How far each row is from the shape, in deviations."""
-        expected = np.interp(panel.times, self.times, self.mean)
-        return (panel.values[:, self.channel] - expected) / self.deviation
+from sk_nrsde.data.shapes import SharedShape
 
 
 @dataclass(frozen=True)
 class DerivedChannels:
-    """What is added to a standardised panel. No row's additions depend on a later row."""
+    """What is added to a standardised panel. Only a shape on a lattice reads later rows."""
 
     counted: ndarray  # the channels whose observations so far are counted
     rough: ndarray  # those whose size of change is kept, since averaging would erase it
     shapes: tuple[SharedShape, ...]
     usual_gap: float = 1.0  # A change over a longer time is scaled down to this.
+    random_counts: bool = False  # If so, a model would learn their changes by heart.
 
     def __len__(self) -> int:
         return len(self.counted) + len(self.rough) + len(self.shapes)

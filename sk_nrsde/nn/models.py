@@ -37,6 +37,8 @@ class Settings:
     seed : int
         The source of those solves' draws.
     readout : {"pool", "last"}
+    head_depth : int
+        The head's ReLU layers, which are as wide as the field's.
     solver, engine, adjoint
         As in `discretize` and `solve`.
     prefixes : bool
@@ -48,6 +50,7 @@ class Settings:
     n_mc: int = 10
     seed: int = 0
     readout: str = "pool"
+    head_depth: int = 0
     solver: str = "euler"
     engine: str = "auto"
     adjoint: bool = False
@@ -79,7 +82,8 @@ class Model(nn.Module):
         super().__init__()
         self.field, self.settings = field, settings
         self._state_dtype: torch.dtype | None = None  # if it is not that of the weights
-        self.head = Head(READOUTS[settings.readout] * field.hidden_size, outputs, generator)
+        features = READOUTS[settings.readout] * field.hidden_size
+        self.head = Head(features, [field.width] * settings.head_depth, outputs, generator)
 
     @property
     def running_engine(self) -> str:
@@ -123,7 +127,7 @@ class Model(nn.Module):
         return self._through_head(features if order is None else features[order], generator)
 
     def each_solve(self, inputs: Any) -> Tensor:
-        """The (batch, copies, outputs) of the solves, whose mean is what `forward` returns."""
+        """The (batch, copies, outputs) of the solves. A linear head's `forward` is their mean."""
         features = self._features(inputs, None)
         return self._through_head(features.flatten(0, 1), None).unflatten(0, features.shape[:2])
 
@@ -181,7 +185,7 @@ class Model(nn.Module):
         return features.unflatten(1, (len(inputs), -1)).mean(2).transpose(0, 1)
 
     def _through_head(self, features: Tensor, generator: torch.Generator | None) -> Tensor:
-        features = self.head.norm(features)
+        features = self.head.hidden(features)
         if self.training:
             features = self.settings.regularizer.thin(features, self._draws(generator))
         return self.head.linear(features)

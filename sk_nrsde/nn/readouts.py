@@ -1,5 +1,7 @@
 """From a hidden path to a model's output."""
 
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -66,9 +68,20 @@ class BatchNorm(nn.BatchNorm1d):
 
 
 class Head(nn.Module):
-    """A linear map of batch-normalised features. Dropout may come between the two."""
+    """Batch normalisation, ReLU layers of the sizes `widths`, and a linear map."""
 
-    def __init__(self, features: int, outputs: int, generator: torch.Generator | None) -> None:
+    def __init__(
+        self, features: int, widths: list[int], outputs: int, generator: torch.Generator | None
+    ) -> None:
         super().__init__()
+        sizes = [features, *widths]
         self.norm = BatchNorm(features, affine=False)
-        self.linear = seeded_linear(features, outputs, generator)
+        self.layers = nn.ModuleList(seeded_linear(*size, generator) for size in pairwise(sizes))
+        self.linear = seeded_linear(sizes[-1], outputs, generator)
+
+    def hidden(self, features: Tensor) -> Tensor:
+        """What the linear map reads. Dropout may come between the two."""
+        x = self.norm(features)
+        for layer in self.layers:
+            x = layer(x).relu()
+        return x

@@ -4,8 +4,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sk_nrsde.data.convert import to_panel
-from sk_nrsde.data.derived import DerivedChannels, SharedShape, counts_look_random
+from sk_nrsde.data.derived import DerivedChannels, counts_look_random
 from sk_nrsde.data.scaling import Scaler
+from sk_nrsde.data.shapes import SharedShape
 
 NONE = np.empty(0, dtype=np.int64)
 
@@ -45,6 +46,15 @@ def test_a_departure_is_the_standardised_distance_from_the_mean_at_that_time(rng
     panel, own = standardized(X), (X - np.nanmean(X, axis=0))[~np.isnan(X)]
     deviation = np.sqrt(own @ own / (len(own) - 60))
     assert_allclose(SharedShape.find(panel, 0).departure(panel), own / deviation, atol=1e-8)
+
+
+def test_series_that_lost_their_first_rows_are_put_in_their_place(rng):
+    X = spectra(rng, 100)[0]
+    X[1:][rng.random((99, 60)) < 0.5] = np.nan
+    panel, own = standardized(X), (X - np.nanmean(X, axis=0))[~np.isnan(X)]
+    deviation = np.sqrt(own @ own / (len(own) - 60))
+    assert SharedShape.find(panel, 0) is None
+    assert_allclose(SharedShape.find(panel, 0, 1 / 59).departure(panel), own / deviation, atol=1e-8)
 
 
 def test_series_that_differ_or_are_identical_or_share_no_times_have_no_shape(rng):

@@ -21,8 +21,11 @@ X, Y = np.tile([0.0, 1, 0], (8, 1)), np.array(list("aaaaaabb"))
 )
 def test_weights_set_the_odds(small, class_weight, sample_weight, share_of_b):
     settings = {"dropout": None, "label_smoothing": 0, "lr": 0.05, "max_epochs": 200}
-    classifier = small(class_weight=class_weight, **settings).fit(X, Y, sample_weight)
-    assert classifier.predict_proba(X[:1])[0, 1] == pytest.approx(share_of_b, abs=0.02)
+    # Variants are not identical, so a model can learn some of them by heart.
+    for augment, tolerance in [(False, 0.02), (True, 0.06)]:
+        classifier = small(class_weight=class_weight, augment=augment, **settings)
+        share = classifier.fit(X, Y, sample_weight).predict_proba(X[:1])[0, 1]
+        assert share == pytest.approx(share_of_b, abs=tolerance)
 
 
 def test_a_series_of_weight_zero_is_as_good_as_absent(small, waves):

@@ -30,6 +30,13 @@ def test_pooling_is_the_last_state_the_time_mean_and_the_maximum():
     assert read_out(path, dt, "last").tolist() == [[1], [7]]
 
 
+@pytest.mark.parametrize("depth", [0, 2])
+def test_only_a_head_without_layers_reads_the_mean_as_the_mean_of_the_solves(control, depth):
+    model = new_model(head_depth=depth).eval()
+    assert len(model.head.layers) == depth
+    assert model(control).allclose(model.each_solve(control).mean(1), atol=1e-7) == (depth == 0)
+
+
 @pytest.mark.parametrize("readout", ["pool", "last"])
 def test_the_readouts_of_blocks_merge_to_that_of_the_path(readout):
     dt = torch.rand(7, 3) * (torch.arange(7)[:, None] < torch.tensor([7, 2, 0]))

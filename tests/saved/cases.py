@@ -20,8 +20,9 @@ FOLDER = Path(__file__).parent
 PICKLED = ("NeuralCDEClassifier", "LatentSDEForecaster")
 SMALL = {"hidden_size": 2, "width": 3, "max_epochs": 3, "random_state": 0, "device": "cpu"}
 OPTIONS = {
-    "ANCDEClassifier": {"interpolation": "cubic", "solver": "heun"},
+    "ANCDEClassifier": {"interpolation": "cubic", "solver": "heun", "head_depth": 1},
     "GRUODEClassifier": {"interpolation": "rectilinear", "train_on_prefixes": True},
+    "NeuralODEClassifier": {"max_steps": 20},
     "NeuralODERegressor": {"max_steps": 3, "readout": "last", "dropout": "jump_ttn"},
     "NeuralSDERegressor": {"kind": "general", "step_size": 0.2},
     "NeuralDEImageClassifier": {"conv_channels": (2,), "noise": "additive"},
@@ -43,6 +44,9 @@ def inputs(name):
         return (np.column_stack([rough, np.exp(np.cos(k))]),)
     if name == "NeuralDEImageClassifier":
         return np.sin(np.arange(128) ** 2).reshape(8, 4, 4), [0, 1] * 4
+    if name == "NeuralODEClassifier":  # A shared shape, on a lattice with holes
+        noise = np.sin(np.arange(384) ** 2).reshape(8, 48)
+        return np.where(noise > 0.9, np.nan, np.sin(k / 2) + noise / 50), [0, 1] * 4
     table = pd.DataFrame({"id": k // 6, "t": k + rough / 3, "a": rough, "age": k // 6 * 5})
     table = table.assign(b=np.where(k % 3, np.nan, np.cos(k)), unit=np.where(k < 18, "x", "y"))
     X = sk_nrsde.from_long(table, "id", "t", static=["age", "unit"])

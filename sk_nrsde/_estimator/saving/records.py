@@ -15,10 +15,11 @@ from sk_nrsde._estimator.pixels import PixelEncoder
 from sk_nrsde._estimator.targets import TargetLayout
 from sk_nrsde.data.clock import Clock
 from sk_nrsde.data.convert import Layout
-from sk_nrsde.data.derived import DerivedChannels, SharedShape
+from sk_nrsde.data.derived import DerivedChannels
 from sk_nrsde.data.history import History, Table
 from sk_nrsde.data.images import ImageLayout
 from sk_nrsde.data.scaling import Scaler, Tails
+from sk_nrsde.data.shapes import SharedShape
 from sk_nrsde.data.squashing import Squash
 from sk_nrsde.data.static import Covariates
 
