@@ -47,12 +47,12 @@ class Converted(NamedTuple):
 
 def to_panel(X: Any, like: Layout | None = None, owner: str = "the estimator") -> Converted:
     """Convert `X`. With `like`, also put its channels in that layout's order, or refuse it."""
-    return _converted(*checked_rows(X, like, owner), like is None, owner)
+    return _converted(*read_and_check_rows(X, like, owner), like is None, owner)
 
 
 def to_labelled_panel(X: Any, like: Layout, owner: str) -> tuple[Panel, pd.MultiIndex]:
     """The panel of `X`, and the id and time in `X` of each of its rows that holds a value."""
-    rows, times, _ = checked_rows(X, like, owner)
+    rows, times, _ = read_and_check_rows(X, like, owner)
     panel, ids = _converted(rows, times, like, False, owner).panel, series_ids(X)
     assert panel.source is not None
     source = panel.source[panel.source >= 0]
@@ -73,7 +73,7 @@ def _converted(rows: Rows, times: np.ndarray, layout: Layout, fit: bool, owner: 
     return Converted(replace(panel, static=static), layout)
 
 
-def checked_rows(
+def read_and_check_rows(
     X: Any, like: Layout | None, owner: str, any_clock: bool = False
 ) -> tuple[Rows, np.ndarray, Layout]:
     """The rows of `X`, their times since each series' first row, and the layout.
@@ -89,7 +89,7 @@ def checked_rows(
 def check_rows(
     rows: Rows, columns: Names | None, like: Layout | None, owner: str, any_clock: bool = False
 ) -> tuple[Rows, np.ndarray, Layout]:
-    """`checked_rows`, for rows that are read already. `columns` are those of a flat table."""
+    """The checks of `read_and_check_rows`. `columns` are those of a flat table."""
     if not rows.n_series or not rows.values.shape[1]:
         raise ValueError("X is empty. Pass at least one series, with at least one channel.")
     times, in_seconds = _times(rows)

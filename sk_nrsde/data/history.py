@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from sk_nrsde.data.clock import Clock, typical_step
-from sk_nrsde.data.convert import Layout, checked_rows
+from sk_nrsde.data.convert import Layout, read_and_check_rows
 from sk_nrsde.data.panel import Panel
 
 
@@ -141,7 +141,7 @@ def read_table(
     An array's values are `step` apart.
     """
     with called(name):
-        rows, positions, layout = checked_rows(data, like, owner, any_clock=True)
+        rows, positions, layout = read_and_check_rows(data, like, owner, any_clock=True)
     clock = clock or Clock.fit(rows.times)
     times = positions * step if rows.times is None else clock.read(rows.times)
     return Table(rows.series, times, rows.values, rows.n_series, rows.times is None), clock, layout
