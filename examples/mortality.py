@@ -20,7 +20,8 @@ X = X.astype({"ICUType": "category"})
 values = rows.groupby(["id", "Parameter"])["Value"]
 table = values.agg(["first", "last", "min", "max", "mean", "count"]).unstack().to_numpy()
 kinds = product([NeuralODEClassifier, GRUODEClassifier], ["lags", "value"], [True, False])
-odes = [ode(field_input=u, intensity=on, max_epochs=3, random_state=0) for ode, u, on in kinds]
+small = {"hidden_size": 32, "max_epochs": 3, "random_state": 0}
+odes = [ode(field_input=u, intensity=on, **small) for ode, u, on in kinds]
 vote = VotingClassifier([(str(n), ode) for n, ode in enumerate(odes)], voting="soft")
 boosting = HistGradientBoostingClassifier(learning_rate=0.05, random_state=0)
 splits = StratifiedShuffleSplit(3, test_size=0.2, random_state=0)

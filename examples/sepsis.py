@@ -1,6 +1,7 @@
 """Tell who is ever septic, from 72 hours of PhysioNet 2019. FOLDER holds training_set*/*.psv."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -14,8 +15,9 @@ rows = pd.concat(files, names=["id"])
 septic = rows.pop("SepsisLabel").groupby("id").max()
 rows, static = rows.query("ICULOS <= 72"), ["Age", "Gender", "Unit1", "Unit2", "HospAdmTime"]
 X, y = from_long(rows, "id", "ICULOS", static=static, target=septic)
-odes = [(str(n), NeuralODEClassifier(random_state=n)) for n in range(3)]
-plain = [(str(n), NeuralODEClassifier(intensity=False, random_state=n)) for n in range(3)]
+ode = partial(NeuralODEClassifier, hidden_size=32)
+odes = [(str(n), ode(random_state=n)) for n in range(3)]
+plain = [(str(n), ode(intensity=False, random_state=n)) for n in range(3)]
 table = rows.groupby("id").agg(["first", "last", "min", "max", "mean", "count"])
 boosting = HistGradientBoostingClassifier(learning_rate=0.05, random_state=0)
 splits = StratifiedShuffleSplit(3, test_size=0.2, random_state=0)

@@ -38,7 +38,8 @@ def long_table(lengths: list[int], shared: bool) -> pd.DataFrame:
 
 def fit_and_predict(table: pd.DataFrame) -> None:
     X, y = from_long(table, "id", "time", target="label")
-    NeuralCDEClassifier(max_steps=None, max_epochs=2, device="cpu").fit(X, y).predict(X)
+    classifier = NeuralCDEClassifier(hidden_size=32, max_steps=None, max_epochs=2, device="cpu")
+    classifier.fit(X, y).predict(X)
 
 
 def seconds_and_peak(lengths: list[int], shared: bool) -> np.ndarray:

@@ -75,7 +75,7 @@ class ModelParameters:
         """The random solves that a prediction averages; 0 is one solve with no gate and no noise.
         It can be changed after fit.""",
     )
-    hidden_size: int = parameter(32, integer(1), "The size of the hidden state.")
+    hidden_size: int = parameter(64, integer(1), "The size of the hidden state.")
     width: int = parameter(64, integer(1), "The size of the vector field's ReLU layers.")
     depth: int = parameter(2, integer(1), "The number of the vector field's ReLU layers.")
     head_depth: int = parameter(

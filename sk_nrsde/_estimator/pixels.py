@@ -23,7 +23,7 @@ from sk_nrsde._estimator.declaring import (
     redeclared,
 )
 from sk_nrsde._estimator.learner import NO_JUMPS_IN_AN_SDE, Learner
-from sk_nrsde._estimator.parameters import ModelParameters, TrainingParameters, sde_solver
+from sk_nrsde._estimator.parameters import TrainingParameters, sde_solver
 from sk_nrsde._estimator.runtime import seeded_global_generators
 from sk_nrsde._estimator.targets import Roster
 from sk_nrsde._training.batches import ImageDataset
@@ -80,7 +80,6 @@ class ImageEstimator(Learner):
         "step_size",
     )
 
-    hidden_size: int = redeclared(ModelParameters, "hidden_size", 64)
     solver: str = sde_solver()
     max_epochs: int | str = redeclared(
         TrainingParameters,

@@ -23,9 +23,9 @@ _BATCHES = 10
 
 def plain_cde(size: Workload, **params: Any) -> NeuralCDEClassifier:
     """The network of `TorchcdeClassifier`."""
-    network = {"field_input": None, "readout": "last", "max_steps": None, "device": "cpu"}
+    network = {"field_input": None, "readout": "last", "max_steps": None, "augment": False}
     sizes = {"hidden_size": size.hidden, "width": size.width, "batch_size": size.batch}
-    return NeuralCDEClassifier(**{**network, **sizes, "random_state": 0, **params})
+    return NeuralCDEClassifier(**{**network, **sizes, "device": "cpu", "random_state": 0, **params})
 
 
 def fit_seconds(size: Workload, rounds: int, device: str, **ours: dict[str, Any]) -> dict:
