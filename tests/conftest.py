@@ -1,4 +1,7 @@
 import os
+import runpy
+import sys
+from pathlib import Path
 
 # sklearn skips its array API check without this, and scipy reads it on import.
 os.environ["SCIPY_ARRAY_API"] = "1"
@@ -21,6 +24,19 @@ def _seeded_on_one_thread():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Run a script of `examples`, and return what it prints."""
+    monkeypatch.chdir(tmp_path)
+
+    def script(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(Path(__file__).parents[1] / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return script
 
 
 FAMILIES = {

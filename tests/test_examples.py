@@ -1,9 +1,4 @@
-"""The examples and benchmarks run, on small files of the form that they expect."""
-
-import importlib
-import runpy
-import sys
-from pathlib import Path
+"""The examples run, on small files of the form that they expect."""
 
 import numpy as np
 import pandas as pd
@@ -12,33 +7,10 @@ import pytest
 from sk_nrsde._estimator.series import SeriesEstimator
 from sk_nrsde._training.train import Budget
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    """Run a script with short fits, and return what it prints."""
+@pytest.fixture(autouse=True)
+def _short_fits(monkeypatch):
     monkeypatch.setattr(SeriesEstimator, "_BUDGET", Budget(updates=20, epochs=1))
-    monkeypatch.syspath_prepend(EXAMPLES / "benchmarks")
-    monkeypatch.chdir(tmp_path)
-
-    def script(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
-        return capsys.readouterr().out
-
-    return script
-
-
-@pytest.fixture
-def archive(tmp_path, waves):
-    header = "@problemName Waves\n@timeStamps false\n@univariate true\n@classLabel true slow fast\n"
-    (tmp_path / "Waves").mkdir()
-    for seed, split in enumerate(["TRAIN", "TEST"]):
-        X, y = waves(channels=1, length=12, seed=seed)
-        rows = [f"{','.join(map(str, x[0]))}:{label}" for x, label in zip(X, y, strict=True)]
-        (tmp_path / "Waves" / f"Waves_{split}.ts").write_text(header + "\n".join(["@data", *rows]))
-    return tmp_path
 
 
 def scores(output):
@@ -72,31 +44,6 @@ def test_sepsis(run, tmp_path, rng):
     assert min(scores(run("sepsis.py", tmp_path))) > 0.9
 
 
-@pytest.mark.parametrize(
-    ("arguments", "expected"),
-    [
-        (["accuracy.py", "--seeds", 1], "| Waves | "),
-        (["accuracy.py", "--seeds", 1, "--cv", 2], "NRSDE - No dropout"),
-        (["calibration.py", "--sets", "Waves"], "ECE"),
-        (["nrsde_paper.py", 1, "--seeds", 1, "--sets", "Waves"], "| steer | "),
-    ],
-    ids=str,
-)
-def test_a_benchmark_of_the_archive(run, archive, arguments, expected):
-    assert expected in run(f"benchmarks/{arguments[0]}", *arguments[1:], "--data", archive)
-
-
-def test_an_interrupted_benchmark_resumes(run, tmp_path):
-    run_cases, calls = importlib.import_module("runs").run_cases, []
-
-    def job(n):
-        calls.append(n)
-        if calls == [0, 1, 2]:
-            raise KeyboardInterrupt
-        return {"square": n * n}
-
-    arguments = job, [{"n": n} for n in range(4)], tmp_path / "runs.csv", 1
-    with pytest.raises(KeyboardInterrupt):
-        run_cases(*arguments)
-    assert run_cases(*arguments).to_dict("list") == {"n": [0, 1, 2, 3], "square": [0, 1, 4, 9]}
-    assert calls == [0, 1, 2, 2, 3]
+def test_the_overview_is_drawn(run, tmp_path):
+    run("overview.py", tmp_path / "overview.png")
+    assert (tmp_path / "overview.png").read_bytes().startswith(b"\x89PNG")

@@ -1,0 +1,22 @@
+"""Every study, by name."""
+
+from studies import (
+    accuracy,
+    call_centre,
+    families,
+    forecasts,
+    itd_objective,
+    itd_paths,
+    itd_records,
+    itd_sampling,
+    itd_step_size,
+    missing,
+    nrsde_applied,
+    nrsde_archive,
+    processes,
+)
+
+_DEFAULTS = [accuracy, missing, families, processes, forecasts]
+_NRSDE = [nrsde_archive, nrsde_applied, call_centre]
+_ITD = [itd_paths, itd_records, itd_sampling, itd_objective, itd_step_size]
+STUDIES = {name: x for module in _DEFAULTS + _NRSDE + _ITD for name, x in module.STUDIES.items()}

@@ -1,0 +1,84 @@
+"""Tables 1 and 15 of the NRSDE paper. A UCR/UEA set's splits are pooled, and cut 70/15/15."""
+
+from pathlib import Path
+
+import pandas as pd
+from sklearn.model_selection import train_test_split
+
+from studies.harness import Row, Study, grid
+from studies.nrsde_protocol import chosen, paper_model, train, with_settings
+from studies.sources import archive, archive_names
+from studies.tables import beside, markdown, number, paired, spread
+
+TABLE_1_SETS = ["SmoothSubspace", "ArticularyWordRecognition", "ERing", "RacketSports"]
+TABLE_1 = {
+    "none": [0.569, 0.859, 0.839, 0.565],
+    "drift": [0.594, 0.862, 0.844, 0.598],
+    "head": [0.600, 0.860, 0.856, 0.554],
+    "jump": [0.617, 0.871, 0.861, 0.609],
+    "jump_ttn": [0.606, 0.876, 0.878, 0.598],
+    "steer": [0.578, 0.871, 0.850, 0.592],
+    "nrsde": [0.639, 0.882, 0.884, 0.625],
+}
+TABLE_15 = {
+    "Neural ODE": (0.521, 0.568),
+    "Neural CDE": (0.709, 0.781),
+    "Neural SDE": (0.526, 0.571),
+    "Neural LSDE": (0.717, 0.741),
+    "Neural LNSDE": (0.727, 0.761),
+    "Neural GSDE": (0.716, 0.752),
+}
+
+
+def score(folder: Path, name: str, model: str, method: str, seed: int, **setting: float) -> Row:
+    X, y = archive(folder, name, "TRAIN", "TEST")
+    X, X_test, y, y_test = train_test_split(X, y, test_size=0.15, stratify=y, random_state=seed)
+    classifier = paper_model(model, **{"max_epochs": 100, **setting})
+    return train(classifier, X, y, method, seed) | {"score": classifier.score(X_test, y_test)}
+
+
+def report_table_1(runs: pd.DataFrame) -> str:
+    scores, rows = chosen(runs, ["name", "seed"])["score"], {}
+    for method, paper in TABLE_1.items():
+        theirs = dict(zip(TABLE_1_SETS, paper, strict=True))
+        names = runs["name"].unique()
+        rows[method] = {x: beside(spread(scores[method, x]), theirs.get(x)) for x in names}
+        if method != "none":
+            rows[method]["Gain"] = paired(scores[method], scores["none"])
+    return markdown(rows, "Regulariser")
+
+
+def report_table_15(runs: pd.DataFrame) -> str:
+    fair, peeking = (
+        chosen(runs, ["model", "name", "seed"], on_test)["score"].groupby(level=[0, 1, 2]).mean()
+        for on_test in (False, True)
+    )
+    rows = {}
+    for model in runs["model"].unique():
+        (plain, gated), paper = (fair[x, model] for x in ("none", "nrsde")), TABLE_15[model]
+        rows[model] = {
+            "No dropout": beside(number(plain.mean()), paper[0]),
+            "NRSDE": beside(number(gated.mean()), paper[1]),
+            "Gain": paired(gated, plain),
+            "Its standard error": (gated - plain).sem(),
+            "Gain if chosen on the test": number((peeking["nrsde", model] - plain).mean(), 3, "+"),
+        }
+    return markdown(rows, "Model")
+
+
+STUDIES = {
+    "nrsde-table-1": Study(
+        score,
+        lambda _: with_settings(grid(name=TABLE_1_SETS, model=["Neural ODE"]), list(TABLE_1)),
+        report_table_1,
+        seeds=5,
+    ),
+    "nrsde-table-15": Study(
+        score,
+        lambda folder: with_settings(
+            grid(model=TABLE_15, name=archive_names(folder), max_steps=[100])
+        ),
+        report_table_15,
+        seeds=1,
+    ),
+}

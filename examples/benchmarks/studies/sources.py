@@ -1,0 +1,123 @@
+"""The data sets, read from the folder that docs/benchmarks.md describes."""
+
+import tarfile
+from collections.abc import Iterator
+from functools import cache
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.io import wavfile
+from sktime.datasets import load_from_tsfile
+
+from sk_nrsde import from_long
+
+Labelled = tuple[list[np.ndarray], np.ndarray]
+
+
+def archive_names(folder: Path) -> list[str]:
+    return sorted(file.parent.name for file in folder.glob("ucr_uea/*/*_TRAIN.ts"))
+
+
+@cache
+def archive(folder: Path, name: str, *splits: str) -> Labelled:
+    """The (channels, time) series of the `splits` of a UCR/UEA set, and their labels."""
+    files = (folder / "ucr_uea" / name / f"{name}_{split}.ts" for split in splits)
+    tables, labels = zip(*(load_from_tsfile(str(file)) for file in files), strict=True)
+    return [np.stack(x) for table in tables for x in table.to_numpy()], np.concatenate(labels)
+
+
+def published(folder: Path, name: str, classifiers: list[str]) -> dict[str, float]:
+    """The accuracies of `classifiers` on a UCR/UEA set, as far as the folder has them."""
+    if not (file := folder / "published_accuracy.csv").exists():
+        return {}
+    rows = pd.read_csv(file)
+    rows = rows[(rows["dataset"] == name) & rows["classifier"].isin(classifiers)]
+    return dict(zip(rows["classifier"], rows["accuracy"], strict=True))
+
+
+def _members(file: Path, suffix: str) -> Iterator[tuple[Path, BytesIO]]:
+    with tarfile.open(file) as tar:
+        for member in tar:
+            if member.name.endswith(suffix):
+                yield Path(member.name), BytesIO(tar.extractfile(member).read())
+
+
+@cache
+def speech(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """20 MFCCs in 161 frames for each clip, its word, and its speaker."""
+    from librosa.feature import mfcc
+
+    clips = dict(_members(folder / "speech_commands" / "speech_commands_subset.tar.xz", ".wav"))
+    sounds = (wavfile.read(clip)[1] / 2**15 for clip in clips.values())
+    settings = {"sr": 16_000, "n_mfcc": 20, "n_fft": 200, "hop_length": 100, "n_mels": 32}
+    X = np.stack([mfcc(y=np.pad(x, (0, 16_000 - len(x))), **settings) for x in sounds])
+    words, speakers = np.array([(x.parent.name, x.name.split("_")[0]) for x in clips]).T
+    return X, words, speakers
+
+
+@cache
+def sepsis(folder: Path) -> tuple[pd.DataFrame, pd.Series]:
+    """Each patient's first 72 hours, and whether the patient is ever septic."""
+    files = _members(folder / "physionet2019" / "sepsis_sample.tar.xz", ".psv")
+    rows = pd.concat({name.stem: pd.read_csv(file, sep="|") for name, file in files}, names=["id"])
+    septic = rows.pop("SepsisLabel").groupby("id").max()
+    static = ["Age", "Gender", "Unit1", "Unit2", "HospAdmTime"]
+    return from_long(rows.query("ICULOS <= 72"), "id", "ICULOS", static=static, target=septic)
+
+
+@cache
+def vital_signs(folder: Path, channels: int = 12) -> np.ndarray:
+    """PhysioNet 2012 as (patients, channels, 48) hourly means of its most frequent variables."""
+    files = _members(folder / "physionet2012" / "set-a.tar.xz", ".txt")
+    rows = pd.concat({x.stem: pd.read_csv(file, na_values=-1) for x, file in files}, names=["id"])
+    rows = rows.assign(hour=rows["Time"].str[:2].astype(int).clip(upper=47)).dropna()
+    # The weight is mostly one number, written down again and again.
+    counts = rows["Parameter"].value_counts().drop("Weight", errors="ignore")
+    names = counts.index[:channels]
+    means = rows[rows["Parameter"].isin(names)].groupby(["id", "Parameter", "hour"])["Value"].mean()
+    columns = pd.MultiIndex.from_product([names, range(48)])
+    table = means.unstack(["Parameter", "hour"]).reindex(columns=columns)
+    return table.to_numpy().reshape(-1, len(names), 48)
+
+
+def station_names(folder: Path) -> list[str]:
+    return sorted(file.name.split("_")[2] for file in folder.glob("beijing_air/PRSA_Data_*.csv"))
+
+
+@cache
+def air(folder: Path, station: str) -> pd.DataFrame:
+    """The six pollutants of a station in Beijing, by the hour."""
+    table = pd.read_csv(next(folder.glob(f"beijing_air/PRSA_Data_{station}_*.csv")))
+    hours = pd.to_datetime(table[["year", "month", "day", "hour"]])
+    return table[["PM2.5", "PM10", "SO2", "NO2", "CO", "O3"]].set_axis(hours)
+
+
+def call_totals(folder: Path) -> np.ndarray:
+    """The calls so far on each day, as (days, 1, intervals)."""
+    table = pd.read_csv(folder / "call_centre" / "anonymous_bank_1999_calls_6min.csv")
+    counts = table.pivot(index="date", columns="interval", values="calls")
+    return counts.to_numpy(float).cumsum(axis=1)[:, None]
+
+
+def sp500() -> pd.Series:
+    from arch.data import sp500 as source
+
+    return source.load()["Adj Close"]
+
+
+def images(folder: Path, name: str) -> tuple[np.ndarray, ...]:
+    """The training images and labels, then those of the test."""
+    with np.load(folder / "images" / f"{name}_subset.npz") as data:
+        return tuple(data[key] for key in ("x_train", "y_train", "x_test", "y_test"))
+
+
+def interpolated(X: np.ndarray) -> np.ndarray:
+    """(series, channels, time) with its gaps filled by lines. An empty channel is 0."""
+
+    def filled(x: np.ndarray) -> np.ndarray:
+        seen = np.flatnonzero(~np.isnan(x))
+        return np.interp(np.arange(len(x)), seen, x[seen]) if len(seen) else np.zeros_like(x)
+
+    return np.apply_along_axis(filled, 2, X)

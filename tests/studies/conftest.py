@@ -1,0 +1,86 @@
+"""A folder of tiny data sets, in the forms that docs/benchmarks.md describes."""
+
+import tarfile
+from io import BytesIO
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.io import wavfile
+
+
+def write(file, content):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, str):
+        file.write_text(content)
+    elif file.suffix == ".npz":
+        np.savez(file, **content)
+    else:
+        with tarfile.open(file, "w:xz") as tar:
+            for name, data in content.items():
+                member = tarfile.TarInfo(name)
+                member.size = len(data)
+                tar.addfile(member, BytesIO(data))
+
+
+def ts_file(X, y):
+    header = "@problemName Waves\n@timeStamps false\n@univariate true\n@classLabel true slow fast"
+    rows = [f"{','.join(map(str, x[0]))}:{label}" for x, label in zip(X, y, strict=True)]
+    return "\n".join([header, "@data", *rows])
+
+
+def clip(rng):
+    wavfile.write(file := BytesIO(), 16_000, rng.integers(-999, 999, 9000, dtype=np.int16))
+    return file.getvalue()
+
+
+def septic_stay(rng, septic):
+    static = dict.fromkeys(["Age", "Gender", "Unit1", "Unit2", "HospAdmTime"], 1)
+    rows = {"HR": rng.normal(size=4), "ICULOS": range(4), **static, "SepsisLabel": septic}
+    return pd.DataFrame(rows).to_csv(sep="|", index=False).encode()
+
+
+def vital_signs(rng):
+    rows = {"Time": [f"{n:02}:30" for n in range(48)], "Parameter": "HR", "Value": rng.random(48)}
+    return pd.DataFrame(rows).to_csv(index=False).encode()
+
+
+def air(rng):
+    hours = pd.date_range("2016-02-01", "2016-03-04", freq="h")
+    times = {x: getattr(hours, x) for x in ("year", "month", "day", "hour")}
+    names = ["PM2.5", "PM10", "SO2", "NO2", "CO", "O3"]
+    return pd.DataFrame(times | {x: 1 + rng.random(len(hours)) for x in names}).to_csv()
+
+
+def images(rng, *shape):
+    X, y = rng.integers(256, size=(30, *shape), dtype=np.uint8), np.arange(30) % 2
+    return {"x_train": X[:20], "y_train": y[:20], "x_test": X[20:], "y_test": y[20:]}
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory, waves):
+    folder, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
+    days = pd.MultiIndex.from_product([range(20), range(12)], names=["date", "interval"])
+    files = {
+        **{
+            f"ucr_uea/ERing/ERing_{split}.ts": ts_file(*waves(channels=1, length=12, seed=seed))
+            for seed, split in enumerate(["TRAIN", "TEST"])
+        },
+        "published_accuracy.csv": "dataset,classifier,accuracy\nERing,ROCKET,0.5",
+        "speech_commands/speech_commands_subset.tar.xz": {
+            f"{word}/{speaker}_0.wav": clip(rng) for word in ("yes", "no") for speaker in range(10)
+        },
+        "physionet2019/sepsis_sample.tar.xz": {
+            f"p{n}.psv": septic_stay(rng, n % 2) for n in range(30)
+        },
+        "physionet2012/set-a.tar.xz": {f"{n}.txt": vital_signs(rng) for n in range(10)},
+        "beijing_air/PRSA_Data_North_2016.csv": air(rng),
+        "call_centre/anonymous_bank_1999_calls_6min.csv": pd.DataFrame(
+            {"calls": rng.poisson(5, len(days))}, days
+        ).to_csv(),
+        "images/mnist_subset.npz": images(rng, 28, 28),
+        "images/cifar10_jpeg_subset.npz": images(rng, 8, 8, 3),
+    }
+    for name, content in files.items():
+        write(folder / name, content)
+    return folder

@@ -1,0 +1,76 @@
+"""Every study runs, with a few updates on tiny data."""
+
+import sys
+
+import pandas as pd
+import pytest
+from studies import STUDIES, rivals
+
+from sk_nrsde._training.train import Recipe
+
+SIZES = {"PATHS": 24, "DRAWS": 4, "ROWS": 200, "COMPARED": 50, "SCORED": 3}
+# The cases to run, and the packages of the extra "bench" that they need.
+QUICK = {
+    "accuracy": ("", None),
+    "calibration": ("name=ERing", None),
+    "missing": ("rate=0.5", None),
+    "families": ("family=NeuralODE", None),
+    "images": ("noise=additive", None),
+    "observed": ("name=ou", None),
+    "latent": ("sensors=2", None),
+    "kalman": ("", None),
+    "airline": ("model=Seasonal naive;model=NeuralSDEForecaster", None),
+    "sp500": ("model=GARCH-t;model=NeuralSDEForecaster", "arch"),
+    "beijing": ("model=Naive;model=NeuralSDEForecaster", None),
+    "forecast-speed": ("model=NeuralSDEForecaster", None),
+    "sampler": ("name=normal", None),
+    "nrsde-table-1": ("name=ERing", None),
+    "nrsde-table-15": ("", None),
+    "nrsde-table-3": ("model=ANCDE", "librosa"),
+    "nrsde-table-21": ("p=0.1;m=3", "librosa"),
+    "nrsde-table-4": ("model=GRU-ODE;model=ODE-RNN", None),
+    "nrsde-table-5": ("model=additive", None),
+    "nrsde-call-centre": ("", None),
+    "itd-table-1": ("name=jump", "pypots"),
+    "itd-table-2": ("task=PhysioNet, filling;task=Beijing, forecast", None),
+    "itd-table-3": ("", "arch"),
+    "itd-depth": ("depth=3", None),
+    "itd-coverage": ("layers=3", None),
+    "itd-digits": ("", None),
+    "itd-objective": ("", None),
+    "itd-step-size": ("steps=4", None),
+}
+
+
+@pytest.fixture(autouse=True)
+def _short_and_small(monkeypatch):
+    start, minimize = Recipe.__init__, rivals.minimize
+    monkeypatch.setattr(Recipe, "__init__", lambda self, **x: start(self, **x | {"max_epochs": 1}))
+    changes = SIZES | {"minimize": lambda net, loss, *_, **rate: minimize(net, loss, 4, **rate)}
+    for module in [x for name, x in sys.modules.items() if name.startswith("studies.")]:
+        for name in changes.keys() & vars(module).keys():
+            monkeypatch.setattr(module, name, changes[name])
+
+
+def marked(name):
+    return pytest.param(name, marks=[pytest.mark.bench] if QUICK[name][1] else [])
+
+
+@pytest.mark.parametrize("name", [marked(name) for name in STUDIES])
+def test_a_study_scores_its_cases_and_reports_them(run, data, tmp_path, name):
+    only, package = QUICK[name]
+    if package:
+        pytest.importorskip(package)
+    chosen = ["--only", *only.split(";")] if only else []
+    report = run("benchmarks/run.py", name, "--data", data, "--seeds", 1, *chosen)
+    scores = pd.read_csv(tmp_path / f"{name}.csv").select_dtypes("number")
+    assert scores.notna().any(axis=1).all()
+    assert "0." in report
+    assert "nan" not in report
+    assert (tmp_path / f"{name}.png").exists() == bool(STUDIES[name].figure)
+
+
+def test_settings_can_be_compared_on_the_training_split_alone(run, data):
+    report = run("benchmarks/run.py", "accuracy", "--data", data, "--seeds", 1, "--set", "cv=2")
+    assert "| ERing | " in report
+    assert "ROCKET" not in report
