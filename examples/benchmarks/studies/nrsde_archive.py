@@ -71,7 +71,7 @@ STUDIES = {
         score,
         lambda _: with_settings(grid(name=TABLE_1_SETS, model=["Neural ODE"]), list(TABLE_1)),
         report_table_1,
-        seeds=1,
+        seeds=3,
     ),
     "nrsde-table-15": Study(
         score,
