@@ -2,29 +2,108 @@
 
 import json
 import pickle
+import pkgutil
 
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import sk_nrsde
 from sk_nrsde._estimator.saving.state import FORMAT
+from tests.saved import hard_cases
 from tests.saved.cases import FOLDER, answers, inputs
 
-FILES = sorted(x for x in FOLDER.glob("format-*/*") if x.suffix != ".json")
+MODELS = (".safetensors", ".pickle")
+FILES = sorted(x for x in FOLDER.glob("format-*/*") if x.suffix in MODELS)
+HARD_FILES = sorted(x for x in FOLDER.glob("format-*/hard/*") if x.suffix in MODELS)
+# What format 1's models read after they are opened, though no file holds it. Where a case is
+# named, its answers show a change.
+UNSAVED = {
+    "_estimator.families._FEEDBACK": (0.1, "heavy-tailed-series"),
+    "_estimator.encoding._WAVES": (8, None),
+    "_estimator.forecast.families._MASKS_FOR_ESTIMATES": (512, None),
+    "_estimator.forecast.grid._MOST_STEPS_IN_A_GAP": (1024, None),
+    "_estimator.forecast.simulation._GATE_COPIES": (16, None),
+    "_estimator.forecast.simulation._IMPORTANCE_SAMPLES": (64, None),
+    "_estimator.forecast.simulation._MOST_COPIES": (2000, None),
+    "_estimator.forecast.track._LEAST_ROOM": (1.3862943611198906, None),
+    "_estimator.forecast.units._MOST_GROWTH": (200.0, None),
+    "_kernels.forecasts.LARGEST_SUM": (30.0, None),
+    "_kernels.forecasts.LEAST_SIZE": (0.05, None),
+    "_kernels.forecasts.MOST_LOG_SCALE": (7.0, None),
+    "_kernels.forecasts.SHORTEST_STEP": (0.001, None),
+    "_kernels.seasons._OUTLIER": (3.0, None),
+    "data.shapes._MOST_LOST_ROWS": (16, "late-shapes"),
+    "data.squashing._LARGEST": (700.0, None),
+    "nn._forecast.guide._REACHES": ((1, 3), None),
+    "nn._forecast.guide._TREND_REACHES": ((2, 6, 18), None),
+    "nn._forecast.memory.SIZE_TIMES": ((2.0, 8.0, 32.0), None),
+    "nn._forecast.memory.SUM_TIMES": ((0.5, 2.0, 6.0, 18.0), None),
+    "nn._forecast.ode._BLOCK": (12, "own-scales-ode"),
+    "nn._forecast.rotation._LONGEST": (6, None),
+    "nn._forecast.sde._MOST_STARTS": (128, "heavy-tailed-paths"),
+    "nn.itd._LEAST_VARIANCE": (1e-4, "heavy-tailed-paths"),
+    "nn.itd._MOST_LOG_SCALE": (4.0, "heavy-tailed-paths"),
+    "nn.itd._MOST_SUMMED": (256, None),
+    "nn.regularizers._JUMP_SHARE": (0.1, None),
+}
+
+
+def label(file):
+    return file.relative_to(FOLDER).as_posix()
+
+
+def opened(file):
+    return pickle.loads(file.read_bytes()) if file.suffix == ".pickle" else sk_nrsde.load(file)
+
+
+def assert_as_written(found, file):
+    expected = json.loads((file.parent / "answers.json").read_text())[file.stem]
+    # Another CPU rounds float32 differently.
+    assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
 
 
 def test_every_format_is_kept_and_the_current_one_has_every_estimator():
     assert {x.parent.name for x in FILES} == {f"format-{n + 1}" for n in range(FORMAT)}
     names = {x.stem for x in (FOLDER / f"format-{FORMAT}").glob("*.safetensors")}
     assert names == {name for name in sk_nrsde.__all__ if name[0].isupper()}
+    assert {x.stem for x in HARD_FILES} == set(hard_cases.CASES)
 
 
-@pytest.mark.parametrize("file", FILES, ids=lambda x: f"{x.parent.name}/{x.name}")
+@pytest.mark.parametrize("file", FILES, ids=label)
 @pytest.mark.filterwarnings("error")
 def test_a_kept_file_gives_its_answers_and_can_be_trained_further(file):
-    model = pickle.loads(file.read_bytes()) if file.suffix == ".pickle" else sk_nrsde.load(file)
-    expected = json.loads((file.parent / "answers.json").read_text())[file.stem]
-    # Another CPU rounds float32 differently.
-    assert_allclose(answers(model), expected, rtol=1e-4, atol=1e-5)
+    model = opened(file)
+    assert_as_written(answers(model), file)
     model.set_params(warm_start=True, max_epochs=1).fit(*inputs(file.stem))
     assert len(model.history_) == 4
+
+
+@pytest.mark.parametrize("file", HARD_FILES, ids=label)
+def test_a_hard_file_gives_its_answers_also_when_saved_again_and_trained_further(file):
+    model, case = opened(file), hard_cases.CASES[file.stem]
+    assert_as_written(case.answers(model), file)
+    assert_as_written(case.answers(pickle.loads(pickle.dumps(model))), file)
+    epochs = len(model.history_)
+    model.set_params(warm_start=True, max_epochs=1).fit(*case.inputs())
+    assert len(model.history_) == epochs + 1
+
+
+@pytest.mark.parametrize("name", UNSAVED)
+def test_a_constant_that_old_models_read_keeps_its_value(name, monkeypatch):
+    value, case = UNSAVED[name]
+    assert pkgutil.resolve_name(f"sk_nrsde.{name}") == value, "Save it, and migrate format 1."
+    if case:
+        monkeypatch.setattr(f"sk_nrsde.{name}", 2 * value)
+        file = FOLDER / "format-1" / "hard" / f"{case}.safetensors"
+        found = hard_cases.CASES[case].answers(opened(file))
+        with pytest.raises(AssertionError, match="Not equal to tolerance"):
+            assert_as_written(found, file)
+
+
+def test_a_pickled_frame_of_from_long_opens():
+    frame = pickle.loads((FOLDER / "format-1" / "from_long.frame").read_bytes())
+    fresh = hard_cases.ward_frame()
+    pd.testing.assert_frame_equal(frame[["age"]], fresh[["age"]], check_column_type=False)
+    file = FOLDER / "format-1" / "hard" / "static-covariates.safetensors"
+    assert_as_written(opened(file).predict(frame), file)
