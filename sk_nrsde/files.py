@@ -19,7 +19,8 @@ import sk_nrsde
 from sk_nrsde._estimator.declaring import check_parameters
 from sk_nrsde._estimator.runtime import resolve_device
 from sk_nrsde._estimator.saving.codec import Codec
-from sk_nrsde._estimator.saving.state import FORMAT, Persistent, check_format
+from sk_nrsde._estimator.saving.migrations import FORMAT
+from sk_nrsde._estimator.saving.state import Persistent, check_format
 
 __all__ = ["load", "save"]
 

@@ -82,7 +82,7 @@ def increments_view(
     forecaster: Forecaster, y: Any, channel: Any, random_state: Any
 ) -> tuple[ndarray, ndarray, str]:
     """Observed and generated changes over a typical step, and words for what changes."""
-    reader, warp = forecaster._reader, forecaster._simulator.encoding.baseline.warp
+    reader, warp = forecaster._reader, forecaster._simulator.encoding.warp
     channel, name = _channel(channel, reader.layout)
     table = forecaster._subject.history.y if y is None else reader.table(tidy(y, "y"))
     panel = replace(table, values=warp.forward(table.values)[:, [channel]]).placed()[0]

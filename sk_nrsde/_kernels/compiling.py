@@ -41,3 +41,9 @@ def compiled(kernel: Callable[..., Any], dtype: np.dtype, variant: str = "") -> 
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # Neither the install nor the user's cache folder is writable.
         return numba.njit(**_OPTIONS)(function)
+
+
+def plain(*arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+    """In one layout, so that a kernel is compiled once."""
+    types = {"b": np.bool_, "i": np.int64, "f": np.float64}
+    return tuple(np.require(x, types[x.dtype.kind], ["C", "W"]) for x in arrays)

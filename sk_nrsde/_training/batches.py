@@ -251,6 +251,17 @@ class WindowDataset(DeviceDataset):
         return self._cut(start, np.minimum(start + self._steps, last))
 
 
+class DrawnDataset(DeviceDataset):
+    """`size` samples without targets, whose inputs `draw` makes from their positions."""
+
+    def __init__(self, draw: Callable[[ndarray], Any], size: int, device: torch.device) -> None:
+        super().__init__(np.zeros(size), np.ones(size), device)
+        self._draw = draw
+
+    def _inputs(self, samples: Tensor) -> Any:
+        return self._draw(samples.numpy())
+
+
 class Batches:
     """Batches of nearly equal size, in a new order each epoch if there is a generator."""
 

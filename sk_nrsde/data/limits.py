@@ -5,10 +5,10 @@ import os
 
 _VARIABLE = "SK_NRSDE_MEMORY_LIMIT_GB"
 _DEFAULT_GB = 8.0
+_MOST_CHUNK_BYTES = 2**28
 
 
-def check_size(n_bytes: float, job: str, remedy: str) -> None:
-    """Raise ValueError if `job` needs more than the limit."""
+def _limit_gb() -> float:
     text = os.environ.get(_VARIABLE) or str(_DEFAULT_GB)
     try:
         limit = float(text)
@@ -16,7 +16,17 @@ def check_size(n_bytes: float, job: str, remedy: str) -> None:
         limit = math.nan
     if not limit > 0:
         raise ValueError(f"{_VARIABLE} must be a number > 0; got {text!r}.")
-    if n_bytes > 1e9 * limit:
+    return limit
+
+
+def chunk_bytes() -> float:
+    """The memory for one piece of a job that is done in pieces."""
+    return min(1e9 * _limit_gb() / 2, _MOST_CHUNK_BYTES)
+
+
+def check_size(n_bytes: float, job: str, remedy: str) -> None:
+    """Raise ValueError if `job` needs more than the limit."""
+    if n_bytes > 1e9 * (limit := _limit_gb()):
         raise ValueError(
             f"{job} would take {n_bytes / 1e9:,.1f} GB, and the limit is {limit:g} GB. {remedy}, "
             f"or raise the limit with the environment variable {_VARIABLE}."

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import sk_nrsde
-from sk_nrsde._estimator.saving.state import FORMAT
+from sk_nrsde._estimator.saving.migrations import FORMAT
 from tests.saved import hard_cases
 from tests.saved.cases import FOLDER, answers, inputs
 

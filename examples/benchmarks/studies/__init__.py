@@ -3,6 +3,8 @@
 from studies import (
     accuracy,
     call_centre,
+    competitions,
+    cycles,
     families,
     forecasts,
     itd_objective,
@@ -13,10 +15,11 @@ from studies import (
     missing,
     nrsde_applied,
     nrsde_archive,
+    patients,
     processes,
 )
 
-_DEFAULTS = [accuracy, missing, families, processes, forecasts]
+_DEFAULTS = [accuracy, missing, families, processes, forecasts, patients, competitions, cycles]
 _NRSDE = [nrsde_archive, nrsde_applied, call_centre]
 _ITD = [itd_paths, itd_records, itd_sampling, itd_objective, itd_step_size]
 STUDIES = {name: x for module in _DEFAULTS + _NRSDE + _ITD for name, x in module.STUDIES.items()}

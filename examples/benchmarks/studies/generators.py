@@ -12,11 +12,15 @@ from sk_nrsde.metrics import increment_mmd, mmd
 from studies.harness import Row
 from studies.rivals import RIVALS, Rival
 
+# The papers' latent SDE, whose state is the channels.
+_PAPERS = {"latent_state": "channels"}
 OURS = {
+    "Modes": ("LatentSDE", {"itd": False}),
+    "Modes + ITD": ("LatentSDE", {}),
     "Latent ODE": ("LatentODE", {}),
-    "Latent SDE": ("LatentSDE", {"itd": False}),
+    "Latent SDE": ("LatentSDE", {"itd": False, **_PAPERS}),
     "Latent SDE, Girsanov": ("LatentSDE", {"itd": False, "objective": "girsanov"}),
-    "Latent SDE + ITD": ("LatentSDE", {}),
+    "Latent SDE + ITD": ("LatentSDE", _PAPERS),
     "GAN": ("GANSDE", {"itd": False}),
     "GAN + ITD": ("GANSDE", {}),
     "Neural SDE": ("NeuralSDE", {"itd": False}),

@@ -55,7 +55,7 @@ def latent(_: Path, sensors: int, error: float, rate: int, seed: int, **params: 
     full = state + rng.normal(0, error, (len(state), sensors, state.shape[2]))
     train, test = np.split(np.where(rng.random(full.shape) < 0.4, np.nan, full), 2)
     truth, entries = full[PATHS:], (~np.isnan(test)).sum() - sensors * PATHS
-    plain, itd = (make(x, seed, **params).fit(train) for x in ("Latent SDE", "Latent SDE + ITD"))
+    plain, itd = (make(x, seed, **params).fit(train) for x in ("Modes", "Modes + ITD"))
     paths = itd.sample_paths([1, 10], 400, labelled(test[..., :80]))
     low, high = np.quantile(paths, [0.05, 0.95], axis=0)
     covered = ((low <= truth[..., [80, 89]]) & (truth[..., [80, 89]] <= high)).mean((0, 1))
@@ -84,7 +84,7 @@ def kalman(_: Path, seed: int, **params: Any) -> list[Row]:
     train, test = (law.rvs(n, random_state=rng)[:, None] for n in (PATHS, PATHS // 5))
     exact = law.logpdf(test[:, 0]) - stats.norm.logpdf(test[:, 0, 0], scale=covariance[0, 0] ** 0.5)
     nats = {"The Kalman filter": exact}
-    for model in ("Latent SDE + ITD", "Latent SDE", "Latent SDE, Girsanov"):
+    for model in ("Modes + ITD", "Modes", "Latent SDE + ITD", "Latent SDE, Girsanov"):
         nats[model] = make(model, seed, **params).fit(train).score_samples(test)
     return named({model: {"Nats": x.mean() / 59} for model, x in nats.items()})
 

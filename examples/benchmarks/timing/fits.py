@@ -74,7 +74,7 @@ def other_calls(workloads: list[str], rounds: int) -> None:
     times, values = random_walks(size)
     values[torch.rand(values.shape) < 0.3] = torch.nan
     paths = labelled_walks(size._replace(steps=64), 4)[0]
-    forecaster = LatentSDEForecaster(max_epochs=15, sp=None, device="cpu")
+    forecaster = LatentSDEForecaster(latent_state="channels", max_epochs=15, sp=None, device="cpu")
     latent = TorchsdeLatent(1, forecaster.hidden_size, forecaster.width)
     jobs = {
         "Prediction on S with `n_mc=10`, against one torchcde pass": (

@@ -1,6 +1,6 @@
 """What is taken out of the series before an SDE sees them, and put back afterwards.
 
-``warp(y) = scale * (regression on X + season + drift * t + unit * residual)``
+``warp(y) = mean + scale * (regression on X + season + drift * t + unit * residual)``
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,13 @@ from numpy import ndarray
 from sk_nrsde._estimator.forecast.grid import Grid, Increments
 from sk_nrsde._estimator.forecast.periods import find_harmonics, without_waves
 from sk_nrsde._estimator.forecast.seasons import Season
-from sk_nrsde._estimator.forecast.units import Warp, have_unlike_scales, series_scales
+from sk_nrsde._estimator.forecast.units import (
+    ROUNDING,
+    Warp,
+    have_unlike_scales,
+    series_levels,
+    series_scales,
+)
 from sk_nrsde.data.scaling import moments
 
 _LEVEL_BLOCKS = 20
@@ -27,6 +33,7 @@ class Parts(NamedTuple):
     offset: ndarray  # the regression, the season and the drift
     season: ndarray
     scale: ndarray  # 0 for a series that has never moved, and has a scale of its own
+    mean: ndarray  # 0 unless the series has a scale of its own
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,8 @@ class Baseline:
     warp: Warp
     own_scale: ndarray  # whether each series has one
     usual_scale: ndarray
+    # The median of the series' means. None is format 1's: no centring, and rounding is a move.
+    usual_level: ndarray | None
     regression: ndarray  # (exogenous, channels)
     seasons: tuple[Season | None, ...]
     drift: ndarray
@@ -49,19 +58,26 @@ class Baseline:
 
     @classmethod
     def fit(
-        cls, grid: Grid, X: ndarray, warp: Warp, periods: Sequence[float] | None, detrend: bool
+        cls,
+        grid: Grid,
+        X: ndarray,
+        warp: Warp,
+        periods: Sequence[float] | None,
+        detrend: bool,
+        wary: bool,
     ) -> "Baseline":
         """Measure the training series. `X` is (nodes, exogenous), and standardised."""
         x = warp.forward(grid.y)
         zeros, ones = np.zeros(x.shape[1]), np.ones(x.shape[1])
-        usual = np.array(
-            [np.median(s[s > 0]) if (s > 0).any() else 1 for s in series_scales(grid, x).T]
-        )
-        own_scale = have_unlike_scales(grid, x)
+        scales, means = series_scales(grid, x, ROUNDING * wary), series_levels(grid, x)
+        usual = np.array([np.median(s[s > 0]) if (s > 0).any() else 1 for s in scales.T])
+        own_scale = have_unlike_scales(grid, x, ROUNDING * wary)
+        usual_level = np.nanmedian(np.where(own_scale, means, 0), axis=0) if wary else None
         first = cls(
             warp=warp,
             own_scale=own_scale,
             usual_scale=usual,
+            usual_level=usual_level,
             regression=np.zeros((X.shape[1], len(ones))),
             seasons=(),
             drift=zeros,
@@ -95,8 +111,13 @@ class Baseline:
             center=center,
             spread=spread,
             top=np.fmax.reduce(level, axis=0),
-            recurs=varies & ~own_scale & np.array([_recurs(column) for column in level.T]),
+            recurs=varies & ~own_scale & np.array([recurs(column) for column in level.T]),
         )
+
+    @property
+    def centered(self) -> ndarray:
+        """For each channel, whether each series is measured from its own mean."""
+        return self.own_scale & (self.usual_level is not None)
 
     def warm_up(self, grid: Grid) -> ndarray:
         """For each node, how long its series takes to learn the season."""
@@ -107,16 +128,22 @@ class Baseline:
         """Take the values apart. With `settled`, the season is that of the whole series."""
         x = self.warp.forward(grid.y)
         scale = np.broadcast_to(self.usual_scale, x.shape)
+        mean = np.broadcast_to(0.0, x.shape)
         if self.own_scale.any():
-            own = series_scales(grid, x)[grid.series]
+            own = series_scales(grid, x, ROUNDING * (self.usual_level is not None))[grid.series]
             scale = np.where(self.own_scale & ~np.isnan(own), own, scale)
+        if self.usual_level is not None and self.own_scale.any():
+            means = series_levels(grid, x)
+            mean = (np.where(np.isnan(means), self.usual_level, means) * self.own_scale)[
+                grid.series
+            ]
         offset, season = X @ self.regression, np.zeros(x.shape)
-        x = x / np.where(scale > 0, scale, 1) - offset
+        x = (x - mean) / np.where(scale > 0, scale, 1) - offset
         for n, pattern in enumerate(self.seasons):
             if pattern:
                 season[:, n] = pattern.offsets(grid, x[:, n], settled)
         trend = self.drift * grid.t[:, None]
-        return Parts((x - season - trend) / self.unit, offset + season + trend, season, scale)
+        return Parts((x - season - trend) / self.unit, offset + season + trend, season, scale, mean)
 
 
 def _regression(
@@ -161,7 +188,7 @@ def _drift_and_unit(x: ndarray, steps: Increments) -> tuple[float, float]:
     return drift, float(np.sqrt(np.mean(size**2)))
 
 
-def _recurs(level: ndarray) -> bool:
+def recurs(level: ndarray) -> bool:
     """Whether a twentieth of the data covers most of their spread, unlike a trend or a price."""
     level = level[~np.isnan(level)]
     if len(level) < 2 * _LEVEL_BLOCKS:

@@ -11,11 +11,11 @@ from sk_nrsde._estimator.forecast.grid import Grid
 from sk_nrsde._estimator.forecast.track import Track
 from sk_nrsde._estimator.forecast.units import Warp
 from sk_nrsde.data.clock import typical_step
-from sk_nrsde.data.history import History, Points
+from sk_nrsde.data.history import History, Points, Table
 from sk_nrsde.data.scaling import Scaler
 
 # With fewer series, the time since the start would only serve to memorise them.
-_SERIES_TO_READ_AGE = 16
+SERIES_TO_READ_AGE = 16
 
 
 @dataclass(frozen=True)
@@ -38,27 +38,49 @@ class Encoding:
         log_transform: bool | str,
         sp: Sequence[float] | None,
         step_size: float,
-        detrend: bool,
+        detrend: bool = True,
+        wary: bool = True,
     ) -> "Encoding":
-        """`sp` holds the seasonal periods in typical steps, or is None to find them."""
-        usual, on_grid = typical_step(gaps := history.y.gaps())
-        step = history.y.step()[0]
-        # Off a grid, most gaps should be a single step, whose density is exact.
-        native = usual if on_grid else float(np.quantile(gaps, 0.8))
+        """`sp` holds the seasonal periods in typical steps, or is None to find them.
+
+        Unless `wary`, logarithms and scales are chosen as they were for format 1.
+        """
+        step, native = time_steps(history.y)
         grid = Grid.lay_out(history.y, native, step_size)
         exogenous = None if history.X is None else Scaler.fit(history.X.placed()[0])
         periods = None if sp is None else [period * step / native for period in sp]
-        warp = Warp.fit(grid, log_transform, names)
-        baseline = Baseline.fit(grid, _exogenous(exogenous, history, grid), warp, periods, detrend)
-        reads_age = (np.diff(grid.bounds) > 1).sum() >= _SERIES_TO_READ_AGE
+        warp = Warp.fit(grid, log_transform, names, wary)
+        baseline = Baseline.fit(
+            grid, exogenous_at(exogenous, history, grid), warp, periods, detrend, wary
+        )
+        reads_age = (np.diff(grid.bounds) > 1).sum() >= SERIES_TO_READ_AGE
         return cls(step, native, step_size, bool(reads_age), exogenous, baseline)
+
+    @property
+    def span(self) -> float:
+        """That of the longest series, in native steps."""
+        return self.baseline.span
+
+    @property
+    def warp(self) -> Warp:
+        """The logarithms."""
+        return self.baseline.warp
+
+    @property
+    def known(self) -> ndarray:
+        """For each channel, whether training had a value of it."""
+        return ~np.isnan(self.baseline.center)
+
+    @property
+    def periods(self) -> list[tuple[float, ...]]:
+        """Each channel's seasonal periods, in native steps."""
+        return [x.harmonics.periods if x else () for x in self.baseline.seasons]
 
     def track(self, history: History, wanted: Points | None = None, settled: bool = False) -> Track:
         """Lay out `history` with nodes at the `wanted` times. `Baseline.split` takes `settled`."""
-        unseen = np.isnan(self.baseline.center)
-        table = replace(history.y, values=np.where(unseen, np.nan, history.y.values))
+        table = replace(history.y, values=np.where(self.known, history.y.values, np.nan))
         grid = Grid.lay_out(table, self.native, self.longest, wanted)
-        X = _exogenous(self.exogenous, history, grid)
+        X = exogenous_at(self.exogenous, history, grid)
         parts = self.baseline.split(grid, X, settled)
         seasonal = [n for n, season in enumerate(self.baseline.seasons) if season]
         depth = [x.unit * np.sqrt(x.harmonics.variances.sum()) for x in self.baseline.seasons if x]
@@ -71,7 +93,14 @@ class Encoding:
         return Track(grid, self.baseline, parts, np.arcsinh(np.hstack(columns)))
 
 
-def _exogenous(scaler: Scaler | None, history: History, grid: Grid) -> ndarray:
+def time_steps(table: Table) -> tuple[float, float]:
+    """The typical time between rows, and the native step of the noise."""
+    usual, on_grid = typical_step(gaps := table.gaps())
+    # Off a grid, most gaps should be a single step, whose density is exact.
+    return table.step()[0], usual if on_grid else float(np.quantile(gaps, 0.8))
+
+
+def exogenous_at(scaler: Scaler | None, history: History, grid: Grid) -> ndarray:
     """The standardised exogenous data at each node. A column that is unknown is at its mean."""
     if scaler is None or history.X is None:
         return np.zeros((len(grid.t), 0 if scaler is None else len(scaler.mean)))

@@ -17,7 +17,7 @@ from sklearn.utils import Tags
 from sktime.forecasting.base import ForecastingHorizon
 
 from sk_nrsde._estimator.declaring import check_count, check_parameters
-from sk_nrsde._estimator.forecast import summaries
+from sk_nrsde._estimator.forecast.backtest import warn_if_unsound
 from sk_nrsde._estimator.forecast.hooks import SktimeHooks
 from sk_nrsde._estimator.forecast.horizons import labels_of, place, steps_of
 from sk_nrsde._estimator.forecast.learner import GENERATIVE_ATTRIBUTES, TINY_SETTINGS
@@ -89,7 +89,7 @@ class Forecaster(SktimeHooks, sklearn.base.BaseEstimator):
         return self.fit(y, X, fh).predict(X=X if X_pred is None else X_pred)
 
     def predict(self, fh: Any = None, X: Any = None) -> Any:
-        """Return the mean of `n_mc` paths.
+        """Return the mean or the median of `n_mc` paths, as `point` says.
 
         Parameters
         ----------
@@ -102,7 +102,7 @@ class Forecaster(SktimeHooks, sklearn.base.BaseEstimator):
         """
         self.check_is_fitted("predict")
         if self._is_unlabelled(fh):
-            return self._summary(*self._target(fh, X), summaries.mean)[0]
+            return self._summary(*self._target(fh, X), self._point())[0]
         return super().predict(fh, X)
 
     def update(self, y: Any, X: Any = None, update_params: bool = True) -> Self:
@@ -181,9 +181,7 @@ class Forecaster(SktimeHooks, sklearn.base.BaseEstimator):
         self.check_is_fitted("sample")
         encoding = self._simulator.encoding
         length = (
-            round(encoding.baseline.span * encoding.native / encoding.step) + 1
-            if length is None
-            else length
+            round(encoding.span * encoding.native / encoding.step) + 1 if length is None else length
         )
         check_count(n_samples, "n_samples")
         check_count(length, "length")
@@ -276,6 +274,7 @@ class Forecaster(SktimeHooks, sklearn.base.BaseEstimator):
         self._learn(subject.history, reader.layout, vars(self)["__earlier"])
         self._reader, self._subject, self.step_ = reader, subject, self._simulator.encoding.step
         self.n_features_in_ = reader.layout.n_channels
+        warn_if_unsound(self._simulator, subject.history, self._horizon(), self.point)
 
     def _rng(self, random_state: Any) -> np.random.Generator:
         if random_state is None and self.random_state is not None:

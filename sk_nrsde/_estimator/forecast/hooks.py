@@ -124,6 +124,10 @@ class SktimeHooks(ForecastParameters, SavedGenerative, SklearnBridge, BaseForeca
         check_parameters(self, "horizon")
         return self.horizon or self._given_horizon or _DEFAULT_HORIZON
 
+    def _point(self) -> Callable[[ndarray], ndarray]:
+        check_parameters(self, "point")
+        return summaries.median if self.point == "median" else summaries.mean
+
     def _own_horizon(self, fh: Any) -> Any:
         return next(x for x in (fh, self._fh, self._steps, self._horizon()) if x is not None)
 
@@ -160,7 +164,7 @@ class SktimeHooks(ForecastParameters, SavedGenerative, SklearnBridge, BaseForeca
         return values[:, :, order] if order else values
 
     def _predict(self, fh: Any, X: Any) -> pd.DataFrame:
-        return self._frame(fh, X, summaries.mean, self._get_columns())
+        return self._frame(fh, X, self._point(), self._get_columns())
 
     def _predict_quantiles(self, fh: Any, X: Any, alpha: list[float]) -> pd.DataFrame:
         columns = self._get_columns("predict_quantiles", alpha=alpha)

@@ -1,7 +1,6 @@
 """Training of a generative model on a history."""
 
 import dataclasses
-import math
 import time
 import warnings
 from functools import partial
@@ -13,19 +12,26 @@ from numpy import ndarray
 
 from sk_nrsde._estimator.declaring import check_same_architecture, model_parameters
 from sk_nrsde._estimator.forecast.encoding import Encoding
+from sk_nrsde._estimator.forecast.generative import Generative
 from sk_nrsde._estimator.forecast.parameters import GenerativeParameters
 from sk_nrsde._estimator.forecast.simulation import Simulator
-from sk_nrsde._estimator.forecast.track import Track
+from sk_nrsde._estimator.forecast.state_space.predictor import StateSpacePredictor
+from sk_nrsde._estimator.forecast.state_space.problem import StateSpaceProblem
+from sk_nrsde._estimator.forecast.state_space.structure import Structure
+from sk_nrsde._estimator.forecast.windows import WindowProblem, blueprint
 from sk_nrsde._estimator.runtime import new_rng, one_torch_thread, resolve_device
 from sk_nrsde._estimator.targets import hold_out
-from sk_nrsde._training.batches import WindowDataset
 from sk_nrsde._training.callbacks import need_validation
 from sk_nrsde._training.net import LossNet, Net
 from sk_nrsde._training.train import Budget, Recipe, seeded_generator, train
 from sk_nrsde.data.convert import Layout
 from sk_nrsde.data.history import History
 from sk_nrsde.nn import RenewalGate
-from sk_nrsde.nn._forecast.model import Blueprint, GenerativeModel, Statistics
+from sk_nrsde.nn._forecast.model import Blueprint, GenerativeModel
+
+Problem = WindowProblem | StateSpaceProblem
+_PROBLEMS: dict[type, type[Problem]] = {Encoding: WindowProblem, Structure: StateSpaceProblem}
+PREDICTORS: dict[type, type[Generative]] = {Encoding: Simulator, Structure: StateSpacePredictor}
 
 _LEAST_INCREMENTS = 2
 _SERIES_TO_HOLD_OUT = 10
@@ -56,7 +62,7 @@ class GenerativeLearner(GenerativeParameters):
     """A family supplies `_make_model`."""
 
     net_: Net
-    _simulator: Simulator
+    _simulator: Generative
     _fitted_with: dict[str, Any]
     _plan: dict[str, Any]  # what the model's blueprint takes from the data
 
@@ -76,20 +82,22 @@ class GenerativeLearner(GenerativeParameters):
     def _check_combination(self) -> None:
         """Refuse parameters that are each allowed, but not together."""
 
-    def _step_size(self) -> float:
-        return 1.0
+    def _fit_encoding(self, history: History, names: list[object], **choices: Any) -> Any:
+        return Encoding.fit(history, names, **choices, step_size=1.0)
 
-    def _gates_the_level(self) -> bool:
-        return False
+    def _new_model(
+        self, encoding: Any, plan: dict[str, Any], generator: torch.Generator
+    ) -> torch.nn.Module:
+        return self._make_model(blueprint(plan, self, generator))
 
-    def _budget(self, values: int) -> Budget:
-        return Budget(updates=int(np.clip(12 * math.sqrt(values), 400, 1200)), epochs=3)
+    def _budget(self, problem: Problem) -> Budget:
+        return problem.budget
 
     def _net_settings(self) -> dict[str, Any]:
         return {}
 
-    def _is_gated(self) -> bool:
-        return bool(self.dropout and self.p)
+    def _gate(self, span: float) -> RenewalGate | None:
+        return RenewalGate(float(self.p), float(self.m), span) if self.dropout and self.p else None
 
     def _earlier_fit(self) -> dict[str, Any] | None:
         """The state that a warm start goes on from."""
@@ -104,33 +112,19 @@ class GenerativeLearner(GenerativeParameters):
         device = resolve_device(self.device, getattr(self, "engine", "auto"))
         weights_rng, split_rng, training_rng = new_rng(self.random_state).spawn(3)
         self._check_enough(history, layout)
-        encoding = (
-            earlier["_simulator"].encoding if earlier else self._fit_encoding(history, layout)
-        )
-        track = encoding.track(history)
-        _warn_of_spikes(track, layout)
-        context = min(self.window, int(np.diff(track.grid.bounds).max()) - 1)
-        span = min(context * encoding.longest, encoding.baseline.span)
-        values = sum(len(track.grid.increments[n].after) for n in track.modelled)
-        plan = {
-            "statistics": {name: x.numpy() for name, x in track.statistics()._asdict().items()},
-            "covariates": track.covariates.shape[1],
-            "span": span,
-            "values": values,
-        }
-        model = self._new_model(plan, seeded_generator(weights_rng)).to(device)
+        encoding = earlier["_simulator"].encoding if earlier else self._measure(history, layout)
+        problem = _PROBLEMS[type(encoding)](encoding, history, self)
+        _warn_of_spikes(problem, layout)
+        model = self._new_model(encoding, problem.plan, seeded_generator(weights_rng))
+        problem.check_size(model)
+        model.to(device, torch.float32)
         if earlier:
             model.load_state_dict(earlier["net_"].module_.state_dict())
-        like = next(model.parameters()).detach()
-
-        def windows(first: ndarray, last: ndarray) -> Any:
-            return track.windows(first, last, track.origins(first, last), like)
-
-        trained, held = self._stretches(track, encoding, split_rng)
-        train_set = WindowDataset(windows, trained, context, device, self.batch_size, split_rng)
-        valid_set = None if held is None else WindowDataset(windows, held, context, device)
+        trained, held = self._split(problem.stretches, split_rng)
+        train_set = problem.dataset(trained, device, split_rng)
+        valid_set = None if held is None else problem.dataset(held, device, None)
         settings = {x.name: getattr(self, x.name) for x in dataclasses.fields(Recipe)}
-        budget = self._budget(values) if track.baseline.varies.any() else Budget(1, 1)
+        budget = self._budget(problem) if problem.varies.any() else Budget(1, 1)
         with one_torch_thread():
             net = train(
                 partial(LossNet, **self._net_settings()),
@@ -143,30 +137,14 @@ class GenerativeLearner(GenerativeParameters):
                 budget=budget,
             )
 
-        self._simulator = Simulator(net, encoding, context, int(weights_rng.integers(2**62)))
-        self._plan, self._fitted_with = plan, model_parameters(self)
-        self.net_, self.history_, self.engine_ = net, net.history, model.engine
+        seed = int(weights_rng.integers(2**62))
+        self._simulator = PREDICTORS[type(encoding)](net, encoding, problem.context, seed)
+        self._plan, self._fitted_with = problem.plan, model_parameters(self)
+        self.net_, self.history_, self.engine_ = net, net.history, net.module_.engine
         steps = encoding.native / encoding.step
-        self.sp_ = [
-            tuple(steps * x for x in s.harmonics.periods) if s else ()
-            for s in encoding.baseline.seasons
-        ]
-        self.log_transform_ = encoding.baseline.warp.logged
+        self.sp_ = [tuple(steps * x for x in periods) for periods in encoding.periods]
+        self.log_transform_ = encoding.warp.logged
         self.fit_time_ = round(1000 * (time.perf_counter() - started))
-
-    def _new_model(self, plan: dict[str, Any], generator: torch.Generator) -> GenerativeModel:
-        gated = self._is_gated()
-        blueprint = Blueprint(
-            statistics=Statistics(**{k: torch.tensor(x) for k, x in plan["statistics"].items()}),
-            covariates=plan["covariates"],
-            hidden_size=self.hidden_size,
-            width=self.width,
-            depth=self.depth,
-            gate=RenewalGate(float(self.p), float(self.m), plan["span"]) if gated else None,
-            penalty=float(self.weight_decay) / max(plan["values"], 1),
-            generator=generator,
-        )
-        return self._make_model(blueprint).float()
 
     def _check_enough(self, history: History, layout: Layout) -> None:
         panel, _ = history.y.placed()
@@ -183,30 +161,18 @@ class GenerativeLearner(GenerativeParameters):
                 stacklevel=2,
             )
 
-    def _fit_encoding(self, history: History, layout: Layout) -> Encoding:
+    def _measure(self, history: History, layout: Layout) -> Any:
         periods = (
             None if self.sp == "auto" else [float(x) for x in np.ravel(self.sp or ()) if x >= 2]
         )
-        return Encoding.fit(
-            history,
-            [layout.channel_name(n) for n in range(layout.n_channels)],
-            log_transform=self.log_transform,
-            sp=periods,
-            step_size=self._step_size(),
-            detrend=not self._gates_the_level(),
-        )
+        names = [layout.channel_name(n) for n in range(layout.n_channels)]
+        return self._fit_encoding(history, names, log_transform=self.log_transform, sp=periods)
 
-    def _stretches(
-        self, track: Track, encoding: Encoding, rng: np.random.Generator
+    def _split(
+        self, stretches: ndarray, rng: np.random.Generator
     ) -> tuple[ndarray, ndarray | None]:
         """The first and last nodes of what is trained on, and of what is held out."""
-        grid = track.grid
-        first, last = grid.bounds[:-1], grid.bounds[1:] - 1
-        if not encoding.reads_age:
-            first = first + np.bincount(
-                grid.series[grid.t < track.baseline.warm_up(grid)], minlength=len(first)
-            )
-        whole = np.stack([first, last])[:, first < last]
+        whole = stretches[:, stretches[0] < stretches[1]]
         if not (self.early_stopping or need_validation(self.callbacks)):
             return whole, None
         if whole.shape[1] >= _SERIES_TO_HOLD_OUT:
@@ -222,17 +188,17 @@ class GenerativeLearner(GenerativeParameters):
         return np.stack([first, cut]), np.stack([cut, last])[:, cut < last]
 
 
-def _warn_of_spikes(track: Track, layout: Layout) -> None:
+def _warn_of_spikes(problem: Problem, layout: Layout) -> None:
     """One code for a missing value, such as -9999, would set the width of every forecast."""
-    for n in np.flatnonzero(track.baseline.varies).tolist():
-        steps = track.grid.increments[n]
-        change = steps.of(track.parts.residual[:, n]) * steps.weight
+    for n in np.flatnonzero(problem.varies).tolist():
+        steps = problem.grid.increments[n]
+        change = steps.of(problem.residuals[:, n]) * steps.weight
         turns = change[1:] * change[:-1] < 0
         heights = turns * np.minimum(np.abs(change[1:]), np.abs(change[:-1]))
         if heights.any() and heights.max() > _SPIKE * np.quantile(np.abs(change[change != 0]), 0.8):
             warnings.warn(
                 f"Channel {layout.channel_name(n)!r} has the lone value "
-                f"{track.grid.y[steps.after[heights.argmax()], n]:g}, over {_SPIKE} usual steps "
+                f"{problem.grid.y[steps.after[heights.argmax()], n]:g}, over {_SPIKE} usual steps "
                 "from its neighbours. It will widen all forecasts. If it is an error, make it NaN.",
                 stacklevel=2,
             )

@@ -139,3 +139,9 @@ class ForecastParameters:
         rule=integer(2),
         doc="The paths behind a mean, quantile or variance. It can be changed after fit.",
     )
+    point: str = parameter(
+        "mean",
+        one_of("mean", "median"),
+        """What predict returns. The mean has the lowest squared error and adds up over series, and
+        the median has the lowest absolute error. It can be changed after fit.""",
+    )

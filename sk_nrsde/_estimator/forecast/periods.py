@@ -36,13 +36,18 @@ def waves(t: ndarray, frequencies: ndarray) -> ndarray:
     return np.stack([np.cos(angles), np.sin(angles)], axis=2).reshape(len(t), -1)
 
 
-def find_harmonics(grid: Grid, x: ndarray, periods: Sequence[float] | None) -> Harmonics:
+def find_harmonics(
+    grid: Grid, x: ndarray, periods: Sequence[float] | None, generous: bool = False
+) -> Harmonics:
     """The harmonics of `x` (nodes,) for the given `periods`, or for those that it clearly has.
 
     A period's evidence is how far the periodogram of the increments stands above its running median
     at that period's harmonics. Each series may have a phase and a shape of its own.
+
+    If `generous`, for a caller that shrinks them, weak harmonics of a found period are kept too,
+    and a period that the data cannot tell from a whole number is that number.
     """
-    pieces = _even_increments(grid, x)
+    pieces = _even_increments(grid, x, generous)
     found, frequencies, variances = [], np.empty(0), np.empty(0)
     for n in range(_MOST_PERIODS if periods is None else len(periods)):
         if not (pieces := [piece for piece in pieces if piece.std() > 1e-9]):
@@ -51,11 +56,19 @@ def find_harmonics(grid: Grid, x: ndarray, periods: Sequence[float] | None) -> H
         period = spectrum.best_period() if periods is None else periods[n]
         if period is None:
             break
+        if (
+            generous
+            and periods is None
+            and abs(round(period) / period - 1) < 0.2 * period / spectrum.length
+        ):
+            period = round(period)
         own = np.arange(1, min(int(period / 2), _MOST_HARMONICS) + 1) / period
         excess = spectrum.excess(own)
         if periods is None:
             clear = excess > np.where(np.arange(len(own)) < _TESTED_HARMONICS, 1, 3)
-            own, excess = own[clear], excess[clear]
+            if generous:
+                clear |= (np.arange(len(own)) < _TESTED_HARMONICS) & spectrum.is_new(own)
+            own, excess = own[clear], np.maximum(excess[clear], 0.5)
         else:
             own, excess = (a[spectrum.is_new(own)] for a in (own, np.maximum(excess, 0.5)))
         # From the power of a wave's increments to the variance of its coefficients.
@@ -75,11 +88,14 @@ def without_waves(t: ndarray, values: ndarray, frequencies: ndarray) -> ndarray:
     return values - basis @ np.linalg.lstsq(basis, values, rcond=1e-8)[0]
 
 
-def _even_increments(grid: Grid, x: ndarray) -> list[ndarray]:
+def _even_increments(grid: Grid, x: ndarray, scattered: bool) -> list[ndarray]:
     """The centred increments over each native step, of the series that have the most values."""
     seen, pieces = ~np.isnan(x), []
     counts = np.bincount(grid.series[seen], minlength=grid.n_series)
-    for n in np.argsort(-counts, kind="stable")[:_MOST_SERIES]:
+    order, stride = np.argsort(-counts, kind="stable"), 1
+    if scattered:  # The very longest are often of one kind.
+        stride = max((counts >= counts.max() / 2).sum() // _MOST_SERIES, 1)
+    for n in order[::stride][:_MOST_SERIES]:
         if counts[n] >= max(4, counts.max() / 4):
             nodes = slice(*grid.bounds[n : n + 2])
             t, values = grid.t[nodes][seen[nodes]], x[nodes][seen[nodes]]

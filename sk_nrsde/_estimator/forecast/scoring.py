@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sk_nrsde._estimator.forecast.simulation import Simulator
+from sk_nrsde._estimator.forecast.generative import Generative
 from sk_nrsde.data.history import History, Table
 from sk_nrsde.metrics import crps
 
@@ -19,11 +19,11 @@ def held_out(table: Table, horizon: int, step: float) -> tuple[Table, Table]:
     return past, table.where(late)
 
 
-def mean_crps(simulator: Simulator, past: Table, future: Table, n_samples: int) -> float:
+def mean_crps(simulator: Generative, past: Table, future: Table, n_samples: int) -> float:
     """The mean over the values of `future`, each forecast at its own time."""
     panel, origins = future.placed()
     times, truth = panel.padded()
-    truth = np.where(np.isnan(simulator.encoding.baseline.center), np.nan, truth).swapaxes(1, 2)
+    truth = np.where(simulator.encoding.known, truth, np.nan).swapaxes(1, 2)
     if np.isnan(truth).all():
         raise ValueError("There is nothing to score: all of the future is missing.")
     origins = np.where(np.isnan(origins), np.nan_to_num(past.ends()), origins)

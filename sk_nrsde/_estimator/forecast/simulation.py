@@ -2,9 +2,7 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,63 +10,33 @@ import torch
 from numpy import ndarray
 
 from sk_nrsde._estimator.forecast.encoding import Encoding
-from sk_nrsde._estimator.forecast.grid import MOST_STEPS_AHEAD
+from sk_nrsde._estimator.forecast.generative import Generative
 from sk_nrsde._estimator.forecast.track import Track
-from sk_nrsde._estimator.runtime import one_torch_thread
-from sk_nrsde._training.net import Net
-from sk_nrsde._training.train import seeded_generator
 from sk_nrsde.data.history import History, Points
-from sk_nrsde.nn._draws import CentralDraws, Draws, FreshDraws, SharedDraws
-from sk_nrsde.nn._forecast.model import GenerativeModel
+from sk_nrsde.data.limits import check_size, chunk_bytes
+from sk_nrsde.nn._draws import CentralDraws, SharedDraws, brownian
 
 # Steps times rows times channels, of a forecast and of a likelihood with its mixture.
 _CHUNK_CELLS = 2**19
 _SCORING_CELLS = 2**15
 _MOST_COPIES = 2000
+_BYTES_A_STEP, _BYTES_A_VALUE = 110, 40  # of one path, as measured
 _IMPORTANCE_SAMPLES = 64
 _GATE_COPIES = 16
 
 
 @dataclass(frozen=True)
-class Simulator:
-    """A trained model with its encoding. A forecast reads `context` steps of history."""
+class Simulator(Generative):
+    """A trained model whose state is the channels. A forecast reads `context` steps of history."""
 
-    net: Net
     encoding: Encoding
-    context: int
-    seed: int
-
-    @property
-    def model(self) -> GenerativeModel:
-        """The net's module."""
-        return self.net.module_
 
     def forecast(
         self, history: History, times: ndarray, n_samples: int, rng: np.random.Generator | None
     ) -> Iterator[ndarray]:
-        """Yield (n_samples, some series, channels, points) paths at `times` (series, points).
-
-        Without `rng` every series gets the same numbers, from the fitted seed. So its paths do not
-        depend on the other series, but are not independent of theirs.
-        """
-        step, ends = self.encoding.step, history.y.ends()
-        if (empty := np.isnan(ends)).any():
-            warnings.warn(
-                f"{empty.sum()} series have no value to go on from, the first at position "
-                f"{empty.argmax()}. Each starts from the training mean.",
-                stacklevel=2,
-            )
-        ends = np.where(empty, times.min(axis=1) - step, ends)[:, None]
-        if (ahead := (times - ends).max() / step) > MOST_STEPS_AHEAD:
-            raise ValueError(
-                f"The horizon lies {ahead:,.0f} typical steps after a series' last value, and "
-                f"at most {MOST_STEPS_AHEAD:,} can be simulated. Check the units of fh."
-            )
-        # However near it is, a wanted time needs a step of its own.
-        times = np.hstack([ends, np.maximum(times, ends + 1e-5 * self.encoding.native)])
-        series = np.repeat(np.arange(len(times)), times.shape[1])
-        track = self.encoding.track(history, Points(series, times.ravel()))
-        nodes, begins = track.grid.wanted.reshape(times.shape), track.grid.bounds[:-1]
+        """Yield (n_samples, some series, channels, points) paths at `times` (series, points)."""
+        track = self.encoding.track(history, self._horizon(history, times))
+        nodes, begins = track.grid.wanted.reshape(len(times), -1), track.grid.bounds[:-1]
         now, nodes = nodes[:, 0], nodes[:, 1:]
         return self._continue(
             track, np.maximum(now - self.context, begins), now, nodes, n_samples, rng
@@ -78,15 +46,9 @@ class Simulator:
         self, history: History, n_samples: int, length: int, rng: np.random.Generator
     ) -> ndarray:
         """New (n_samples, channels, length) series, each begun like a random one of `history`."""
-        origins = history.y.placed()[1]
-        chosen, rows = np.unique(
-            rng.choice(np.flatnonzero(~np.isnan(origins)), n_samples), return_inverse=True
-        )
-        times = origins[chosen, None] + self.encoding.step * np.arange(length)
-        track = self.encoding.track(
-            history, Points(np.repeat(chosen, length), times.ravel()), settled=True
-        )
-        nodes = track.grid.wanted.reshape(times.shape)
+        wanted, rows = self._beginnings(history, n_samples, length, rng)
+        track = self.encoding.track(history, wanted, settled=True)
+        nodes, chosen = track.grid.wanted.reshape(-1, length), wanted.series[::length]
         first = nodes[:, 0]
         residual = np.full_like(track.parts.residual, np.nan)
         residual[first] = track.origins(first, track.grid.bounds[chosen + 1] - 1)[0]
@@ -95,13 +57,7 @@ class Simulator:
             list(self._continue(track, first[rows], first[rows], nodes[rows], 1, rng)), axis=1
         )[0]
 
-    def filled(self, history: History, rng: np.random.Generator | None) -> ndarray:
-        """``history.y``, filled from the posterior: its centre, or with `rng` a draw."""
-        values = history.y.values.copy()
-        gaps = np.isnan(values).any(axis=1) & np.isfinite(history.y.times)
-        if not gaps.any():
-            return values
-        wanted = history.y.where(gaps).points
+    def _filled(self, history: History, wanted: Points, rng: np.random.Generator | None) -> ndarray:
         track = self.encoding.track(history, wanted)
         # In float64, so that rounding does not depend on the batch.
         model, like = copy.deepcopy(self.model).double(), self._like.double()
@@ -123,10 +79,7 @@ class Simulator:
             filled[nodes[real]] = track.restore(
                 moves[None], np.minimum(nodes, last[:, None]), origins[0]
             )[0][real]
-        values[gaps] = np.where(
-            np.isnan(values[gaps]), self._checked(filled[track.grid.wanted]), values[gaps]
-        )
-        return values
+        return filled[track.grid.wanted]
 
     def score(self, history: History, rng: np.random.Generator) -> ndarray:
         """Each series' log-likelihood or its bound, given the first value of each channel."""
@@ -165,7 +118,16 @@ class Simulator:
         cells = (last - now).max() * min(n_samples, _MOST_COPIES) + self.context * min(
             n_samples, 256
         )
-        size = max(_CHUNK_CELLS // (cells * len(track.modelled)), 1)
+        channels = track.grid.y.shape[1]
+        needed = (
+            cells * (_BYTES_A_STEP + _BYTES_A_VALUE * channels)
+            + 16 * n_samples * nodes.shape[1] * channels
+        )
+        job = f"{n_samples:,} paths of {(last - now).max():,} steps and {channels:,} channel(s)"
+        check_size(needed, job, "Ask for fewer paths (n_mc) or a shorter horizon")
+        size = max(
+            int(min(_CHUNK_CELLS // (cells * len(track.modelled)), chunk_bytes() / needed)), 1
+        )
         for rows in np.split(np.arange(len(now)), np.arange(size, len(now), size)):
             origins = track.origins(first[rows], now[rows])
             # Shared numbers reach the same nodes only in windows of one length.
@@ -180,34 +142,24 @@ class Simulator:
                 draws = self._fresh(rng) if rng else SharedDraws(self.seed, copies).stream(done)
                 with self._running():
                     paths = self.model.forecast(past, future, copies, draws)
-                paths = torch.cat([torch.zeros_like(paths[:1]), paths]).unflatten(1, (-1, copies))
-                moves = paths[steps, torch.arange(len(rows)).to(steps)[:, None]].permute(2, 0, 1, 3)
-                parts.append(track.restore(moves.cpu().numpy(), nodes[rows], origins[0]))
+                walks = None
+                if track.unforeseen.any():
+                    dt = future.dt.repeat_interleave(copies, dim=1)
+                    walks = _at(
+                        steps,
+                        brownian(dt, (~track.baseline.varies).sum(), "euler", draws.stream(9))[
+                            0
+                        ].cumsum(0),
+                    )
+                parts.append(track.restore(_at(steps, paths), nodes[rows], origins[0], walks))
             yield self._checked(np.concatenate(parts)).swapaxes(2, 3)
 
-    @property
-    def _like(self) -> torch.Tensor:
-        return next(self.model.parameters()).detach()
 
-    def _fresh(self, rng: np.random.Generator) -> Draws:
-        return FreshDraws(seeded_generator(rng, self._like.device))
-
-    @contextmanager
-    def _running(self) -> Iterator[None]:
-        with torch.no_grad(), one_torch_thread():
-            yield
-
-    def _checked(self, values: ndarray) -> ndarray:
-        """Only a channel that training never saw may be NaN."""
-        known = (
-            values if values.ndim == 1 else values[..., ~np.isnan(self.encoding.baseline.center)]
-        )
-        if not np.isfinite(known).all():
-            raise ValueError(
-                "The model overflows on these series, whose values or times are far outside the "
-                "training range. Check their units."
-            )
-        return values
+def _at(steps: torch.Tensor, paths: torch.Tensor) -> ndarray:
+    """The (copies, windows, points, channels) values of `paths` from 0, after so many `steps`."""
+    paths = torch.cat([torch.zeros_like(paths[:1]), paths]).unflatten(1, (len(steps), -1))
+    windows = torch.arange(len(steps)).to(steps)[:, None]
+    return paths[steps, windows].permute(2, 0, 1, 3).cpu().numpy()
 
 
 def _by_length(track: Track, series: ndarray, cells: int) -> Iterator[tuple[ndarray, ndarray]]:

@@ -12,6 +12,11 @@ def mean(paths: ndarray) -> ndarray:
     return paths[:1] + (paths - paths[:1]).mean(axis=0)
 
 
+def median(paths: ndarray) -> ndarray:
+    """That of each entry."""
+    return np.median(paths, axis=0, keepdims=True)
+
+
 def variance(paths: ndarray) -> ndarray:
     """That of each entry."""
     return (paths - paths[:1]).var(axis=0, ddof=1)[None]

@@ -13,6 +13,7 @@ from sk_nrsde.nn._forecast.model import Statistics
 from sk_nrsde.nn._forecast.window import Window
 
 _LEAST_ROOM = np.log(4)
+_LEAST_MOVE = 1e-9  # as a share of the value
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,19 @@ class Track:
     def modelled(self) -> ndarray:
         """The channels that the model has: those that vary, or else the first."""
         return np.flatnonzero(self.baseline.varies) if self.baseline.varies.any() else np.array([0])
+
+    @cached_property
+    def unforeseen(self) -> ndarray:
+        """The (series, channels) size of a step in a channel that did not vary in training."""
+        sizes, base = np.zeros((self.grid.n_series, len(self.baseline.unit))), self.baseline
+        for n in np.flatnonzero(~base.varies):
+            steps, residual = self.grid.increments[n], self.parts.residual[:, n]
+            change = steps.of(residual)
+            whole = np.abs(residual[steps.after]) + np.abs(self.parts.offset[steps.after, n])
+            moved = np.abs(change) > _LEAST_MOVE * whole
+            squares = np.square(change * steps.weight)[moved]
+            sizes[:, n] = np.sqrt(self.grid.series_means(steps.series[moved], squares))
+        return sizes
 
     @cached_property
     def latest(self) -> ndarray:
@@ -98,19 +112,28 @@ class Track:
         """What windows are cut from, moved to each device once."""
         return {}
 
-    def restore(self, moves: ndarray, nodes: ndarray, origin: ndarray) -> ndarray:
+    def restore(
+        self, moves: ndarray, nodes: ndarray, origin: ndarray, walks: ndarray | None = None
+    ) -> ndarray:
         """The data's values, from the model's `moves` (copies, windows, points, modelled channels).
 
-        `nodes` is (windows, points), and `origin` (windows, channels).
+        `nodes` is (windows, points), and `origin` (windows, channels). `walks` are Brownian paths
+        like `moves`, for the channels that did not vary in training.
         """
         base, scale = self.baseline, self.parts.scale[nodes]
         x = np.zeros((*moves.shape[:3], len(base.unit)))
         x[..., self.modelled] = moves * base.varies[self.modelled]
+        unforeseen = self.unforeseen[self.grid.series[nodes]]
+        if walks is not None:
+            x[..., ~base.varies] = walks * unforeseen[..., ~base.varies]
         x = np.minimum(x + origin[:, None], self._highest(nodes))
-        y = base.warp.inverse((x * base.unit + self.parts.offset[nodes]) * scale)
+        y = base.warp.inverse(
+            (x * base.unit + self.parts.offset[nodes]) * scale + self.parts.mean[nodes]
+        )
         latest = np.take_along_axis(self.grid.y, self.latest[nodes[:, -1]], axis=0)[:, None]
         constant = (
             ~base.varies
+            & (unforeseen == 0)
             & (base.drift == 0)
             & ~base.regression.any(axis=0)
             & [not x for x in base.seasons]
@@ -129,6 +152,13 @@ class Track:
         top = self._tops[self.grid.series[nodes]]
         ahead = np.maximum(t - self.grid.t[self.latest[nodes]], 0)
         room = np.maximum(base.spread * np.where(base.recurs, 1, 4), _LEAST_ROOM / base.usual_scale)
+        if base.centered.any():
+            scale = self.parts.scale[nodes]
+            own = np.maximum(
+                top - self._bottoms[self.grid.series[nodes]],
+                _LEAST_ROOM / np.where(scale > 0, scale, 1),
+            )
+            room = np.where(base.centered, own, room)
         level = top + (room * (1 + ahead / base.span) + np.maximum(base.drift, 0) * ahead)
         return np.where(base.warp.logged, (level - base.drift * t) / base.unit, np.inf)
 
@@ -138,10 +168,17 @@ class Track:
 
     @cached_property
     def _tops(self) -> ndarray:
-        """The (series, channels) highest level, here or in training."""
-        tops = np.tile(self.baseline.top, (self.grid.n_series, 1))
+        """The (series, channels) highest level: here, or in training if the units are the same."""
+        base = self.baseline
+        tops = np.tile(np.where(base.centered, 0, base.top), (self.grid.n_series, 1))
         np.fmax.at(tops, self.grid.series, self._levels)
         return tops
+
+    @cached_property
+    def _bottoms(self) -> ndarray:
+        bottoms = np.zeros(self._tops.shape)
+        np.fmin.at(bottoms, self.grid.series, self._levels)
+        return bottoms
 
     @cached_property
     def _lowest(self) -> ndarray:

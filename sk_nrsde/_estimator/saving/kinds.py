@@ -4,8 +4,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from sk_nrsde._estimator.forecast.learner import GenerativeLearner
-from sk_nrsde._estimator.forecast.simulation import Simulator
+from sk_nrsde._estimator.forecast.learner import PREDICTORS, GenerativeLearner
 from sk_nrsde._estimator.learner import Learner
 from sk_nrsde._estimator.saving.state import Persistent
 from sk_nrsde._training.net import ClassifierNet, LossNet, Net, RegressorNet
@@ -59,8 +58,9 @@ class SavedGenerative(Persistent, GenerativeLearner):
         return fit and fit | {name: getattr(self._simulator, name) for name in names}
 
     def _new_net(self, fit: dict[str, Any]) -> tuple[type[Net], torch.nn.Module]:
-        return LossNet, self._new_model(self._plan, torch.Generator())
+        return LossNet, self._new_model(fit["encoding"], self._plan, torch.Generator()).float()
 
     def _restore_rest(self, fit: dict[str, Any]) -> None:
-        self._simulator = Simulator(self.net_, fit["encoding"], fit["context"], fit["seed"])
+        predictor = PREDICTORS[type(fit["encoding"])]
+        self._simulator = predictor(self.net_, fit["encoding"], fit["context"], fit["seed"])
         self.engine_, self._is_fitted = self.net_.module_.engine, True

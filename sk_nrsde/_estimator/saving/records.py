@@ -1,7 +1,7 @@
 """The structures that a saved state may hold, under names that do not move with their classes.
 
-These names and each class's fields are part of the format. To change one, raise `state.FORMAT` and
-migrate the older states.
+These names and each class's fields are part of the format. To change one, add a step to
+`migrations`.
 """
 
 from sk_nrsde._estimator.encoding import Encoder
@@ -10,6 +10,9 @@ from sk_nrsde._estimator.forecast.encoding import Encoding
 from sk_nrsde._estimator.forecast.periods import Harmonics
 from sk_nrsde._estimator.forecast.reading import Reader, Subject
 from sk_nrsde._estimator.forecast.seasons import Season
+from sk_nrsde._estimator.forecast.state_space.blocks import Block
+from sk_nrsde._estimator.forecast.state_space.channels import Channel
+from sk_nrsde._estimator.forecast.state_space.structure import Structure
 from sk_nrsde._estimator.forecast.units import Warp
 from sk_nrsde._estimator.pixels import PixelEncoder
 from sk_nrsde._estimator.targets import TargetLayout
@@ -25,6 +28,8 @@ from sk_nrsde.data.static import Covariates
 
 RECORDS: dict[str, type] = {
     "baseline": Baseline,
+    "block": Block,
+    "channel": Channel,
     "clock": Clock,
     "covariates": Covariates,
     "derived channels": DerivedChannels,
@@ -41,6 +46,7 @@ RECORDS: dict[str, type] = {
     "series layout": Layout,
     "shared shape": SharedShape,
     "squash": Squash,
+    "state space": Structure,
     "subject": Subject,
     "tails": Tails,
     "target layout": TargetLayout,

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 
 from sk_nrsde._estimator.saving.codec import Codec
+from sk_nrsde._estimator.saving.migrations import FORMAT, migrated
 from sk_nrsde._training.net import Net
-
-FORMAT = 1
 
 _OUTPUT_CONFIG = "_sklearn_output_config"
 
@@ -65,7 +64,7 @@ class Persistent:
         return {x.name: getattr(self, x.name) for x in dataclasses.fields(self)}
 
     def _set_parameters(self, values: dict[str, Any]) -> None:
-        """Those that a later release has added take their defaults."""
+        """Those that a subclass has added take their defaults."""
         known = self._parameters()
         if unknown := values.keys() - known.keys():
             raise TypeError(f"{type(self).__name__} has no parameters {sorted(unknown)}")
@@ -82,6 +81,7 @@ class Persistent:
 
     def _restore(self, tree: dict[str, Any], codec: Codec, device: torch.device | None) -> None:
         """Fill a blank object."""
+        tree = migrated(tree, self._parameters())
         self._set_parameters(codec.decode(tree["parameters"]))
         getattr(self, "__post_init__", lambda: None)()
         if tree["output"] is not None:

@@ -70,6 +70,7 @@ class GANModel(SDEModel):
     """The observed-state SDE as a generator. Its guide stays the untrained Kalman smoother."""
 
     exempt = (*SDEModel.exempt, "critic")
+    bytes_a_pair = 0
 
     def __init__(self, blueprint: Blueprint, noise: ITDNoise | None) -> None:
         super().__init__(blueprint, noise, latent=False)

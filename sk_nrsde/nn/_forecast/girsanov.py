@@ -34,6 +34,8 @@ class GirsanovModel(SDEModel):
     for ``u = (posterior drift - prior drift) / g``.
     """
 
+    bytes_a_pair = 220
+
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint, None, latent=True)
         self.log_first_spread = nn.Parameter(torch.zeros(blueprint.channels))

@@ -60,6 +60,8 @@ class GenerativeModel(nn.Module):
     engine = "torch"
     exempt: tuple[str, ...] = ()
     """The parts whose weights have no prior, or one of their own."""
+    bytes_a_pair = 0
+    """What training holds for each step and pair of channels, as measured."""
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()

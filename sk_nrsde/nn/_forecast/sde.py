@@ -21,6 +21,7 @@ class SDEModel(HiddenSDE):
     """Its loss, likelihood and forecasts."""
 
     exempt: tuple[str, ...] = ("noise", "guide")
+    bytes_a_pair = 80
 
     def regularization(self) -> Tensor:
         squares = (

@@ -1,0 +1,1 @@
+"""The latent state of `LatentSDEForecaster`: from a history to the filter, and on to paths."""
