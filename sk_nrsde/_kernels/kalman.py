@@ -153,6 +153,23 @@ def _record(
     out[0, len(gain)], out[1, len(gain)] = value, variance
 
 
+@inlined
+def _add_jump(
+    variance: float,
+    shared: ndarray,
+    levels: ndarray,
+    level: int,
+    covariance: ndarray,
+    gain: ndarray,
+) -> None:
+    """Let a `level` jump. The other channels' levels follow, as far as their noise is `shared`."""
+    for a in range(len(levels) - 1):
+        pull = variance * shared[levels[a]] / shared[level]
+        gain[levels[a]] += pull
+        for b in range(len(levels) - 1):
+            covariance[levels[a], levels[b]] += pull * shared[levels[b]] / shared[level]
+
+
 def _filter(
     system: tuple,
     pairs: ndarray,
@@ -162,6 +179,7 @@ def _filter(
     questions: tuple,
     first_scales: ndarray,
     first_wave: int,
+    jumps: ndarray,
     out: tuple,
     work: tuple,
 ) -> None:
@@ -220,6 +238,10 @@ def _filter(
 
                 c = channels[k]
                 level, end = levels[c], levels[c + 1]
+                for a in range(jumps.shape[1]):
+                    if jumps[k, a] > 0:
+                        shared = noise[setting, levels[a]]
+                        _add_jump(jumps[k, a], shared, levels, levels[a], covariance, gain)
                 _basis(system, setting, c, now, 0.0, inputs[row], basis)
                 predicted, variance = _project(basis, level, end, mean, covariance, gain)
                 if math.isnan(values[k]):
@@ -231,7 +253,7 @@ def _filter(
                 raw, excess, shifted = abs(surprise) / math.sqrt(variance), 0.0, shifts[setting]
                 if past[c, 0] > 0:
                     sizes[setting, k] = counted = _counted(raw, moved[k], past[c])
-                    if counted < raw:
+                    if counted < raw and not len(jumps):
                         excess = variance * (min(raw / counted, 1e4) ** 2 - 1)
                 else:
                     past[c, 0], sizes[setting, k] = 1.0, math.nan
@@ -240,15 +262,8 @@ def _filter(
                         covariance[level, level] += _VAGUE
                         gain[level] += _VAGUE
                         surprise, variance, shifted = 0.0, variance + _VAGUE, False
-                if excess > 0 and shifted:  # Other channels' levels follow, as far as they do.
-                    shared = noise[setting, level]
-                    for a in range(n_channels):
-                        pull = excess * shared[levels[a]] / shared[level]
-                        gain[levels[a]] += pull
-                        for b in range(n_channels):
-                            covariance[levels[a], levels[b]] += (
-                                pull * shared[levels[b]] / shared[level]
-                            )
+                if excess > 0 and shifted:
+                    _add_jump(excess, noise[setting, level], levels, level, covariance, gain)
                 variance += excess
                 if gains.shape[1]:
                     _record(gains[setting, k], basis, level, end, gain, surprise, variance)
@@ -272,6 +287,7 @@ def run_filter(
     questions: Questions | None = None,
     covariances: bool = False,
     first_wave: int = 0,
+    jumps: ndarray | None = None,
 ) -> Filtered:
     """Filter every series under every setting.
 
@@ -283,6 +299,8 @@ def run_filter(
         A first value that lies far from the prior, at this scale, sets its channel's level.
     first_wave
         The place among a channel's states from which they count as its offset.
+    jumps : (observations, channels), optional
+        The variance of each level's jump before each. Then no value counts as an outlier.
     """
     none = np.zeros(0, dtype=np.int64)
     questions = questions or Questions(0 * observations.bounds, none, np.zeros(1, int), none, none)
@@ -312,6 +330,7 @@ def run_filter(
         plain(*questions),
         first_scales,
         first_wave,
+        *plain(np.zeros((0, 0)) if jumps is None else jumps),
         tuple(out),
         (*work, np.empty((len(system.bounds) - 1, 6))),
     )

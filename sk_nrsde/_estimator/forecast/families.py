@@ -112,6 +112,10 @@ class LatentSDE(ObservedSDE):
             return state_space_model(encoding, plan, self, noise, generator)
         return channel_state.make_model(self, blueprint(plan, self, generator), noise)
 
+    def _net_settings(self) -> dict[str, Any]:
+        # A layer that reads every channel takes too large a step at the rate that suits the rest.
+        return {"optimizer__param_groups": [("correction.context.*", {"share": 0.3})]}
+
     def _budget(self, problem: Problem) -> Budget:
         return _STEPWISE_BUDGET if self.objective == "girsanov" else problem.budget
 

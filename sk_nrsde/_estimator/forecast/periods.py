@@ -18,6 +18,7 @@ _MOST_POINTS = 20_000
 _LEAST_CYCLES = 2.5
 _OVERSAMPLING = 16
 _USUAL_PERIODS = (4, 5, 7, 12, 24, 48, 52, 96, 144, 168, 288)
+_USUAL_DAYS, _CLEAR_WEEK = (24, 48, 96, 144, 288), 10.0
 # The background is an estimate, so a peak counts as in an F(2, 2 * _FREEDOM) test.
 _FREEDOM = 12.0
 
@@ -53,6 +54,8 @@ def find_harmonics(
         if not (pieces := [piece for piece in pieces if piece.std() > 1e-9]):
             break
         spectrum = _Spectrum(pieces, frequencies)
+        if generous and periods is None and n == 1 and _has_week(pieces, found[0], frequencies):
+            return find_harmonics(grid, x, [found[0], 7 * found[0]], generous)
         period = spectrum.best_period() if periods is None else periods[n]
         if period is None:
             break
@@ -80,6 +83,14 @@ def find_harmonics(
         )
         pieces = [without_waves(np.arange(len(piece)), piece, frequencies) for piece in pieces]
     return Harmonics(tuple(found), frequencies, variances)
+
+
+def _has_week(pieces: list[ndarray], day: float, taken: ndarray) -> bool:
+    """Whether some series clearly repeat after seven such days, which a mean spectrum can hide."""
+    week = np.arange(1, _MOST_HARMONICS + 1) / (7 * day)
+    spectra = [_Spectrum([x], taken) for x in pieces if len(x) >= _LEAST_CYCLES * 7 * day]
+    clear = sum(x.evidence(week[x.is_new(week)]).sum() > _CLEAR_WEEK for x in spectra)
+    return day in _USUAL_DAYS and clear >= len(pieces) / 10
 
 
 def without_waves(t: ndarray, values: ndarray, frequencies: ndarray) -> ndarray:
@@ -137,6 +148,11 @@ class _Spectrum:
         power = np.interp(frequencies, self._frequencies, self._power)
         return (power / self.background(frequencies) - 1) * self.is_new(frequencies)
 
+    def evidence(self, frequencies: ndarray) -> ndarray:
+        """Each harmonic is present or not, with even odds. An absent one counts against it."""
+        surprise = _FREEDOM * np.log1p((self.excess(frequencies) + 1) / _FREEDOM)
+        return (np.logaddexp(0, surprise - 2.5) - np.log(2)) * (frequencies <= 0.5)
+
     def best_period(self) -> float | None:
         longest = (self.length + 1) / _LEAST_CYCLES
         slow = self._frequencies < 1 / longest
@@ -144,9 +160,7 @@ class _Spectrum:
         whole = np.arange(2, int(min(longest, 2000)) + 1)
         periods = np.append(whole, np.arange(1, 5) / max(peak, 1e-9))
         frequencies = np.arange(1, _TESTED_HARMONICS + 1) / periods[:, None]
-        surprise = _FREEDOM * np.log1p((self.excess(frequencies) + 1) / _FREEDOM)
-        # Each harmonic is present or not, with even odds. An absent one counts against its period.
-        evidence = (np.logaddexp(0, surprise - 2.5) - np.log(2)) * (frequencies <= 0.5)
+        evidence = self.evidence(frequencies)
         scores = np.where(periods <= longest, evidence.sum(1), -np.inf)
         scores[len(whole) :] -= 0.2
         best, usual = scores.argmax(), np.isin(periods, _USUAL_PERIODS)

@@ -16,7 +16,7 @@ from sk_nrsde.nn.itd import ITDNoise
 from sk_nrsde.nn.stepper import solve
 
 _CRITIC_SIZE = 16
-_WEIGHT_OF_ENDS = 2.0
+_WEIGHT_OF_ENDS, _WEIGHT_OF_CRPS = 2.0, 10.0
 
 
 class _Reversed(torch.autograd.Function):
@@ -85,21 +85,32 @@ class GANModel(SDEModel):
         if not self.training:
             return super().forward(window, generator)
         self.critic.clip()
-        draws, field, dt = FreshDraws(generator), PriorField(self.dynamics), window.dt
+        made, twin = (
+            self._made(window.repeated(2), FreshDraws(generator)).unflatten(1, (-1, 2)).unbind(2)
+        )
+        crps = (made - window.y[1:]).abs() + (twin - window.y[1:]).abs() - (made - twin).abs()
+        weights = window.seen[1:] * window.dt.cumsum(0).clamp(min=1).rsqrt()[..., None]
+        crps = (crps * weights).sum() / window.seen[1:].sum().clamp(min=1) / 2
+        made = torch.cat([window.y[:1], _Reversed.apply(made)])
+        # Both are seen at the same times, so the gaps tell the critic nothing.
+        paths = torch.cat([x.gather(0, window.latest()) for x in (window.y, made)], dim=1)
+        both = window._replace(dt=window.dt.repeat(1, 2), u=window.u.repeat(1, 2, 1))
+        features = self.critic(paths, both, self.dynamics.memory.level(paths[:-1], both.u))
+        # The mean and the spread of the ends decide a forecast, and learned features neglect them.
+        ends = torch.cat([paths[-1], paths[-1].abs()], dim=1)
+        gap = _squared_gap(*features.chunk(2)) + _WEIGHT_OF_ENDS * _squared_gap(*ends.chunk(2))
+        # A critic judges all windows together, so only the CRPS sees a forecast given its start.
+        return self.regularization() - gap + _WEIGHT_OF_CRPS * (crps - crps.detach())
+
+    def _made(self, window: Window, draws: FreshDraws) -> Tensor:
+        """The generator's (steps, batch, channels) values after each step of `window`."""
+        field, dt = PriorField(self.dynamics), window.dt
         gate = None if self.gate is None else self._prior_gate(dt, draws)[:-1]
         # If the starting value is old, the path has moved on from it.
         first = window.age.sqrt() * draws.normal(dt[:1], window.age.shape[1])[0]
         first, memory = first @ field.mixing.inverse().T, self.dynamics.memory.start(len(first))
         w = field.solve(first, memory, dt, window.u, gate, self._draw_noise(dt, draws))
-        made = torch.cat([window.y[:1], _Reversed.apply(w[1:] @ field.mixing.T)])
-        # Both are seen at the same times, so the gaps tell the critic nothing.
-        paths = torch.cat([x.gather(0, window.latest()) for x in (window.y, made)], dim=1)
-        both = window._replace(dt=dt.repeat(1, 2), u=window.u.repeat(1, 2, 1))
-        features = self.critic(paths, both, self.dynamics.memory.level(paths[:-1], both.u))
-        # The mean and the spread of the ends decide a forecast, and learned features neglect them.
-        ends = torch.cat([paths[-1], paths[-1].abs()], dim=1)
-        gap = _squared_gap(*features.chunk(2)) + _WEIGHT_OF_ENDS * _squared_gap(*ends.chunk(2))
-        return self.regularization() - gap
+        return w[1:] @ field.mixing.T
 
 
 def _squared_gap(real: Tensor, fake: Tensor) -> Tensor:

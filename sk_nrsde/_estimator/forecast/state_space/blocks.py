@@ -36,6 +36,7 @@ class Setting(IntEnum):
     CYCLE_RATE = 15
     FREQUENCY = 16
     SHARING = 17  # the inverse tanh of the noise's loading on the block's shared modes
+    LATER_PERIODS = 18  # a factor on the strength of all periods but the first
 
 
 class State(IntEnum):
@@ -57,9 +58,15 @@ _DEPARTURES: tuple[dict[Setting, float], ...] = (
     {},
     {Setting.LEVEL: -3, Setting.TREND: -3, Setting.SLOW: -1.5, Setting.SEASON_CHANGE: -2},
     {Setting.ERROR: -3, Setting.FAST: -2, Setting.SEASON: 1},
-    {Setting.TREND: 3, Setting.DRIFT: 2, Setting.ERROR: -1, Setting.SEASON: -2},
+    {
+        Setting.TREND: 3,
+        Setting.DRIFT: 2,
+        Setting.ERROR: -1,
+        Setting.LATER_PERIODS: -5,
+        Setting.SEASON: -2,
+    },
     {Setting.TREND: -4, Setting.DRIFT: -4, Setting.FIRST_LEVEL: 2, Setting.SLOW: -3},
-    {Setting.SEASON_CHANGE: 3, Setting.SLOW: 1.5, Setting.SEASON: 2},
+    {Setting.SEASON_CHANGE: 3, Setting.SLOW: 1.5, Setting.SEASON: 2, Setting.LATER_PERIODS: -5},
     {Setting.SEASON: 3, Setting.SEASON_CHANGE: -1, Setting.ERROR: 1.5, Setting.DRIFT: 2},
     {Setting.SEASON: -4, Setting.SEASON_CHANGE: -4, Setting.FAST: 1.5},
 )
@@ -77,6 +84,7 @@ class Block:
     cycles: tuple[bool, ...]
     regressors: int
     start: ndarray | None = None  # (states,): the panel's mean drift, seasons and coefficients
+    departures: ndarray | None = None  # (filters, channels, settings), if the panel chose them
 
     @property
     def bounds(self) -> ndarray:
@@ -99,6 +107,8 @@ class Block:
 
     def bank(self) -> ndarray:
         """The (filters, channels, settings) of the bank."""
+        if self.departures is not None:
+            return self.settings + self.departures
         bank = self.settings + np.array([[[x.get(n, 0) for n in Setting]] for x in _DEPARTURES])
         # What has seemed to revert slowly may yet turn out to wander.
         bank[_WANDERS, :, Setting.LEVEL] = np.logaddexp(
@@ -113,9 +123,16 @@ class Block:
 
     def season_changes(self, channel: int, settings: ndarray) -> ndarray:
         """The (filters, harmonics) variance that a coefficient gains in a step."""
-        strength = self.harmonics[channel].variances
-        shares = (strength / strength.max(initial=1e-300)) ** settings[:, [Setting.SEASON_TILT]]
+        strength = self._strengths(channel, settings)
+        shares = strength / strength.max(axis=1, keepdims=True, initial=1e-300)
+        shares **= settings[:, [Setting.SEASON_TILT]]
         return np.exp(settings[:, [Setting.SEASON_CHANGE]]) * shares / shares.sum(1, keepdims=True)
+
+    def _strengths(self, channel: int, settings: ndarray) -> ndarray:
+        periods, frequencies, variances = self.harmonics[channel]
+        turns = frequencies * next(iter(periods), 0)
+        is_later = np.abs(turns - turns.round()) > 1e-6
+        return variances * np.exp(is_later * settings[:, [Setting.LATER_PERIODS]])
 
     def system(self, settings: ndarray) -> System:
         """One filter for each of the (filters, channels, settings)."""
@@ -139,7 +156,9 @@ class Block:
             frequencies[:, cycle] = own[:, [Setting.FREQUENCY]]
             frequencies[:, season] = harmonics.frequencies.repeat(2)
             phases[waves.start + 1 : waves.stop : 2] = -np.pi / 2
-            first[:, season] = own[:, [Setting.SEASON]] * harmonics.variances.repeat(2)
+            first[:, season] = own[:, [Setting.SEASON]] * self._strengths(n, settings[:, n]).repeat(
+                2, axis=1
+            )
             steps[:, season] = self.season_changes(n, settings[:, n]).repeat(2, axis=1)
             first[:, waves.stop : end] = own[:, [Setting.REGRESSION]]
             columns[waves.stop : end] = 2 + np.arange(self.regressors)

@@ -49,8 +49,13 @@ def targets_of(encoder: Encoder, origins: ndarray, rows: ndarray, chained: ndarr
         means[given], ahead[given] = values[given, None] - innovations, 0
         variances[given] = spread - noise[channels[given], :, responses.Source.ERROR].numpy()
         scale = encoder.scales[own, channels]
-        added = responses.variances(rates[channels], torch.from_numpy(ahead)) * noise[channels, 0]
-        tolerances = np.sqrt(variances[:, 0] + added.sum(1).numpy())
+        added = responses.variances(rates[channels], torch.from_numpy(ahead))
+        totals = variances + (noise[channels] @ added[..., None])[..., 0].numpy()
+        known = encoder.origins()
+        likely = (known.evidence[own, channels, :, 0] / 2).softmax(1) * known.log_variances[
+            own, channels
+        ].exp()
+        tolerances = np.sqrt(np.minimum(totals[:, 0], (likely.numpy() * totals).sum(1)))
         pooled = np.array([structure.channels[n].pooled for n in block.channels])[places]
         usual = np.array([structure.channels[n].usual for n in block.channels])[places]
         # Halfway between the series' own scale and the panel's, in which errors are usually summed.
@@ -105,7 +110,7 @@ class ExampleSource:
         wanted = max(np.diff(stretches, axis=0).sum(), _LEAST_BATCHES * batch)
         self.size = int(max(min(wanted, chunk_bytes() / 2 / each), batch))
         # Filters of many states cost far more than an update does.
-        self._uses = 1 + max(x.bounds[-1] for x in structure.blocks) ** 2 // 1000
+        self._uses = 2 + max(x.bounds[-1] for x in structure.blocks) ** 2 // 1000
         self._waiting = np.zeros(0, dtype=np.int64)
         self._filling: Examples | None = None
 

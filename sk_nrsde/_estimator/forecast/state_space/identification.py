@@ -8,7 +8,7 @@ from numpy import ndarray
 from scipy.optimize import minimize
 
 from sk_nrsde._estimator.forecast.periods import Harmonics
-from sk_nrsde._estimator.forecast.state_space.blocks import VARIANCES, Block, Setting
+from sk_nrsde._estimator.forecast.state_space.blocks import BANK, VARIANCES, Block, Setting
 from sk_nrsde._estimator.forecast.state_space.channels import Channel
 from sk_nrsde._estimator.forecast.state_space.sequences import Sequences
 from sk_nrsde._kernels.kalman import Filtered, Questions, run_filter
@@ -35,16 +35,20 @@ _PRIORS = {
     Setting.CYCLE_RATE: (-2.5, 1.5, -7, 0),
     Setting.FREQUENCY: (-2.5, 3.0, -6, np.log(0.45)),
     Setting.SHARING: (0.0, 3.0, -6, 6),
+    Setting.LATER_PERIODS: (0.0, 3.0, -12, 4),
 }
 _CENTERS, _DEVIATIONS, _LOWEST, _HIGHEST = np.array([_PRIORS[x] for x in Setting]).T
 _OF_CYCLES = {Setting.CYCLE, Setting.CYCLE_RATE, Setting.FREQUENCY}
-_OF_SEASONS = {Setting.SEASON, Setting.SEASON_CHANGE, Setting.SEASON_TILT}
+_OF_SEASONS = {Setting.SEASON, Setting.SEASON_CHANGE, Setting.SEASON_TILT, Setting.LATER_PERIODS}
 
 _WORK, _LEAST_VALUES, _MOST_VALUES = 8e6, 2500, 12_000
 _MOST_ITERATIONS = 30
 _SCALE_WEIGHT = 4.0
+_GOLDEN, _FURTHEST, _W = 0.6180339887, 48, 0.7
+_FIXED = ("RATE", "FREQUENCY")
 _CLEAR_GAIN, _LEAST_GAIN_A_VALUE = 5.0, 0.005  # in nats
 _SERIES_TO_BORROW_FROM, _MOST_LENDERS = 4, 256
+_VALUES_OF_ITS_OWN, _SERIES_FOR_A_BANK, _MOST_JUDGES = 250, 8, 32
 _MOST_IN_A_BLOCK, _MOST_SHARING_STATES, _LEAST_CORRELATION = 4, 64, 0.35
 
 
@@ -76,13 +80,18 @@ class Likelihood:
     """
 
     def __init__(
-        self, sequences: Sequences, channels: Sequence[Channel], scales: ndarray, block: Block
+        self,
+        sequences: Sequences,
+        channels: Sequence[Channel],
+        scales: ndarray,
+        block: Block,
+        most: int | None = None,
     ) -> None:
         effort = _WORK / block.bounds[-1] ** 2 / np.sqrt(len(channels))
-        most = int(np.clip(effort, _LEAST_VALUES, _MOST_VALUES))
+        most = most or int(np.clip(effort, _LEAST_VALUES, _MOST_VALUES / len(channels) ** 0.25))
         counts = np.diff(sequences.observations(block.channels).bounds)
         # A fixed scramble, since the first series of a panel are often of one kind.
-        order = np.argsort(np.arange(len(counts)) * 0.6180339887 % 1, kind="stable")
+        order = np.argsort(np.arange(len(counts)) * _GOLDEN % 1, kind="stable")
         order = order[counts[order] > 0]
         longest = max((x for y in block.harmonics for x in y.periods), default=0)
         each = max(most // min(len(order), 8), int(3 * longest), 1)
@@ -108,6 +117,11 @@ class Likelihood:
 
     def __call__(self, block: Block, settings: ndarray) -> ndarray:
         """The loss of each of the (filters, channels, settings)."""
+        prior = (((settings - _CENTERS) / _DEVIATIONS) ** 2).sum((1, 2)) / 2
+        return self.misfit(block, settings) + prior
+
+    def misfit(self, block: Block, settings: ndarray) -> ndarray:
+        """That loss without the prior."""
         run, groups, size = self.filtered(block, settings), self._groups, len(self._scales)
         raw, first = np.abs(run.innovations) / np.sqrt(run.variances), np.isnan(run.sizes[0])
         sizes = np.where(first, 0, run.sizes) / self._scales[groups]
@@ -127,16 +141,20 @@ class Likelihood:
             relative / 8
         )
         losses += later[:, ~first].sum(1) + starts @ self._pooled[first]
-        return (losses + (((settings - _CENTERS) / _DEVIATIONS) ** 2).sum((1, 2))) / 2
+        return losses / 2
+
+    def free(self, block: Block) -> set[Setting]:
+        """The settings that matter to a lone channel."""
+        free = set(Setting) - {Setting.SHARING}
+        free -= set() if any(block.cycles) else _OF_CYCLES
+        free -= set() if any(x.periods for x in block.harmonics) else _OF_SEASONS
+        free -= set() if any(x.periods[1:] for x in block.harmonics) else {Setting.LATER_PERIODS}
+        free -= set() if block.regressors else {Setting.REGRESSION}
+        return free - (set() if self._pooled.any() else {Setting.FIRST_LEVEL})
 
     def best(self, block: Block, free: set[Setting] | None = None) -> tuple[Block, float]:
         """`block` with its `free` settings at the nearest optimum, and the loss there."""
-        if free is None:
-            free = set(Setting) - {Setting.SHARING}
-            free -= set() if any(block.cycles) else _OF_CYCLES
-            free -= set() if any(x.periods for x in block.harmonics) else _OF_SEASONS
-            free -= set() if block.regressors else {Setting.REGRESSION}
-            free -= set() if self._pooled.any() else {Setting.FIRST_LEVEL}
+        free = free or self.free(block)
         places = np.nonzero(np.broadcast_to([x in free for x in Setting], block.settings.shape))
         # The likelihood is far sharper in a frequency than in a variance.
         stride = np.where(places[1] == Setting.FREQUENCY, 0.1, 1)
@@ -183,6 +201,36 @@ class Likelihood:
         )
 
 
+class AheadLikelihood(Likelihood):
+    """That of one series, which also counts forecasts of up to `_FURTHEST` values ahead."""
+
+    def misfit(self, block: Block, settings: ndarray) -> ndarray:
+        """The mean of the two losses."""
+        sample, seen = self.sequences, self.observations
+        origins = np.arange(len(seen.rows) // 3, len(seen.rows) - 1, 4)
+        steps = 1 + (np.arange(4 * len(origins)) * _GOLDEN % 1 * _FURTHEST).astype(np.int64)
+        targets = np.minimum(origins.repeat(4) + steps, len(seen.rows) - 1)
+        questions = Questions(
+            np.array([0, len(origins)]),
+            seen.rows[origins],
+            4 * np.arange(len(origins) + 1),
+            seen.rows[targets],
+            0 * targets,
+        )
+        system, scales = block.system(settings), first_scales(self.channels, block, 1)
+        run = run_filter(system, sample.times, sample.inputs, seen, scales, questions)
+        ahead = sample.times[seen.rows[targets]] - sample.times[seen.rows[origins]].repeat(4)
+        # A wave's two states have one variance between them.
+        i, j = np.nonzero(system.noise.any(axis=0) & (system.phases == 0))
+        rates = (system.rates[:, i] + system.rates[:, j]).clip(min=1e-9)[..., None]
+        added = (system.noise[:, i, j, None] * -np.expm1(-rates * ahead) / rates).sum(1)
+        means, variances = run.predictions.transpose(2, 0, 1)
+        deviations = np.sqrt(variances + added + system.errors)
+        size = np.mean(np.abs(seen.values[targets] - means) / deviations, axis=1) + 1e-12
+        laplace = np.log(deviations).sum(1) + len(targets) * np.log(size)
+        return _W * laplace + (1 - _W) * super().misfit(block, settings)
+
+
 def identify(
     sequences: Sequences,
     channels: Sequence[Channel],
@@ -205,7 +253,31 @@ def identify(
     later, settings = ~np.isnan(run.sizes[0]), best.settings.copy()
     if later.any():
         settings[:, VARIANCES] -= np.log(np.median(run.variances[0, later]))
-    return replace(best, settings=settings)
+    return _with_own_bank(sequences, channels, scales, replace(best, settings=settings))
+
+
+def _with_own_bank(
+    sequences: Sequences, channels: Sequence[Channel], scales: ndarray, block: Block
+) -> Block:
+    """Where series are long enough to have settings of their own, let the bank cover those."""
+    counts = np.diff(sequences.observations(block.channels).bounds)
+    if len(long := np.flatnonzero(counts >= _VALUES_OF_ITS_OWN)) < _SERIES_FOR_A_BANK:
+        return block
+    judges = [
+        AheadLikelihood(sequences.take(n), channels, scales[n], block, 2 * _VALUES_OF_ITS_OWN)
+        for n in long[:: -(-len(long) // _MOST_JUDGES), None]
+    ]
+    # The filters of a bank share their rates.
+    free = {x for x in judges[0].free(block) if not x.name.endswith(_FIXED)}
+    some = judges[:: round(2 * len(channels) ** 0.5)]
+    own = [x.best(block, free - {Setting.FIRST_LEVEL})[0].settings for x in some]
+    candidates = np.vstack([block.bank(), own])
+    losses, chosen = np.array([x.misfit(block, candidates) for x in judges]), [0]
+    while len(chosen) < BANK:
+        together = np.minimum(losses, losses[:, chosen].min(axis=1, keepdims=True)).sum(0)
+        together[chosen] = np.inf
+        chosen.append(int(together.argmin()))
+    return replace(block, departures=candidates[chosen] - block.settings)
 
 
 def _panel_means(
@@ -277,6 +349,8 @@ def _merged(
         parts[0].regressors,
         np.concatenate([np.zeros(x.bounds[-1]) if x.start is None else x.start for x in parts]),
     )
+    if any(x.departures is not None for x in parts):
+        apart = replace(apart, departures=np.hstack([x.bank() - x.settings for x in parts]))
     likelihood = Likelihood(sequences, channels, scales, apart)
     values, vectors = np.linalg.eigh(correlation)
     trials = np.repeat(apart.settings[None], 3, axis=0)

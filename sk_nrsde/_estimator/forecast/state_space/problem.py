@@ -22,6 +22,7 @@ from sk_nrsde.nn._forecast.state_space.shocks import Shock
 
 # A window stands for several origins, and for more where they are cheap.
 _CHANNEL_ORIGINS_A_WINDOW, _MOST_ORIGINS_A_WINDOW = 72, 8
+_MOST_UPDATES = 900
 _BYTES_A_CHANNEL = 20_000  # at one origin, with its targets and their gradients
 
 
@@ -42,7 +43,9 @@ class StateSpaceProblem:
         self._origins_a_window = int(
             np.clip(_CHANNEL_ORIGINS_A_WINDOW // len(self.varies), 1, _MOST_ORIGINS_A_WINDOW)
         )
-        self.budget = Budget(int(np.clip(2 * math.sqrt(self.plan["values"]), 200, 2500)), 1)
+        self.budget = Budget(
+            int(np.clip(2 * math.sqrt(self.plan["values"]), 200, _MOST_UPDATES)), 1
+        )
 
     def check_size(self, model: Any) -> None:
         """Refuse a batch that `model` cannot hold."""

@@ -1,5 +1,7 @@
 """Fill gaps from the values on both sides, with the Kalman smoothers of the bank."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from numpy import ndarray
@@ -8,7 +10,7 @@ from sk_nrsde._estimator.forecast.state_space.blocks import BANK, Block, Setting
 from sk_nrsde._estimator.forecast.state_space.outlook import Belief
 from sk_nrsde._estimator.forecast.state_space.sequences import Sequences
 from sk_nrsde._estimator.forecast.state_space.structure import Structure
-from sk_nrsde._kernels.kalman import Observations, System, run_filter, smooth
+from sk_nrsde._kernels.kalman import Filtered, Observations, System, run_filter, smooth
 from sk_nrsde.nn._forecast.state_space.responses import lasting_time
 
 _UNLIKE_THE_PANEL = 4.0  # in deviations of a first level
@@ -33,7 +35,12 @@ def smoothed(
         never = np.full((len(sequences), len(block.channels)), np.inf)
         for n in range(BANK):
             system = System(*bank[:4], *(x[n : n + 1] for x in bank[4:]))
-            gains = run_filter(system, sequences.times, sequences.inputs, cells, never).gains[0]
+            run = partial(run_filter, system, sequences.times, sequences.inputs, cells, never)
+            first = run()
+            jumps = (
+                _spread_jumps(first, cells, sequences.times, len(block.channels)) * system.shifts[0]
+            )
+            gains = (run(jumps=jumps) if jumps.any() else first).gains[0]
             kept, weights = (
                 np.exp(-dt * system.rates),
                 belief.law.weights.numpy()[series, channels, n],
@@ -42,7 +49,7 @@ def smoothed(
             center = smooth(gains, kept, 0 * kept, 0 * weights)
             total = total + weights * center
             if rng:
-                draw = smooth(gains, kept, *_noise(system, cells, dt, rng)) - center
+                draw = smooth(gains, kept, *_noise(system, cells, dt, jumps, rng)) - center
                 variances = weights * np.exp(belief.log_variances[series, channels, n])
                 total += draw * np.sqrt(variances) * belief.scales[series, channels]
         filled[cells.rows, channels] = total
@@ -59,6 +66,22 @@ def _all_cells(block: Block, sequences: Sequences) -> Observations:
     return Observations(sequences.bounds * len(block.channels), *columns)
 
 
+def _spread_jumps(run: Filtered, cells: Observations, times: ndarray, channels: int) -> ndarray:
+    """The variance of each jump that the filter found, shared out over the gap before it.
+
+    It is (cells, channels), and a row's share goes to its first cell.
+    """
+    seen, jumps = ~np.isnan(cells.values), np.zeros((len(cells.values), channels))
+    found = np.zeros(len(seen))
+    found[seen] = run.gains[0, seen, 1, -1] - run.variances[0, seen]
+    dt = np.diff(times, prepend=np.inf).clip(min=1e-9)
+    for channel in range(channels):
+        own = cells.channels == channel
+        gap = seen[own].cumsum() - seen[own]
+        jumps[::channels, channel] = dt * (np.bincount(gap, found[own]) / np.bincount(gap, dt))[gap]
+    return jumps
+
+
 def _own_levels(structure: Structure, block: Block, sequences: Sequences) -> ndarray:
     """The (series, channels) mean where the panel says nothing of a series' level, and else 0."""
     own, starts = list(block.channels), sequences.bounds[:-1]
@@ -72,7 +95,7 @@ def _own_levels(structure: Structure, block: Block, sequences: Sequences) -> nda
 
 
 def _noise(
-    system: System, cells: Observations, dt: ndarray, rng: np.random.Generator
+    system: System, cells: Observations, dt: ndarray, jumps: ndarray, rng: np.random.Generator
 ) -> tuple[ndarray, ndarray]:
     """Draws of the state's noise before each cell, and of each cell's error."""
 
@@ -83,5 +106,8 @@ def _noise(
 
     lasting = lasting_time(torch.from_numpy(2 * system.rates), torch.from_numpy(dt)).numpy()
     shocks = normals(system.noise[0], len(dt)) * np.sqrt(lasting)
+    levels = system.bounds[:-1]
+    shared = system.noise[0][np.ix_(levels, levels)]
+    shocks[:, levels] += rng.normal(0, np.sqrt(jumps)) @ (shared / shared.diagonal()[:, None])
     shocks[cells.bounds[:-1]] = normals(system.prior[0], len(cells.bounds) - 1)
     return shocks, rng.normal(0, np.sqrt(system.errors[0, cells.channels]))

@@ -121,12 +121,13 @@ class Correction(nn.Module):
         noise = torch.einsum("ocf,cfs->ocs", scales, self.noise)
 
         times = shifts.new_tensor(ARRIVAL_TIMES).clamp(min=1)
-        usual = (
-            variances(self.rates[:, None], times.expand(len(self.rates), -1)) * self.noise[:, :1]
-        ).sum(2)
-        units = (usual + origins.uncertainty[..., None]).sqrt() * (
-            origins.volatility[..., :1] / 4
-        ).exp()
+        added = variances(self.rates[:, None], times.expand(len(self.rates), -1))
+        usual = (added * self.noise[:, :1]).sum(2)
+        # A series that another filter explains far better needs smaller corrections.
+        likely = weights.detach() * origins.log_variances.exp()
+        calm = (torch.einsum("ocf,cfs,cms->ocm", likely, self.noise, added) / usual).clamp(max=1)
+        units = (calm * (usual + origins.uncertainty[..., None])).sqrt()
+        units = units * (origins.volatility[..., :1] / 4).exp()
         pulls = (pulls.unflatten(2, (_MODES, -1)) / 2).tanh() * origins.deviations[:, :, None]
         return Law(
             weights,

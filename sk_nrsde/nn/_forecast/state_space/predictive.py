@@ -13,7 +13,7 @@ from sk_nrsde.nn._gaussian import log_mixture, log_normal
 from sk_nrsde.nn.itd import ITDNoise
 
 _COMBINATIONS = 64
-_ACCURACY = 1.0
+_ACCURACY = 3.0
 _OVERLAP = 5.0  # The futures of neighbouring origins overlap, so that this many are worth one.
 _MOST_SURPRISE = 15.0  # in nats, beyond which a loss grows as its logarithm
 _ORTHOGONALITY, _NOISE_PRIOR = 0.1, 0.05
@@ -100,11 +100,11 @@ class StateSpaceModel(nn.Module):
     def _regularization(self, shocks: Shocks | None) -> Tensor:
         """Minus the log prior of the weights. With little data it leaves the filters alone."""
         squares = [
-            (self.context_penalty if name.startswith("context") else self.penalty)
+            (self.context_penalty if name.startswith("context") else _OVERLAP * self.penalty)
             * x.square().sum()
             for name, x in self.correction.named_parameters()
         ]
-        loss = _OVERLAP * torch.stack(squares).sum() / 2
+        loss = torch.stack(squares).sum() / 2
         if self.noise is None or shocks is None:
             return loss
         # Draws each law towards the normal one.
