@@ -3,6 +3,7 @@
 from studies import (
     accuracy,
     call_centre,
+    channel_scaling,
     competitions,
     cycles,
     families,
@@ -19,7 +20,17 @@ from studies import (
     processes,
 )
 
-_DEFAULTS = [accuracy, missing, families, processes, forecasts, patients, competitions, cycles]
+_DEFAULTS = [
+    accuracy,
+    missing,
+    families,
+    processes,
+    forecasts,
+    patients,
+    competitions,
+    cycles,
+    channel_scaling,
+]
 _NRSDE = [nrsde_archive, nrsde_applied, call_centre]
 _ITD = [itd_paths, itd_records, itd_sampling, itd_objective, itd_step_size]
 STUDIES = {name: x for module in _DEFAULTS + _NRSDE + _ITD for name, x in module.STUDIES.items()}

@@ -14,7 +14,7 @@ from studies.tables import summary
 
 FADING_MEAN, LAST_VALUE, DEFAULT = "Fading mean", "Last value", "Modes + ITD"
 KEPT = {FADING_MEAN: 0.9, LAST_VALUE: 0.0}
-DRAWS = 400
+DRAWS = 200
 
 
 def fading_mean(X: np.ndarray, kept: float) -> np.ndarray:
@@ -30,6 +30,13 @@ def standardized(X: np.ndarray, train: np.ndarray) -> np.ndarray:
     return (X - mean) / np.where(std > 0, std, 1)
 
 
+def predicted(fitted: Any, past: np.ndarray, hours: int) -> np.ndarray:
+    """`predict` for the hours after `past`. Its own horizon counts from each last value."""
+    late = (~np.isnan(past)).any(1)[:, ::-1].argmax(1)
+    means = fitted.set_params(horizon=int(hours + late.max()), n_mc=DRAWS).predict(past)
+    return np.take_along_axis(means, late[:, None, None] + np.arange(hours), axis=2)
+
+
 def second_day(
     folder: Path, model: str, variables: int, seed: int, part: str = "a", **params: Any
 ) -> Row:
@@ -43,14 +50,15 @@ def second_day(
     if model in KEPT:
         return {"MSE": np.nanmean((fading_mean(past, KEPT[model]) - truth) ** 2)}
     fitted, seen = make(model, seed, **params).fit(X[~tested]), ~np.isnan(truth)
-    parts = np.array_split(past, -(-len(past) // 100))
-    paths = np.hstack([fitted.sample_paths(24, DRAWS, labelled(x)) for x in parts])
+    paths = np.hstack(
+        [fitted.sample_paths(24, DRAWS, labelled(x)) for x in np.array_split(past, 2)]
+    )
     low, high = np.quantile(paths[:, seen], [0.05, 0.95], axis=0)
     # A series' first value of each channel has no density in `score_samples`.
     scored = seen.sum() - (seen.any(2) & np.isnan(past).all(2)).sum()
     nats = fitted.score_samples(X[tested]).sum() - fitted.score_samples(past).sum()
     return {
-        "MSE": np.nanmean((paths.mean(0) - truth) ** 2),
+        "MSE": np.nanmean((predicted(fitted, past, 24) - truth) ** 2),
         "CRPS": crps(truth, paths),
         "Cover of 90%": np.mean((low <= truth[seen]) & (truth[seen] <= high)),
         "Nats": nats / scored,
@@ -76,9 +84,8 @@ def next_rows(folder: Path, model: str, seed: int, scored: str = "test", **param
     if model in KEPT:
         return {"MSE": np.nanmean((fading_mean(past, KEPT[model]) - truth) ** 2)}
     fitted = make(model, seed, **params).fit(X[train])
-    parts = np.array_split(past, -(-len(past) // 100))
-    mean = [fitted.sample_paths(truth.shape[2], DRAWS, labelled(x)).mean(0) for x in parts]
-    return {"MSE": np.nanmean((np.vstack(mean) - truth) ** 2), "Fit, s": fitted.fit_time_ / 1000}
+    errors = predicted(fitted, past, truth.shape[2]) - truth
+    return {"MSE": np.nanmean(errors**2), "Fit, s": fitted.fit_time_ / 1000}
 
 
 _SECOND_DAY = grid(variables=[36], model=[*KEPT, "Modes", DEFAULT]) + grid(

@@ -49,7 +49,8 @@ def find_harmonics(
     and a period that the data cannot tell from a whole number is that number.
     """
     pieces = _even_increments(grid, x, generous)
-    found, frequencies, variances = [], np.empty(0), np.empty(0)
+    found: list[float] = []
+    frequencies, variances = np.empty(0), np.empty(0)
     for n in range(_MOST_PERIODS if periods is None else len(periods)):
         if not (pieces := [piece for piece in pieces if piece.std() > 1e-9]):
             break

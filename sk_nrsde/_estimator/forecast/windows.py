@@ -57,7 +57,7 @@ class WindowProblem:
         """Refuse a batch that `model` cannot hold."""
         channels = len(self._track.modelled)
         each = channels * (_BYTES_A_VALUE + model.bytes_a_pair * channels)
-        job = f"A batch of {self._batch_size:,} windows, {self.context:,} steps and {channels:,} channels"
+        job = f"A batch of {self._batch_size:,} windows of {channels:,} channels"
         remedy = "Lower batch_size or window, use LatentSDEForecaster with its default state"
         check_size(self._batch_size * self.context * each, job, remedy)
 

@@ -51,7 +51,7 @@ class Channel:
         known = moves >= min(MOVES_FOR_A_SCALE, max(moves.max(), 1))
         usual = np.median(scales[known]) if known.any() else spread or abs(center)
         unit = float(usual if known.any() or spread > ROUNDING * abs(center) else abs(center)) or 1
-        calmest = np.quantile(scales[known], 0.1) if known.any() else unit
+        calmest = np.quantile(scales[known], 0.1, method="lower") if known.any() else unit
         pooled = bool(np.abs(means - center).mean() < _WIDEST_POOL * calmest)
         weight, power, typical = _LONE_SERIES_WEIGHT, 0.0, 1.0
         if known.sum() >= _SERIES_TO_COMPARE:

@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from sk_nrsde._estimator.forecast.state_space.blocks import BANK, FIRST_WAVE, Block, State
 from sk_nrsde._estimator.forecast.state_space.channels import Channel
-from sk_nrsde._estimator.forecast.state_space.identification import first_scales
+from sk_nrsde._estimator.forecast.state_space.likelihood import first_scales
 from sk_nrsde._estimator.forecast.state_space.sequences import Sequences
 from sk_nrsde._estimator.forecast.state_space.structure import Structure
 from sk_nrsde._kernels.fading import fading_means
@@ -20,7 +20,7 @@ from sk_nrsde._kernels.kalman import (
     Questions,
     run_filter,
 )
-from sk_nrsde.nn._forecast.state_space.network import DEVIATIONS, Origins
+from sk_nrsde.nn._forecast.state_space.network import DEVIATIONS, VOLATILITY_SIGNS, Origins
 
 # The shares of its weight that a mean keeps with each new value.
 _LONG, _RECENT, _LATEST = 0.998, 0.95, 0.75
@@ -62,7 +62,15 @@ class Encoder:
         self.series = sequences.series_of(rows)
         shape = len(rows), len(structure.channels)
         self.scales, self.counts = np.ones(shape), np.zeros(shape)
-        sizes = (n_features(structure),), (BANK, 2), (BANK,), (3,), (DEVIATIONS,), (), ()
+        sizes = (
+            (n_features(structure),),
+            (BANK, 2),
+            (BANK,),
+            (VOLATILITY_SIGNS,),
+            (DEVIATIONS,),
+            (),
+            (),
+        )
         self._arrays = [np.zeros(shape + x, dtype=np.float32) for x in sizes]
 
     def origins(self) -> Origins:
@@ -227,7 +235,14 @@ class Encoder:
             np.column_stack(features).clip(-6, 6) * channel.varies,
             evidence.swapaxes(1, 2),
             np.log(found / found[:, :1]).clip(-20, 20),
-            volatility,
+            np.column_stack(
+                [
+                    volatility,
+                    np.arcsinh(
+                        surprises[:, 1:] * [2, 4] / (scale * np.sqrt(lately[:, 0]))[:, None]
+                    ),
+                ]
+            ),
             deviations.clip(-1e4, 1e4),
             uncertainty,
             2 / (n[:, 0] + channel.scale_weight),
@@ -240,8 +255,10 @@ def _shrunk(
     """A series' squared scale, from the mean of its `n` `squares` and from the panel's `prior`."""
     # A series that has shown itself far calmer than the panel owes it nothing more.
     weight, least = channel.scale_weight, prior * (0.1 if channel.pooled else 0)
-    prior = np.where(moves > MOVES_FOR_A_SCALE - 0.5, np.minimum(prior, 25 * squares), prior)
+    has_scale = moves > MOVES_FOR_A_SCALE - 0.5
+    least = np.where(has_scale, np.minimum(least, 1000 * squares), least)
+    prior = np.where(has_scale, np.minimum(prior, 25 * squares), prior)
     prior = np.where(moves > 0, prior, prior * np.maximum(0.6**n, 1e-4))
-    # The last factor allows for how little a few values say of a scale.
     prior = np.maximum(prior, least)
+    # The last factor allows for how little a few values say of a scale.
     return (n * squares + weight * prior) / (n + weight) * (1 + 2 / (n + weight + 1))

@@ -11,8 +11,8 @@ from sk_nrsde._estimator.forecast.state_space.encoder import Encoder
 from sk_nrsde._estimator.forecast.state_space.sequences import Sequences
 from sk_nrsde._estimator.forecast.state_space.structure import Structure
 from sk_nrsde._estimator.forecast.units import ROUNDING
-from sk_nrsde.nn._forecast.state_space.network import Correction, Law, Origins
-from sk_nrsde.nn._forecast.state_space.responses import arrived
+from sk_nrsde.nn._forecast.state_space.network import Corrected, Correction, Origins
+from sk_nrsde.nn._forecast.state_space.responses import arrived, passing
 
 _ROOM = np.log(3)
 # Older values have no weight left, and a forecast's cost does not grow with them.
@@ -20,9 +20,9 @@ _VALUES_READ, _CYCLES_READ = 3000, 10
 
 
 class Belief(NamedTuple):
-    """What is known at one origin in each series. Its arrays are `Law`'s, and in its scales."""
+    """What is known at one origin in each series. Its arrays are in each series' scales."""
 
-    law: Law
+    law: Corrected
     scales: ndarray  # (series, channels), in the channels' units
     log_variances: ndarray  # (series, channels, filters)
     means: list[ndarray]  # for each block, (series, states), in the channels' units
@@ -38,8 +38,9 @@ class Outlook(NamedTuple):
     starts: ndarray  # (points, states): the effect of a normal draw for each state of the block
     offsets: ndarray  # (points,)
     noise: ndarray  # (sources,), as deviations
+    bursts: ndarray  # (points,): a factor on that noise
     tails: ndarray
-    tops: ndarray  # (points,): where logarithms give way to their tangent
+    tops: ndarray  # (points,): above which a logarithm's effect is damped
     lowest: ndarray  # in the data's units, like the next
     exact: ndarray  # (points,), or NaN
 
@@ -57,7 +58,7 @@ def believe(
     most = max(_VALUES_READ, int(_CYCLES_READ * longest))
     runs = [(x.run.means, x.run.covariances) for x in encoder.passes(covariances=True, most=most)]
     origins = encoder.origins()
-    law = Law._make(
+    law = Corrected._make(
         x.cpu() for x in correction(Origins._make(x.to(correction.rates) for x in origins))
     )
     means, covariances = [], []
@@ -110,6 +111,10 @@ def look_ahead(
             centers[:, channel] += (basis[..., own] * mean[:, None, own]).sum(2)
             starts[:, channel, :, : root.shape[2]] = basis[..., own] @ root[:, own]
     centers = sequences.centers[:, None] + sequences.units[:, None] * centers
+    # A trend stops at zero. If it went on, every path would be cut off, and no doubt be left.
+    lowest = lowest_values(structure, sequences)
+    floor = np.where(lowest == 0, structure.warp.forward(np.zeros(lowest.shape)), -np.inf)
+    centers = np.maximum(centers, floor[..., None])
     return Outlook(
         ahead,
         centers,
@@ -117,9 +122,10 @@ def look_ahead(
         starts,
         offsets,
         law.noise.sqrt().numpy(),
+        (law.burst[..., None] * passing(torch.from_numpy(ahead))[:, None] / 2).exp().numpy(),
         law.tail.numpy(),
         _tops(structure, sequences, centers),
-        lowest_values(structure, sequences),
+        lowest,
         exact_values(structure, sequences)[rows].swapaxes(1, 2),
     )
 
@@ -144,7 +150,7 @@ def _square_root(covariance: ndarray) -> ndarray:
 
 
 def _tops(structure: Structure, sequences: Sequences, centers: ndarray) -> ndarray:
-    """The exponential of a heavy tail has no mean. So, well above the past, it goes on as a line.
+    """The exponential of a heavy tail has no mean. So, well above the past, it rises only slowly.
 
     A series that has grown for long may grow as much again before that.
     """
@@ -153,7 +159,9 @@ def _tops(structure: Structure, sequences: Sequences, centers: ndarray) -> ndarr
     counts = np.add.reduceat(~np.isnan(sequences.warped), starts, dtype=np.int64)
     growth = np.nan_to_num(high - low) * counts / (counts + 20)
     of_panel = sequences.centers + sequences.units * [x.extent[1] for x in channels]
-    high = np.where(np.isnan(high) | [x.pooled for x in channels], np.fmax(high, of_panel), high)
+    # The panel's range counts for as long as a series has shown little of its own.
+    borrowed = (of_panel - high).clip(min=0) * [x.pooled for x in channels] * 2 / (2 + counts)
+    high = np.where(np.isnan(high), of_panel, high + borrowed)
     tops = high[..., None] + (centers - high[..., None]).clip(0, growth[..., None]) + _ROOM
     return np.where(structure.warp.logged[:, None], tops, np.inf)
 

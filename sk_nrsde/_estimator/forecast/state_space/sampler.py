@@ -107,9 +107,9 @@ class PathSampler:
             ahead, series, copies, states, done
         )
         like = self._maker.rates
-        starts, offsets, noise, tails = (torch.from_numpy(x).to(like) for x in outlook[3:7])
+        starts, offsets, noise, bursts, tails = (torch.from_numpy(x).to(like) for x in outlook[3:8])
         moves = torch.einsum("snck,scpk->nscp", normals, starts)
-        moves += torch.einsum("snpck,sck->nscp", unit.sources, noise)
+        moves += torch.einsum("snpck,sck->nscp", unit.sources, noise) * bursts
         moves += unit.offsets.transpose(0, 1)[..., None] * offsets
         if shocks := self._maker.shocks:
             scores = unit.volatility_scores.transpose(1, 2)
@@ -146,6 +146,8 @@ class PathSampler:
         x += outlook.centers
         if warp.logged.any():
             excess = np.maximum(x - outlook.tops, 0)
-            x = warp.inverse((x - excess + np.log1p(excess)).swapaxes(2, 3)).swapaxes(2, 3)
+            x = warp.inverse((x - excess + np.log1p(np.log1p(excess))).swapaxes(2, 3)).swapaxes(
+                2, 3
+            )
         np.copyto(x, outlook.exact, where=~np.isnan(outlook.exact))
         return np.maximum(x, outlook.lowest[..., None], out=x)

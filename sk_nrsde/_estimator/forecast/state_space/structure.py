@@ -13,6 +13,7 @@ from sk_nrsde._estimator.forecast.periods import Harmonics, find_harmonics
 from sk_nrsde._estimator.forecast.state_space import identification
 from sk_nrsde._estimator.forecast.state_space.blocks import Block, Setting, trend_noise
 from sk_nrsde._estimator.forecast.state_space.channels import Channel, rough_scales
+from sk_nrsde._estimator.forecast.state_space.likelihood import first_scales
 from sk_nrsde._estimator.forecast.state_space.sequences import Sequences
 from sk_nrsde._estimator.forecast.units import Warp
 from sk_nrsde._kernels.kalman import MOVES_FOR_A_SCALE, run_filter
@@ -21,6 +22,7 @@ from sk_nrsde.data.scaling import Scaler
 from sk_nrsde.nn._forecast.state_space.responses import Source
 
 _MOST_FACTORS = 12
+_MOST_DRIFT = 10.0  # in usual increments
 _VALUES_TO_READ_LEVEL = 1000
 _CLEAR_CORRELATION = 3.0  # in standard errors
 
@@ -162,7 +164,7 @@ def _calibrated(
 ) -> tuple[Channel, Block]:
     """With the usual scale of the filter's innovations, which go standardised into `surprises`."""
     seen, channel = sequences.observations(block.channels), channels[block.channels[0]]
-    firsts = identification.first_scales(channels, block, len(sequences))
+    firsts = first_scales(channels, block, len(sequences))
     system = block.system(block.settings[None])
     run = run_filter(system, sequences.times, sequences.inputs, seen, firsts)
     later, series = ~np.isnan(run.sizes[0]), sequences.series_of(seen.rows)
@@ -177,7 +179,11 @@ def _calibrated(
     surprises[seen.rows[later]] = signed.clip(-3, 3) * (moves[series] > 0)
     enough = np.flatnonzero(moves >= min(MOVES_FOR_A_SCALE, moves.max()))
     channel = replace(channel, usual=max(float(np.median(own[enough] / expected[enough])), 1e-9))
-    return channel, identification.with_vague_level(block, channel)
+    # Without noise, the likelihood leaves the drift's prior free. The size of the steps does not.
+    settings = block.settings.copy()
+    most = 2 * np.log(_MOST_DRIFT / channel.usual)
+    settings[0, Setting.DRIFT] = min(settings[0, Setting.DRIFT], most)
+    return channel, identification.with_vague_level(replace(block, settings=settings), channel)
 
 
 def _correlation(surprises: ndarray) -> ndarray:

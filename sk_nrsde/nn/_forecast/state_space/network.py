@@ -12,10 +12,13 @@ from sk_nrsde.nn._forecast.state_space.responses import ARRIVAL_TIMES, Source, v
 from sk_nrsde.nn.fields import seeded_linear
 
 SUMMARY = 8  # the first features of a channel, which the other channels read too
-DEVIATIONS = 5
+DEVIATIONS = VOLATILITY_SIGNS = 5
 _MODES = len(ARRIVAL_TIMES)
 _MOST_SHIFT, _MOST_LOG_GAIN = 4.0, 6.0
 _CONTEXT_DROPOUT = 0.2
+_ADAPTATION_GAIN = 3.0  # These few weights are well determined, so their prior is wider.
+# How the noise follows each of `Origins.volatility`, for good and in passing.
+_USUAL_ADAPTATION = ((0.4, 0.2), *[(0.0, 0.0)] * (VOLATILITY_SIGNS - 1))
 # An effect that takes long to show has been seen few separate times. It gets half of its freedom
 # from this many training values for each of its steps.
 _VALUES_A_STEP = 500
@@ -28,14 +31,14 @@ class Origins(NamedTuple):
     features: Tensor
     evidence: Tensor  # (filters, 2): each filter's log-likelihood, in the long run and lately
     log_variances: Tensor  # (filters,): the square of the scale that each has found
-    volatility: Tensor  # (3,): the logarithms of other estimates of that square, over it
+    volatility: Tensor  # the logarithms of three other estimates over it, and two mean surprises
     deviations: Tensor  # (DEVIATIONS,): how far some means of the past lie from the state
     uncertainty: Tensor  # the variance of the state's sum
     doubt: Tensor  # the variance of the logarithm of the squared scale
     gate: Tensor  # (origins, units), of the hidden layer; it has no units if nothing is gated
 
 
-class Law(NamedTuple):
+class Corrected(NamedTuple):
     """Each begins with (origins, channels)."""
 
     weights: Tensor  # (filters,), of their states
@@ -44,6 +47,7 @@ class Law(NamedTuple):
     shifts: Tensor  # (modes,): the correction of the mean
     offsets: Tensor  # (modes,): that of a path, for a draw of 1
     noise: Tensor  # (sources,), as variances
+    burst: Tensor  # the logarithm of a factor on that noise, which passes
     tail: Tensor  # the deviation of the logarithm of a path's variance
 
 
@@ -83,6 +87,7 @@ class Correction(nn.Module):
             "offsets": modes,
             "gains": slow.expand(len(Source)),
             "overall": torch.ones(1),
+            "burst": torch.ones(1),
             "state": slow,
             "spread": slow,
             "tail": torch.ones(1),
@@ -97,10 +102,10 @@ class Correction(nn.Module):
         self.embedding = nn.Parameter(torch.zeros(channels, width))
         self.usual = nn.Parameter(torch.zeros(channels, outputs))
         self.trust = nn.Parameter(torch.zeros(channels, 2))
-        self.adaptation = nn.Parameter(torch.zeros(channels, 3))
+        self.adaptation = nn.Parameter(torch.zeros(channels, VOLATILITY_SIGNS, 2))
         self.context = _Context(shape, generator) if channels > 1 else None
 
-    def forward(self, origins: Origins, generator: torch.Generator | None = None) -> Law:
+    def forward(self, origins: Origins, generator: torch.Generator | None = None) -> Corrected:
         """The law at each origin."""
         hidden, shared = self.layers[0](origins.features) + self.embedding, 0
         if self.context is not None:
@@ -111,12 +116,15 @@ class Correction(nn.Module):
         hidden = F.silu(hidden) * origins.gate[:, None] if origins.gate.shape[1] else F.silu(hidden)
         outputs = self.output(hidden) + origins.features @ self.direct * 0.3 + self.usual
         parts, freedom = (x.split(self.parts, -1) for x in (outputs * self.freedom, self.freedom))
-        logits, shifts, pulls, offsets, gains, overall, state, spread, tail = parts
+        logits, shifts, pulls, offsets, gains, overall, burst, state, spread, tail = parts
 
         trust = self.trust * freedom[0][0] + self.trust.new_tensor([0.5, 0.0])
         weights = (2 * logits + (origins.evidence * trust[:, None]).sum(3)).softmax(2)
-        adaptation = self.adaptation + self.adaptation.new_tensor([0.5, 0.0, 0.0])
-        overall = overall + (origins.volatility * adaptation).sum(2, keepdim=True)
+        adaptation = _ADAPTATION_GAIN * self.adaptation + self.adaptation.new_tensor(
+            _USUAL_ADAPTATION
+        )
+        adapted = (origins.volatility[..., None] * adaptation).sum(2)
+        overall, burst = overall + adapted[..., :1], burst[..., 0] + adapted[..., 1]
         scales = weights * (origins.log_variances + bounded(overall, _MOST_LOG_GAIN)).exp()
         noise = torch.einsum("ocf,cfs->ocs", scales, self.noise)
 
@@ -129,13 +137,14 @@ class Correction(nn.Module):
         units = (calm * (usual + origins.uncertainty[..., None])).sqrt()
         units = units * (origins.volatility[..., :1] / 4).exp()
         pulls = (pulls.unflatten(2, (_MODES, -1)) / 2).tanh() * origins.deviations[:, :, None]
-        return Law(
+        return Corrected(
             weights,
             scales * bounded(state, _MOST_LOG_GAIN).exp(),
             bounded(spread, _MOST_LOG_GAIN).exp()[..., 0],
             units * bounded((shifts + shared * freedom[1]) / 2, _MOST_SHIFT) + pulls.sum(3),
             units * bounded(offsets / 2 + 0.03, _MOST_SHIFT),
             noise * bounded(2 * gains, _MOST_LOG_GAIN).exp(),
+            bounded(burst, _MOST_LOG_GAIN),
             2 * (tail[..., 0] + (origins.doubt.sqrt() / 2).clamp(0.1, 0.5).logit()).sigmoid(),
         )
 

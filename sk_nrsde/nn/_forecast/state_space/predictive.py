@@ -6,14 +6,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sk_nrsde.nn._forecast.state_space.network import Correction, Law, Origins, Shape
-from sk_nrsde.nn._forecast.state_space.responses import Source, arrived, effective_steps, variances
+from sk_nrsde.nn._forecast.state_space.network import Corrected, Correction, Origins, Shape
+from sk_nrsde.nn._forecast.state_space.responses import (
+    Source,
+    arrived,
+    effective_steps,
+    passing,
+    variances,
+)
 from sk_nrsde.nn._forecast.state_space.shocks import Combinations, Shocks
 from sk_nrsde.nn._gaussian import log_mixture, log_normal
 from sk_nrsde.nn.itd import ITDNoise
 
 _COMBINATIONS = 64
-_ACCURACY = 3.0
+# The weight of the mean's error, and the values that give it half. Few would be overfitted.
+_ACCURACY, _VALUES_FOR_ACCURACY = 3.0, 50_000
 _OVERLAP = 5.0  # The futures of neighbouring origins overlap, so that this many are worth one.
 _MOST_SURPRISE = 15.0  # in nats, beyond which a loss grows as its logarithm
 _ORTHOGONALITY, _NOISE_PRIOR = 0.1, 0.05
@@ -75,6 +82,7 @@ class StateSpaceModel(nn.Module):
         super().__init__()
         self.correction, self.noise = Correction(shape, generator), noise
         self.penalty, self.context_penalty = penalty, context_penalty
+        self.accuracy = _ACCURACY * shape.values / (shape.values + _VALUES_FOR_ACCURACY)
 
     def forward(self, examples: Examples, generator: torch.Generator | None = None) -> Tensor:
         """Minus the mean log density of the targets, and in training the further terms."""
@@ -95,7 +103,7 @@ class StateSpaceModel(nn.Module):
         # Under heavy tails the likelihood fits the bulk, and `predict` is to be the mean.
         error = error / targets.tolerances
         misfit = F.huber_loss(error, torch.zeros_like(error), reduction="sum", delta=4.0) / size
-        return loss + _ACCURACY * (misfit - misfit.detach()) + self._regularization(shocks)
+        return loss + self.accuracy * (misfit - misfit.detach()) + self._regularization(shocks)
 
     def _regularization(self, shocks: Shocks | None) -> Tensor:
         """Minus the log prior of the weights. With little data it leaves the filters alone."""
@@ -113,15 +121,16 @@ class StateSpaceModel(nn.Module):
         loss = loss + self.penalty * _NOISE_PRIOR * spread / 2
         return loss + _ORTHOGONALITY * self.noise.orthogonality_penalty()
 
-    def predict(self, law: Law, targets: Targets) -> Prediction:
+    def predict(self, law: Corrected, targets: Targets) -> Prediction:
         """The moments that `law` gives the targets."""
         index = targets.origins * law.tail.shape[1] + targets.channels
-        own = Law(*(x.flatten(0, 1).index_select(0, index) for x in law))
+        own = Corrected(*(x.flatten(0, 1).index_select(0, index) for x in law))
         rates, shares = self.correction.rates[targets.channels], arrived(targets.ahead)
         mean = (own.weights * targets.means).sum(1)
         spread = (own.weights * (targets.means - mean[:, None]).square()).sum(1)
         state = (own.state_gains * targets.variances).sum(1) + own.spread_gain * spread
         added = own.noise * variances(rates, targets.ahead)
+        added = added * (own.burst * passing(targets.ahead)).exp()[:, None]
         steps, rates = added[:, : Source.SEASON], rates[:, : Source.SEASON]
         parts = steps.detach() / steps.detach().sum(1, keepdim=True).clamp(min=1e-30)
         count = 1 / (parts.square() / effective_steps(rates, targets.ahead).clamp(min=1e-3)).sum(1)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 # The network moves a forecast through modes that take these many native steps to arrive.
 ARRIVAL_TIMES = (0.0, 2.0, 8.0, 32.0)
+_VOLATILITY_TIME = 16.0
 
 
 class Source(IntEnum):
@@ -24,6 +25,11 @@ class Source(IntEnum):
 def arrived(ahead: Tensor) -> Tensor:
     """The (..., modes) share of each correction that shows after the time `ahead`."""
     return -torch.expm1(-ahead[..., None] / ahead.new_tensor(ARRIVAL_TIMES).clamp(min=1e-9))
+
+
+def passing(ahead: Tensor) -> Tensor:
+    """How much of a passing change of volatility counts in the noise up to the time `ahead`."""
+    return 1 / (1 + ahead / _VOLATILITY_TIME)
 
 
 def lasting_time(rates: Tensor, time: Tensor) -> Tensor:
