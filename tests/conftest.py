@@ -70,6 +70,7 @@ def small():
 
 FORECASTERS = {
     "latent": ("LatentSDEForecaster", {}),
+    "channels": ("LatentSDEForecaster", {"latent_state": "channels"}),
     "girsanov": ("LatentSDEForecaster", {"itd": False, "objective": "girsanov"}),
     "observed": ("NeuralSDEForecaster", {}),
     "gan": ("GANSDEForecaster", {}),

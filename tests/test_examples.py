@@ -44,6 +44,21 @@ def test_sepsis(run, tmp_path, rng):
     assert min(scores(run("sepsis.py", tmp_path))) > 0.9
 
 
+def test_forecast_icu(run, tmp_path, rng):
+    (tmp_path / "set-a").mkdir()
+    for n in range(40):
+        first = dict.fromkeys(["RecordID", "Age", "Gender", "Height", "ICUType", "MechVent"], n)
+        rows = [("00:00", *item) for item in first.items()]
+        # The pulse falls from admission on, which a fading mean cannot know.
+        rows += [(f"{t:02}:30", "HR", rng.normal(110 - t)) for t in range(n % 2, 48, 2)]
+        rows += [(f"{t:02}:10", "Temp", rng.normal(37)) for t in (5, 20, 40)[n % 3 :]]
+        table = pd.DataFrame(rows, columns=["Time", "Parameter", "Value"])
+        table.to_csv(tmp_path / "set-a" / f"{n}.txt", index=False)
+    ours, fading = (float(x.split()[-1]) for x in run("forecast_icu.py", tmp_path).splitlines())
+    assert ours < fading / 2
+    assert (tmp_path / "forecast_icu.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_overview_is_drawn(run, tmp_path):
     run("overview.py", tmp_path / "overview.png")
     assert (tmp_path / "overview.png").read_bytes().startswith(b"\x89PNG")

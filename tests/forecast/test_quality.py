@@ -51,22 +51,24 @@ def test_the_gan_learns_heavy_tails(trained):
     assert 100 * mmd(test, made) < 1
 
 
-def test_the_bound_is_below_the_kalman_likelihood_and_close_to_it(trained, rng):
+@pytest.mark.parametrize("kind", ["latent", "channels"])
+def test_the_likelihood_is_below_the_kalman_filters_and_close_to_it(trained, kind, rng):
     lags = np.abs(np.subtract.outer(*[np.arange(24)] * 2))
     covariance = 0.25 / (1 - 0.9**2) * 0.9**lags + 0.09 * (lags == 0)
     law = stats.multivariate_normal(cov=covariance)
     train, test = np.split(law.rvs(1256, random_state=rng), [256])
     exact = law.logpdf(test) - stats.norm.logpdf(test[:, 0], scale=covariance[0, 0] ** 0.5)
-    bound = trained("latent", 15, itd=False).fit(train[:, None]).score_samples(test[:, None])
+    bound = trained(kind, 15, itd=False).fit(train[:, None]).score_samples(test[:, None])
     assert 0 < (exact - bound).mean() / 23 < 0.02
 
 
-def test_a_latent_jump_process_with_gaps(trained, rng):
+@pytest.mark.parametrize("kind", ["latent", "channels"])
+def test_a_latent_jump_process_with_gaps(trained, kind, rng):
     truth = np.log(np.concatenate(process("jump", 320))) + rng.normal(0, 0.005, (640, 1, 33))
     gappy = np.where(rng.random(truth.shape) < 0.4, np.nan, truth)
     gappy[..., 22] = truth[..., 22]  # The forecasts start here.
     train, test, truth = gappy[:320], gappy[320:], truth[320:]
-    itd, brownian = (trained("latent", 25, itd=x).fit(train) for x in (True, False))
+    itd, brownian = (trained(kind, 25, itd=x).fit(train) for x in (True, False))
     gain = itd.score_samples(test[:100]) - brownian.score_samples(test[:100])
     # After a short fit. With default training the control gets closer: see the benchmark.
     assert gain.sum() / (~np.isnan(test[:100])).sum() > 0.15
@@ -98,7 +100,7 @@ def test_volatility_clusters(trained, rng):
 
 def test_the_gate_models_a_process_that_pauses(trained):
     train, _ = process("regenerative", 64, 100)
-    made = trained("latent", 15, p=1 / 3, m=1, lr=0.03).fit(train).sample(200)
+    made = trained("channels", 15, p=1 / 3, m=1, lr=0.03).fit(train).sample(200)
     assert (np.abs(np.diff(made)) < 0.002).mean() == pytest.approx(
         (np.diff(train) < 0.002).mean(), abs=0.1
     )

@@ -68,11 +68,11 @@ def test_predict_proba_names_the_extra_that_it_needs(quick, y, monkeypatch):
 
 def test_update_is_a_new_history_for_the_same_weights(quick, y):
     forecaster = quick().fit(y[:50])
-    weights = pickle.dumps(forecaster.net_.module_.dynamics.drift.tolist())
+    weights = pickle.dumps([x.tolist() for x in forecaster.net_.module_.parameters()])
     expected = forecaster.sample_paths(3, 5, y)
     forecaster.update(y[45:60]).update(y[60:61]).update(y[61:])
     np.testing.assert_array_equal(forecaster.sample_paths(3, 5), expected)
-    assert pickle.dumps(forecaster.net_.module_.dynamics.drift.tolist()) == weights
+    assert pickle.dumps([x.tolist() for x in forecaster.net_.module_.parameters()]) == weights
 
 
 def test_update_revises_values_and_never_forecasts_from_beyond_the_cutoff(quick, y):

@@ -6,6 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sk_nrsde._estimator.forecast.track import Track
+from sk_nrsde.nn._forecast.state_space.predictive import Examples
 from sk_nrsde.nn._forecast.dynamics import Dynamics, PriorField
 from sk_nrsde.nn._forecast.girsanov import _PosteriorField
 from sk_nrsde.nn._forecast.model import Blueprint, Statistics
@@ -57,6 +58,19 @@ class CountedReads(TorchDispatchMode):
         return operation(*args, **kwargs or {})
 
 
+def test_the_state_space_model_trains_on_its_device_without_waiting_for_it(quick, rng):
+    batches = []
+    forecaster = quick(p=0.2, max_epochs=1, warm_start=True).fit(paths := rng.normal(size=(4, 2, 9)))
+    with torch.nn.modules.module.register_module_forward_pre_hook(lambda _, x: batches.append(x)):
+        model = forecaster.fit(paths).net_.module_.to("meta").train()
+    examples = next(x[0] for x in batches if isinstance(x[0], Examples))
+    with CountedReads() as counted:
+        model(Examples(*(part._make(x.to("meta") for x in part) for part in examples))).backward()
+    assert counted.count == 0
+    assert {x.grad.device.type for x in model.parameters() if x.grad is not None} == {"meta"}
+
+
+@pytest.mark.parametrize("kind", ["channels", "girsanov", "observed", "gan", "latent-ode"])
 def test_training_stays_on_its_device_and_no_step_waits_for_it(quick, kind, rng, monkeypatch):
     tracks, cut = [], Track.windows
     monkeypatch.setattr(Track, "windows", lambda *x: tracks.append(x[0]) or cut(*x))

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import sk_nrsde
 from sk_nrsde._estimator.saving.migrations import FORMAT
 from tests.saved import hard_cases
-from tests.saved.cases import FOLDER, answers, inputs
+from tests.saved.cases import FOLDER, answers, fitted, inputs
 
 MODELS = (".safetensors", ".pickle")
 FILES = sorted(x for x in FOLDER.glob("format-*/*") if x.suffix in MODELS)
@@ -99,6 +99,24 @@ def test_a_constant_that_old_models_read_keeps_its_value(name, monkeypatch):
         found = hard_cases.CASES[case].answers(opened(file))
         with pytest.raises(AssertionError, match="Not equal to tolerance"):
             assert_as_written(found, file)
+
+
+@pytest.mark.parametrize("file", [x for x in FILES if "format-1" in label(x)], ids=label)
+def test_an_old_file_takes_no_parameter_from_todays_defaults(file, monkeypatch):
+    defaults = json.loads((FOLDER / "format-1" / "defaults.json").read_text())[file.stem]
+    cls = getattr(sk_nrsde, file.stem)
+    added = cls().get_params().keys() - defaults.keys()
+    assert defaults.keys() <= cls().get_params().keys()
+    for name in added:
+        monkeypatch.setattr(cls, name, "a later default")
+    parameters = opened(file).get_params()
+    old = {"latent_state": "channels", "point": "mean"}
+    assert {name: parameters[name] for name in added} == {name: old[name] for name in added}
+
+
+def test_the_first_releases_forecaster_can_still_be_fitted():
+    model = fitted("LatentSDEForecaster", latent_state="channels")
+    assert_as_written(answers(model), FOLDER / "format-1" / "LatentSDEForecaster.pickle")
 
 
 def test_a_pickled_frame_of_from_long_opens():

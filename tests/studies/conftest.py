@@ -13,6 +13,8 @@ def write(file, content):
     file.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(content, str):
         file.write_text(content)
+    elif isinstance(content, pd.DataFrame):
+        content.to_csv(file)
     elif file.suffix == ".npz":
         np.savez(file, **content)
     else:
@@ -73,7 +75,14 @@ def data(tmp_path_factory, waves):
         "physionet2019/sepsis_sample.tar.xz": {
             f"p{n}.psv": septic_stay(rng, n % 2) for n in range(30)
         },
-        "physionet2012/set-a.tar.xz": {f"{n}.txt": vital_signs(rng) for n in range(10)},
+        **{
+            f"physionet2012/set-{x}.tar.xz": {f"{x}{n}.txt": vital_signs(rng) for n in range(10)}
+            for x in "abc"
+        },
+        **{
+            f"m4_hourly/Hourly-{x}.csv.xz": pd.DataFrame(1 + rng.random((3, n)))
+            for x, n in (("train", 60), ("test", 4))
+        },
         "beijing_air/PRSA_Data_North_2016.csv": air(rng),
         "call_centre/anonymous_bank_1999_calls_6min.csv": pd.DataFrame(
             {"calls": rng.poisson(5, len(days))}, days

@@ -9,6 +9,7 @@ from studies import STUDIES, rivals
 from sk_nrsde._training.train import Recipe
 
 SIZES = {"PATHS": 24, "DRAWS": 4, "ROWS": 200, "COMPARED": 50, "SCORED": 3}
+SIZES |= {"TRAINED": 60, "TESTED": 20, "CHANNEL_COUNTS": (2,), "UPDATES": 1}
 # The cases to run, and the packages of the extra "bench" that they need.
 QUICK = {
     "accuracy": ("", None),
@@ -23,6 +24,11 @@ QUICK = {
     "sp500": ("model=GARCH-t;model=NeuralSDEForecaster", "arch"),
     "beijing": ("model=Naive;model=NeuralSDEForecaster", None),
     "forecast-speed": ("model=NeuralSDEForecaster", None),
+    "physionet": ("variables=12", None),
+    "grafiti": ("", None),
+    "competitions": ("name=M4 hourly", None),
+    "cycles": ("", "statsmodels"),
+    "channel-scaling": ("", None),
     "sampler": ("name=normal", None),
     "nrsde-table-1": ("name=ERing", None),
     "nrsde-table-15": ("", None),

@@ -14,7 +14,7 @@ from sk_nrsde import LatentSDEForecaster
 from studies.harness import Row, Study
 from studies.tables import markdown
 
-CHANNELS, ROWS, UPDATES = (30, 300), 200, 200
+CHANNEL_COUNTS, ROWS, UPDATES = (30, 300), 200, 200
 
 
 def cost(channels: int, rows: int, seed: int, params: Row) -> Row:
@@ -33,7 +33,7 @@ def cost(channels: int, rows: int, seed: int, params: Row) -> Row:
 
 def costs(_: Path, seed: int, **params: Any) -> list[Row]:
     rows, params = [], {"max_epochs": UPDATES} | params
-    for channels in CHANNELS:
+    for channels in CHANNEL_COUNTS:
         # A process for each, since a peak cannot be reset.
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             rows.append(
