@@ -34,6 +34,13 @@ def test_periods_are_found_through_noise_and_gaps(rng, signal, periods):
     assert sorted(periods_of(y)) == pytest.approx(periods, rel=0.01)
 
 
+@pytest.mark.parametrize("period", [7, 24, 30])
+def test_a_strong_wave_is_not_taken_for_a_multiple_of_its_period(rng, period):
+    for length in rng.integers(5 * period, 33 * period, 20):
+        y = 30 * np.sin(2 * np.pi * T[:length] / period) + rng.normal(size=length)
+        assert periods_of(y)[0] == pytest.approx(period, rel=0.02)
+
+
 @pytest.mark.parametrize("memory", [0, 0.8, 1])
 @pytest.mark.parametrize("length", [40, 500])
 def test_noise_seldom_has_a_season(rng, memory, length):

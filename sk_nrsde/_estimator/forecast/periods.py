@@ -7,6 +7,7 @@ import numpy as np
 from numpy import ndarray
 from scipy.fft import next_fast_len
 from scipy.ndimage import median_filter
+from scipy.optimize import minimize_scalar
 
 from sk_nrsde._estimator.forecast.grid import Grid
 
@@ -57,7 +58,7 @@ def find_harmonics(
         spectrum = _Spectrum(pieces, frequencies)
         if generous and periods is None and n == 1 and _has_week(pieces, found[0], frequencies):
             return find_harmonics(grid, x, [found[0], 7 * found[0]], generous)
-        period = spectrum.best_period() if periods is None else periods[n]
+        period = _shortest_period(pieces, spectrum, frequencies) if periods is None else periods[n]
         if period is None:
             break
         if (
@@ -66,7 +67,7 @@ def find_harmonics(
             and abs(round(period) / period - 1) < 0.2 * period / spectrum.length
         ):
             period = round(period)
-        own = np.arange(1, min(int(period / 2), _MOST_HARMONICS) + 1) / period
+        own = _harmonics_of(period)
         excess = spectrum.excess(own)
         if periods is None:
             clear = excess > np.where(np.arange(len(own)) < _TESTED_HARMONICS, 1, 3)
@@ -84,6 +85,40 @@ def find_harmonics(
         )
         pieces = [without_waves(np.arange(len(piece)), piece, frequencies) for piece in pieces]
     return Harmonics(tuple(found), frequencies, variances)
+
+
+def _shortest_period(pieces: list[ndarray], spectrum: "_Spectrum", taken: ndarray) -> float | None:
+    """The best period, or a shorter one if that explains as much.
+
+    A strong wave leaks into nearby frequencies, where a multiple of its period has harmonics.
+    """
+    period = spectrum.best_period()
+    while period and (shorter := spectrum.best_period(period / 1.5)):
+        removed = np.append(taken, _harmonics_of(shorter))
+        rest = _Spectrum([without_waves(np.arange(len(x)), x, removed) for x in pieces], removed)
+        own = _harmonics_of(period)[:_TESTED_HARMONICS]
+        needed = 0 if period in _USUAL_PERIODS else np.log(rest.length) / rest.count**0.25
+        if rest.evidence(own[rest.is_new(own)]).sum() > needed:
+            break
+        period = shorter
+    return period and (period if period in _USUAL_PERIODS else _sharpened(pieces, period, taken))
+
+
+def _sharpened(pieces: list[ndarray], period: float, taken: ndarray) -> float:
+    """A period nearby that leaves clearly less unexplained, or else `period`."""
+    orders = _harmonics_of(period)[:_TESTED_HARMONICS] * period
+
+    def unexplained(trial: float) -> float:
+        frequencies = np.append(taken, orders / trial)
+        return sum(without_waves(np.arange(len(x)), x, frequencies).var() for x in pieces)
+
+    reach = period**2 / max(map(len, pieces)) / 2
+    best = minimize_scalar(unexplained, bounds=(max(period - reach, 2), period + reach))
+    return float(best.x) if best.fun < 0.9 * unexplained(period) else period
+
+
+def _harmonics_of(period: float) -> ndarray:
+    return np.arange(1, min(int(period / 2), _MOST_HARMONICS) + 1) / period
 
 
 def _has_week(pieces: list[ndarray], day: float, taken: ndarray) -> bool:
@@ -154,8 +189,10 @@ class _Spectrum:
         surprise = _FREEDOM * np.log1p((self.excess(frequencies) + 1) / _FREEDOM)
         return (np.logaddexp(0, surprise - 2.5) - np.log(2)) * (frequencies <= 0.5)
 
-    def best_period(self) -> float | None:
-        longest = (self.length + 1) / _LEAST_CYCLES
+    def best_period(self, most: float = np.inf) -> float | None:
+        longest = min((self.length + 1) / _LEAST_CYCLES, most)
+        if longest < 2:
+            return None
         slow = self._frequencies < 1 / longest
         peak = self._frequencies[np.where(slow, -1, self.excess(self._frequencies)).argmax()]
         whole = np.arange(2, int(min(longest, 2000)) + 1)
