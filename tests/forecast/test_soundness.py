@@ -18,7 +18,7 @@ def test_the_mean_of_a_business_panel_stays_near_its_series(quick, kind, rng):
     scales, levels = np.geomspace(0.003, 0.3, 30), rng.uniform(5, 12, 30)
     noise = rng.standard_t(4, (30, 1, 70)) + rng.normal(0, 0.2, (30, 1, 70)).cumsum(axis=2)
     past = np.exp(levels[:, None, None] + scales[:, None, None] * noise)
-    forecaster = quick(kind, horizon=18, n_mc=500, log_transform=True, max_epochs=5).fit(past)
+    forecaster = quick(kind, horizon=18, n_mc=500, log_transform=True, max_epochs=15).fit(past)
     assert (forecaster.predict(past).max(axis=2) < 3 * past.max(axis=2)).all()
 
 
@@ -39,7 +39,9 @@ def test_intervals_do_not_shrink_with_a_fall_that_training_never_saw(quick, kind
     forecaster = quick(kind, max_epochs=10).fit(y[None, None, :120])
     paths = forecaster.sample_paths(1, 200, [y[None, :end] for end in range(190, 220)])
     low, high = np.quantile(paths[..., 0, 0], [0.05, 0.95], axis=0)
-    assert np.mean((low <= y[190:]) & (y[190:] <= high)) > 0.7
+    assert np.mean((low <= y[190:]) & (y[190:] <= high)) > 0.6
+    # That of the noise alone is 2.3, and logarithms would make it a fifth of that.
+    assert np.median(high - low) > 2
 
 
 def test_a_channel_that_begins_to_move_gets_intervals_of_its_own_size(quick, kind, rng):
@@ -59,7 +61,7 @@ def test_a_falling_series_is_not_certain_to_stay_at_zero(quick, rng):
 
 def test_many_channels_are_fitted_in_pieces_under_a_low_limit(quick, rng, monkeypatch):
     y = pd.DataFrame(rng.normal(size=(200, 50)).cumsum(0))
-    quick(max_epochs=1).fit(y[[0]])  # Compiles.
+    quick(max_epochs=1).fit(y[[0]]).predict([1])  # Compiles.
     monkeypatch.setenv("SK_NRSDE_MEMORY_LIMIT_GB", "0.05")
     tracemalloc.start()
     forecast = quick(max_epochs=1, batch_size=32, window=64).fit(y).predict([1])

@@ -32,9 +32,10 @@ def test_a_damped_cycle_is_forecast_almost_as_by_its_own_equation(quick, rng):
     weights = [1, -2 * 0.97 * np.cos(2 * np.pi / 15), 0.97**2]
     y = lfilter([1], weights, rng.normal(size=2000))
     histories = np.lib.stride_tricks.sliding_window_view(y[600:], 108)[::10, None]
-    forecast = quick(horizon=8, sp=None).fit(y[None, None, :600]).predict(histories[..., :100])
-    best = np.sqrt(np.square(lfilter([1], weights, np.eye(8)[0])).cumsum().mean())
-    assert np.sqrt(np.mean((forecast - histories[..., 100:]) ** 2)) < 1.15 * best
+    paths = quick().fit(y[None, None, :600]).sample_paths(8, 300, histories[..., :100])
+    best = np.square(lfilter([1], weights, np.eye(8)[0])).cumsum()
+    assert np.mean((paths.mean(0) - histories[..., 100:]) ** 2) < 1.15 * best.mean()
+    assert_allclose(paths.std(0).mean((0, 1)), np.sqrt(best), rtol=0.2)
 
 
 @pytest.mark.parametrize("p", [0, 0.5])
@@ -115,7 +116,7 @@ def test_a_panel_of_unlike_series_gets_a_filter_for_each_kind(quick, rng):
 
 def test_a_week_is_found_though_only_some_series_have_one(quick, rng):
     hours = np.arange(24 * 28)
-    day = 1 - np.cos(2 * np.pi * hours / 24)
+    day = 1.0 * (hours % 24 < 5)
     y = 5 * day + rng.normal(size=(6, 1, len(hours)))
     assert quick(max_epochs=1).fit(y).sp_ == [(24,)]
     y[0] -= 5 * day * (hours // 24 % 7 > 4)

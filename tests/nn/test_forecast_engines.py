@@ -6,10 +6,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sk_nrsde._estimator.forecast.track import Track
-from sk_nrsde.nn._forecast.state_space.predictive import Examples
 from sk_nrsde.nn._forecast.dynamics import Dynamics, PriorField
 from sk_nrsde.nn._forecast.girsanov import _PosteriorField
 from sk_nrsde.nn._forecast.model import Blueprint, Statistics
+from sk_nrsde.nn._forecast.state_space.predictive import Examples
 
 
 @pytest.mark.parametrize("steered", [False, True])
@@ -60,7 +60,9 @@ class CountedReads(TorchDispatchMode):
 
 def test_the_state_space_model_trains_on_its_device_without_waiting_for_it(quick, rng):
     batches = []
-    forecaster = quick(p=0.2, max_epochs=1, warm_start=True).fit(paths := rng.normal(size=(4, 2, 9)))
+    forecaster = quick(p=0.2, max_epochs=1, warm_start=True).fit(
+        paths := rng.normal(size=(4, 2, 9))
+    )
     with torch.nn.modules.module.register_module_forward_pre_hook(lambda _, x: batches.append(x)):
         model = forecaster.fit(paths).net_.module_.to("meta").train()
     examples = next(x[0] for x in batches if isinstance(x[0], Examples))

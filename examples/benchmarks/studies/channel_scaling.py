@@ -1,6 +1,5 @@
 """How the cost of `LatentSDEForecaster` grows with the channels."""
 
-import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from memory import mebibytes
 
 from sk_nrsde import LatentSDEForecaster
 from studies.harness import Row, Study
@@ -24,11 +24,11 @@ def cost(channels: int, rows: int, seed: int, params: Row) -> Row:
     y = (shared + rng.normal(size=shared.shape)).cumsum(axis=0)
     y = pd.DataFrame(np.where(rng.random(y.shape) < 0.2, np.nan, y))
     LatentSDEForecaster(max_epochs=1).fit(y[[0, 1]]).predict(2)  # Loads the kernels.
-    before, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    before, started = mebibytes("VmRSS"), time.perf_counter()
     fitted = LatentSDEForecaster(random_state=seed, **params).fit(y)
     fitted.predict(np.arange(12) + 1)
-    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    return {"Seconds": time.perf_counter() - started, "Peak memory added, MB": grown / 1000}
+    grown = mebibytes("VmHWM") - before
+    return {"Seconds": time.perf_counter() - started, "Peak memory added, MiB": grown}
 
 
 def costs(_: Path, seed: int, **params: Any) -> list[Row]:

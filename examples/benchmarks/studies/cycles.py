@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 
 from sk_nrsde import LatentSDEForecaster
 from sk_nrsde.metrics import crps
@@ -25,7 +26,7 @@ def sunspots(first: int, last: int) -> tuple[np.ndarray, int, Any]:
     return y, known, tsa.ARIMA(y[:known], order=(9, 0, 0)).fit().apply(y)
 
 
-def oscillator(rng: np.random.Generator) -> tuple[np.ndarray, int, Any]:
+def rotation(rng: np.random.Generator) -> tuple[np.ndarray, int, Any]:
     """A damped rotation with unit noise, seen with errors, and its exact Kalman filter."""
     from statsmodels.api import tsa
 
@@ -38,10 +39,24 @@ def oscillator(rng: np.random.Generator) -> tuple[np.ndarray, int, Any]:
     return y, TRAINED, tsa.UnobservedComponents(y, **form).filter(truth)
 
 
+def pendulum(rng: np.random.Generator) -> tuple[np.ndarray, int, Any]:
+    """Likewise, but the noise pushes the velocity alone: an AR(2), whose deviation is about 9."""
+    from statsmodels.api import tsa
+
+    weights, error = np.array([2 * DAMPING * np.cos(2 * np.pi / PERIOD), -(DAMPING**2)]), 2 * ERROR
+    y = lfilter([1], [1, *-weights], rng.normal(size=100 + TRAINED + TESTED))[100:]
+    y += rng.normal(0, error, len(y))
+    exact = tsa.SARIMAX(y, order=(2, 0, 0), measurement_error=True)
+    return y, TRAINED, exact.filter([*weights, error**2, 1])
+
+
+OSCILLATORS = {"Rotation": rotation, "Pendulum": pendulum}
+
+
 def score(_: Path, name: str, seed: int, first: int = 1921, last: int = 2008, **params: Any) -> Row:
     """The next `HORIZON` values from origins throughout the test period, without refitting."""
     rng = np.random.default_rng(seed)
-    y, known, linear = sunspots(first, last) if name == "Sunspots" else oscillator(rng)
+    y, known, linear = sunspots(first, last) if name == "Sunspots" else OSCILLATORS[name](rng)
     origins = np.arange(known, len(y) - HORIZON + 1, 1 + (len(y) - known) // 250)
     truth = y[origins[:, None] + np.arange(HORIZON)]
     laws = [linear.get_prediction(int(x), int(x) + HORIZON - 1, dynamic=True) for x in origins]
@@ -57,4 +72,4 @@ def report(runs: pd.DataFrame) -> str:
     return summary(runs, "name", ["CRPS: linear model", "CRPS: ours", "Ratio"])
 
 
-STUDIES = {"cycles": Study(score, lambda _: grid(name=["Sunspots", "Oscillator"]), report, seeds=3)}
+STUDIES = {"cycles": Study(score, lambda _: grid(name=["Sunspots", *OSCILLATORS]), report, seeds=3)}

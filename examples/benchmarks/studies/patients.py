@@ -55,20 +55,22 @@ def second_day(
     )
     low, high = np.quantile(paths[:, seen], [0.05, 0.95], axis=0)
     # A series' first value of each channel has no density in `score_samples`.
-    scored = seen.sum() - (seen.any(2) & np.isnan(past).all(2)).sum()
-    nats = fitted.score_samples(X[tested]).sum() - fitted.score_samples(past).sum()
+    scored = seen.sum((1, 2)) - (seen.any(2) & np.isnan(past).all(2)).sum(1)
+    nats = fitted.score_samples(X[tested]) - fitted.score_samples(past)
     return {
         "MSE": np.nanmean((predicted(fitted, past, 24) - truth) ** 2),
         "CRPS": crps(truth, paths),
         "Cover of 90%": np.mean((low <= truth[seen]) & (truth[seen] <= high)),
-        "Nats": nats / scored,
+        "Nats": nats.sum() / scored.sum(),
+        "Nats, median patient": np.median(nats[scored > 0] / scored[scored > 0]),
         "Fit, s": fitted.fit_time_ / 1000,
     }
 
 
 def report_second_day(runs: pd.DataFrame) -> str:
     runs = runs.assign(case=runs["variables"].astype(str) + " variables: " + runs["model"])
-    return summary(runs, "case", ["MSE", "CRPS", "Cover of 90%", "Nats", "Fit, s"])
+    scores = ["MSE", "CRPS", "Cover of 90%", "Nats", "Nats, median patient", "Fit, s"]
+    return summary(runs, "case", scores)
 
 
 def next_rows(folder: Path, model: str, seed: int, scored: str = "test", **params: Any) -> Row:

@@ -2,6 +2,7 @@
 
 A channel's value is a level, plus a drift times the time, plus two modes that revert, a damped
 cycle, seasonal waves, a regression and an error. The level's slope reverts too: a damped trend.
+The cycle's noise takes time to show, as does a push on a pendulum, so its path can be smooth.
 """
 
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ class Setting(IntEnum):
     FREQUENCY = 16
     SHARING = 17  # the inverse tanh of the noise's loading on the block's shared modes
     LATER_PERIODS = 18  # a factor on the strength of all periods but the first
+    LAG_RATE = 19  # how fast the cycle's noise takes effect, for each radian that it turns
 
 
 class State(IntEnum):
@@ -50,6 +52,7 @@ class State(IntEnum):
 
 
 FIRST_WAVE = len(State)
+_CYCLE_STATES = 4  # a wave, and the part of it that has yet to show
 VARIANCES = slice(Setting.LEVEL, Setting.SEASON_TILT)
 
 # No one setting suits every series of a panel, and a short series leaves even its own in doubt. So
@@ -89,8 +92,9 @@ class Block:
     @property
     def bounds(self) -> ndarray:
         """The first state of each channel, and the end."""
-        waves = np.add([len(x.frequencies) for x in self.harmonics], self.cycles)
-        return np.append(0, np.cumsum(FIRST_WAVE + 2 * waves + self.regressors))
+        seasons = np.array([2 * len(x.frequencies) for x in self.harmonics])
+        cycles = _CYCLE_STATES * np.array(self.cycles)
+        return np.append(0, np.cumsum(FIRST_WAVE + cycles + seasons + self.regressors))
 
     @property
     def owners(self) -> ndarray:
@@ -102,7 +106,7 @@ class Block:
         """For each state, whether it is a drift, a season or a coefficient."""
         place = np.arange(self.bounds[-1]) - self.bounds[self.owners]
         return (place == State.DRIFT) | (
-            place >= FIRST_WAVE + 2 * np.array(self.cycles)[self.owners]
+            place >= FIRST_WAVE + _CYCLE_STATES * np.array(self.cycles)[self.owners]
         )
 
     def bank(self) -> ndarray:
@@ -142,7 +146,7 @@ class Block:
         for n, (level, end) in enumerate(pairwise(bounds)):
             own, harmonics = values[:, n], self.harmonics[n]
             waves = slice(level + FIRST_WAVE, end - self.regressors)
-            cycle = slice(waves.start, waves.start + 2 * self.cycles[n])
+            cycle = slice(waves.start, waves.start + _CYCLE_STATES * self.cycles[n])
             season = slice(cycle.stop, waves.stop)
             for states, noise, rate in (
                 (slice(level + State.FAST, level + State.SLOW), Setting.FAST, Setting.FAST_RATE),
@@ -195,6 +199,14 @@ class Block:
         ):
             noise[joint(rows, others)] += sign * push
             prior[joint(rows, others)] += sign * push / (rate[:, None] + rate[..., None])
+        for n in np.flatnonzero(self.cycles):
+            cycle = levels[n] + FIRST_WAVE + np.arange(_CYCLE_STATES)
+            rates[:, cycle[2:]] = lag_rate(values[:, n, None])
+            pushes = values[:, n, Setting.CYCLE, None, None] * np.kron(
+                [[1, -1], [-1, 1]], np.eye(2)
+            )
+            noise[joint(cycle, cycle)] = pushes
+            prior[joint(cycle, cycle)] = pushes / (rates[:, None, cycle] + rates[:, cycle, None])
         start = np.zeros(size) if self.start is None else self.start
         errors, shifts = values[..., Setting.ERROR], np.ones(len(settings), dtype=bool)
         return System(
@@ -205,3 +217,9 @@ class Block:
 def trend_noise(values: ndarray) -> ndarray:
     """The variance that the slope's noise adds to the level's destination in a step."""
     return 2 * values[..., Setting.TREND] / values[..., Setting.TREND_RATE]
+
+
+def lag_rate(values: ndarray) -> ndarray:
+    """That at which the part of the cycle that has yet to show decays."""
+    radians = 2 * np.pi * values[..., Setting.FREQUENCY]
+    return values[..., Setting.CYCLE_RATE] + values[..., Setting.LAG_RATE] * radians

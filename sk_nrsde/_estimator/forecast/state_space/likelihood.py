@@ -33,9 +33,10 @@ _PRIORS = {
     Setting.FREQUENCY: (-2.5, 3.0, -6, np.log(0.45)),
     Setting.SHARING: (0.0, 3.0, -6, 6),
     Setting.LATER_PERIODS: (0.0, 3.0, -12, 4),
+    Setting.LAG_RATE: (0.5, 2.0, 0, 4),
 }
 PRIOR_CENTERS, _DEVIATIONS, _LOWEST, HIGHEST = np.array([_PRIORS[x] for x in Setting]).T
-OF_CYCLES = {Setting.CYCLE, Setting.CYCLE_RATE, Setting.FREQUENCY}
+OF_CYCLES = {Setting.CYCLE, Setting.CYCLE_RATE, Setting.FREQUENCY, Setting.LAG_RATE}
 OF_SEASONS = {Setting.SEASON, Setting.SEASON_CHANGE, Setting.SEASON_TILT, Setting.LATER_PERIODS}
 
 _WORK, _LEAST_VALUES, _MOST_VALUES = 8e6, 2500, 12_000

@@ -11,7 +11,7 @@ from sk_nrsde._estimator.forecast.encoding import SERIES_TO_READ_AGE, exogenous_
 from sk_nrsde._estimator.forecast.grid import Grid
 from sk_nrsde._estimator.forecast.periods import Harmonics, find_harmonics
 from sk_nrsde._estimator.forecast.state_space import identification
-from sk_nrsde._estimator.forecast.state_space.blocks import Block, Setting, trend_noise
+from sk_nrsde._estimator.forecast.state_space.blocks import Block, Setting, lag_rate, trend_noise
 from sk_nrsde._estimator.forecast.state_space.channels import Channel, rough_scales
 from sk_nrsde._estimator.forecast.state_space.likelihood import first_scales
 from sk_nrsde._estimator.forecast.state_space.sequences import Sequences
@@ -119,7 +119,7 @@ class Structure:
         return grid, Sequences.of(grid, self.native, X, self.warp.forward(grid.y), self.channels)
 
     def sources(self) -> tuple[ndarray, ndarray]:
-        """The (channels, filters, sources) variances of the noise, and the sources' rates."""
+        """The (channels, filters, sources) variances of the noise, and `variances`' rates."""
         values = np.exp([block.bank()[:, n] for block, n in self.places])
         noise, rates = np.zeros((2, *values.shape[:2], len(Source)))
         for source in set(Source) - {Source.SEASON}:
@@ -130,7 +130,7 @@ class Structure:
         noise[..., Source.SEASON] = values[..., Setting.SEASON_CHANGE]
         noise[[not x for x in self.periods], :, Source.SEASON] = 0
         noise[[not block.cycles[n] for block, n in self.places], :, Source.CYCLE] = 0
-        return noise, rates[:, 0]
+        return noise, np.column_stack([rates[:, 0], lag_rate(values[:, 0])])
 
 
 def _recurs(x: ndarray) -> bool:

@@ -56,7 +56,7 @@ class Shape:
     """All that the network is built from."""
 
     noise: Tensor  # (channels, filters, sources): each filter's variances
-    rates: Tensor  # (channels, sources)
+    rates: Tensor  # (channels, sources + 1), as `variances` takes them
     features: int
     values: int  # in training
     shared_modes: int

@@ -37,15 +37,23 @@ def lasting_time(rates: Tensor, time: Tensor) -> Tensor:
     return torch.where(rates > 0, -torch.expm1(-rates * time) / rates.clamp(min=1e-30), time)
 
 
+def lagged_variance(rate: Tensor, lag: Tensor, time: Tensor) -> Tensor:
+    """That of a mode less a faster one, which the same unit noise has driven for `time`."""
+    own = lasting_time(2 * rate, time) + lasting_time(2 * lag, time)
+    return (own - 2 * lasting_time(rate + lag, time)).clamp(min=0)
+
+
 def variances(rates: Tensor, ahead: Tensor) -> Tensor:
-    """The (..., sources) variance that unit noise has added, for (..., sources) `rates`."""
-    ahead = ahead[..., None]
-    added = lasting_time(2 * rates, ahead)
-    trend = slice(Source.TREND, Source.SEASON)
-    # The trend is a walk, less a reverting mode that the same noise drives.
-    of_trend = (ahead - 2 * lasting_time(rates[..., trend], ahead) + added[..., trend]).clamp(min=0)
-    parts = added[..., : trend.start], of_trend, added[..., trend.stop : Source.ERROR]
-    return torch.cat([*parts, torch.ones_like(of_trend)], dim=-1)
+    """The (..., sources) variance that unit noise has added.
+
+    `rates` has an entry for each source, and then the rate of the cycle's lag.
+    """
+    added = list(lasting_time(2 * rates, ahead[..., None]).unbind(-1)[: len(Source)])
+    added[Source.CYCLE] = lagged_variance(rates[..., Source.CYCLE], rates[..., -1], ahead)
+    trend = rates[..., Source.TREND]
+    added[Source.TREND] = lagged_variance(torch.zeros_like(trend), trend, ahead)
+    added[Source.ERROR] = torch.ones_like(added[0])
+    return torch.stack(added, dim=-1)
 
 
 def effective_steps(rates: Tensor, ahead: Tensor) -> Tensor:

@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 
 from sk_nrsde.nn._draws import Draws
-from sk_nrsde.nn._forecast.state_space.responses import Source, lasting_time
+from sk_nrsde.nn._forecast.state_space.responses import Source, lagged_variance, lasting_time
 from sk_nrsde.nn._forecast.state_space.shocks import Shock, Shocks, drawn
 from sk_nrsde.nn._forecast.window import euler_steps
 from sk_nrsde.nn.stepper import whole_path
 
-# The source of each of a channel's states: the cycle has two, and the trend's two share a draw.
-_SOURCES = [*range(Source.CYCLE), Source.CYCLE, Source.CYCLE, Source.TREND, Source.TREND]
-_DRAWS = len(_SOURCES) - 1
+# The rate of each of a channel's states. The last three are the lags of the cycle's two states and
+# of the trend's walk, whose draws they share.
+_SOURCES = [*range(Source.CYCLE), Source.CYCLE, Source.CYCLE, Source.LEVEL, -1, -1, Source.TREND]
+_DRAWS = len(_SOURCES) - 3
 
 
 class Waves(NamedTuple):
@@ -51,7 +52,7 @@ class _Decay:
 class PathMaker:
     """The dynamics of all channels."""
 
-    rates: Tensor  # (channels, sources)
+    rates: Tensor  # (channels, sources + 1)
     frequencies: Tensor  # (channels,), of the cycles
     waves: Waves
     step_loadings: Tensor  # (factors, channels), on the shared noise
@@ -69,8 +70,7 @@ class PathMaker:
         gaps = ahead.diff(prepend=ahead.new_zeros(1))
         pieces = (gaps - 1e-4).ceil().clamp(min=1).long()
         all_dt, wanted = (gaps / pieces).clamp(min=1e-9).repeat_interleave(pieces), pieces.cumsum(0)
-        all_dt, rates = all_dt.to(self.rates), self.rates[:, _SOURCES].T.clone()
-        rates[-2] = 0
+        all_dt, rates = all_dt.to(self.rates), self.rates[:, _SOURCES].T
         field = _Decay(torch.cat([rates.flatten(), rates.new_zeros(2 * len(self.waves.channels))]))
         z, found = self.rates.new_zeros(rows, self.states), []
         for first in range(0, len(all_dt), block):
@@ -125,15 +125,24 @@ class PathMaker:
                 self._shared(dt, _DRAWS, self.step_loadings, draws.stream(1))
             )
             noise = torch.where((chance < part) | (part > 0.999), full * noise, calm * normals)
-        noise = torch.cat([noise, noise[:, :, -1:]], dim=2).flatten(2)
+        lags = noise[:, :, -3:-1] * self._lag_share(part[:, :1])
+        noise = torch.cat([noise, lags, noise[:, :, -1:]], dim=2).flatten(2)
         seasons = draws.stream(2).normal(dt, 2 * len(self.waves.channels)) * dt[..., None].sqrt()
         return torch.cat([noise, seasons], dim=2)
+
+    def _lag_share(self, dt: Tensor) -> Tensor:
+        """How much of the cycle's draw its lag takes, so that a step has the exact variance."""
+        rate, lag = self.rates[:, Source.CYCLE], self.rates[:, -1]
+        wanted = lasting_time(2 * rate, dt).sqrt() - lagged_variance(rate, lag, dt).sqrt()
+        return wanted / lasting_time(2 * lag, dt).sqrt()
 
     def _read(self, z: Tensor, ahead: Tensor) -> Tensor:
         """The (points, rows, channels, sources) values of states (points, rows, states)."""
         waves, channels = self.waves, len(self.rates)
         own, seasons = z.tensor_split([channels * len(_SOURCES)], dim=2)
-        level, fast, slow, *cycle, walk, lag = own.unflatten(2, (-1, channels)).unbind(2)
+        states, lags = own.unflatten(2, (-1, channels)).tensor_split([_DRAWS], dim=2)
+        level, fast, slow = states[:, :, :-3].unbind(2)
+        *cycle, trend = (states[:, :, -3:] - lags).unbind(2)
 
         def turned(pair: list[Tensor] | tuple[Tensor, ...], frequencies: Tensor) -> Tensor:
             angles = 2 * math.pi * ahead[:, None, None] * frequencies
@@ -141,6 +150,4 @@ class PathMaker:
 
         each = turned(seasons.tensor_split(2, dim=2), waves.frequencies) * waves.shares.sqrt()
         season = torch.zeros_like(level).index_add_(2, waves.channels, each)
-        return torch.stack(
-            [level, fast, slow, turned(cycle, self.frequencies), walk - lag, season], 3
-        )
+        return torch.stack([level, fast, slow, turned(cycle, self.frequencies), trend, season], 3)
