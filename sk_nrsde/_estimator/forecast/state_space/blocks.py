@@ -199,7 +199,7 @@ class Block:
         ):
             noise[joint(rows, others)] += sign * push
             prior[joint(rows, others)] += sign * push / (rate[:, None] + rate[..., None])
-        for n in np.flatnonzero(self.cycles):
+        for n in np.flatnonzero(self.cycles).tolist():
             cycle = levels[n] + FIRST_WAVE + np.arange(_CYCLE_STATES)
             rates[:, cycle[2:]] = lag_rate(values[:, n, None])
             pushes = values[:, n, Setting.CYCLE, None, None] * np.kron(

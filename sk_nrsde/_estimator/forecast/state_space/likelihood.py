@@ -38,6 +38,7 @@ _PRIORS = {
 PRIOR_CENTERS, _DEVIATIONS, _LOWEST, HIGHEST = np.array([_PRIORS[x] for x in Setting]).T
 OF_CYCLES = {Setting.CYCLE, Setting.CYCLE_RATE, Setting.FREQUENCY, Setting.LAG_RATE}
 OF_SEASONS = {Setting.SEASON, Setting.SEASON_CHANGE, Setting.SEASON_TILT, Setting.LATER_PERIODS}
+_OTHER_MODES = [Setting.LEVEL, Setting.FAST, Setting.SLOW, Setting.TREND]
 
 _WORK, _LEAST_VALUES, _MOST_VALUES = 8e6, 2500, 12_000
 _MOST_ITERATIONS = 30
@@ -171,7 +172,7 @@ class Likelihood:
         trials = np.repeat(plain.settings[None], len(frequencies), axis=0)
         usual = np.log(np.median(self.filtered(plain, trials[:1]).variances))
         # The cycle either joins the other modes, or takes their place.
-        trials[1::2, 0, [Setting.LEVEL, Setting.FAST, Setting.SLOW, Setting.TREND]] -= 3
+        trials[1::2, 0, _OTHER_MODES] -= 3
         trials[:, 0, Setting.CYCLE] = usual + np.tile([-3, -1], len(trials) // 2)
         trials[:, 0, Setting.FREQUENCY], trials[:, 0, Setting.CYCLE_RATE] = frequencies, frequencies
         cyclic = replace(plain, cycles=(True,))
@@ -179,9 +180,15 @@ class Likelihood:
         if losses.min() > loss:
             return plain, loss
         cyclic, lower = self.best(replace(cyclic, settings=trials[losses.argmin()]))
-        return (
-            (cyclic, lower + self.clear_gain) if lower + self.clear_gain < loss else (plain, loss)
-        )
+        if lower + self.clear_gain >= loss:
+            return plain, loss
+        # The other modes stood in for the cycle, and the search can stall while they still do.
+        quiet = cyclic.settings.copy()
+        quiet[0, _OTHER_MODES] -= 2
+        quiet[0, Setting.CYCLE] += 1
+        again = self.best(replace(cyclic, settings=quiet.clip(_LOWEST, HIGHEST)))
+        cyclic, lower = min((cyclic, lower), again, key=lambda x: x[1])
+        return cyclic, lower + self.clear_gain
 
 
 class AheadLikelihood(Likelihood):
