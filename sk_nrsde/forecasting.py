@@ -14,10 +14,11 @@ __all__ = ["GANSDEForecaster", "LatentODEForecaster", "LatentSDEForecaster", "Ne
 class LatentSDEForecaster(families.LatentSDE, Forecaster):
     """Forecast noisy, partly observed series with a latent stochastic differential equation.
 
-    A hidden state follows ``dw = f dt + g noise``, and the values are ``L w`` plus Gaussian errors.
-    ``f`` and ``g`` read the level, a memory of the increments, and any exogenous data. With
+    The hidden state holds a level, a damped trend, reverting modes, a cycle and seasons, some of
+    them shared between channels. Its equation is linear and stable, so no path can run away.
+    Kalman filters read the past, and a network with bounded outputs corrects their forecast. With
     ``itd=True`` the law of the noise is learned, so it can have jumps and heavy tails. Training
-    maximises a lower bound of the likelihood. NRSDE freezes the state and the memory.
+    maximises the density of values at many horizons. NRSDE acts on the network in training alone.
 
     {usage}
 
@@ -78,8 +79,9 @@ class GANSDEForecaster(families.AdversarialSDE, Forecaster):
     """Generate and forecast paths with an SDE that is trained against a neural CDE.
 
     The model is that of `NeuralSDEForecaster`. As in the SDE-GAN of Kidger et al., it learns to
-    make paths that a critic cannot tell from the data. ``train_loss`` is the critic's, and
-    ``valid_loss`` is minus the log-likelihood.
+    make paths that a critic cannot tell from the data. It also lowers their CRPS, which keeps
+    forecasts calibrated. ``train_loss`` is the critic's, and ``valid_loss`` is minus the
+    log-likelihood.
 
     {usage}
 

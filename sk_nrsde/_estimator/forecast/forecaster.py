@@ -203,8 +203,10 @@ class Forecaster(SktimeHooks, sklearn.base.BaseEstimator):
     def score_samples(self, y: Any, X: Any = None, random_state: Any = None) -> ndarray:
         """Return each series' log-likelihood in the data's units, given its channels' first values.
 
-        Where anything is hidden, it is an importance-weighted lower bound from 64 draws. A panel's
-        series come in the order of their sorted ids. `random_state` is as in `sample_paths`.
+        With latent_state='modes' it sums each value's log density given those before it. In the
+        other models, where anything is hidden, it is an importance-weighted lower bound from 64
+        draws. A panel's series come in the order of their sorted ids. `random_state` is as in
+        `sample_paths`.
         """
         self.check_is_fitted("score_samples")
         return self._simulator.score(self._reader.subject(y, X).history, self._rng(random_state))

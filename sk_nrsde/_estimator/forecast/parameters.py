@@ -30,8 +30,8 @@ class GenerativeParameters(TrainingParameters):
     max_epochs: int | str = redeclared(
         TrainingParameters,
         "max_epochs",
-        doc="""The passes over the data, each of at least one batch. 'auto' is enough for 400 to
-        1,200 updates, depending on the model and the data, and at least 3.""",
+        doc="""The passes over the data, each of at least one batch. 'auto' is enough for 200 to
+        1,200 updates, depending on the model and the data.""",
     )
     batch_size: int = redeclared(TrainingParameters, "batch_size", doc="The windows in one update.")
     weight_decay: float = redeclared(
@@ -39,7 +39,7 @@ class GenerativeParameters(TrainingParameters):
         "weight_decay",
         20.0,
         doc="""The precision of a normal prior on the weights. It holds a model of little data close
-        to a random walk, and fades as the data grow.""",
+        to its linear part, or to a random walk if it has none, and fades as the data grow.""",
     )
     validation_fraction: float = redeclared(
         TrainingParameters,
@@ -56,8 +56,9 @@ class GenerativeParameters(TrainingParameters):
         ModelParameters,
         "dropout",
         rule=one_of("nrsde", None),
-        doc="""'nrsde' switches each hidden unit off for random stretches of time. Every path has a
-        gate of its own.""",
+        doc="""'nrsde' switches each hidden unit off for random stretches of time. With
+        latent_state='modes' it acts in training alone. Otherwise every path has a gate of its
+        own.""",
     )
     p: float = redeclared(
         ModelParameters,
@@ -68,7 +69,11 @@ class GenerativeParameters(TrainingParameters):
     )
     m: float = redeclared(ModelParameters, "m")
     hidden_size: int = redeclared(
-        ModelParameters, "hidden_size", 8, doc="The learned features that the model remembers."
+        ModelParameters,
+        "hidden_size",
+        8,
+        doc="""The learned features that the model remembers. With latent_state='modes', the
+        network's shifts that the channels share.""",
     )
     width: int = redeclared(ModelParameters, "width", 32, doc="The size of the networks' layers.")
     depth: int = redeclared(ModelParameters, "depth", 1, doc="The networks' hidden layers.")
@@ -76,7 +81,8 @@ class GenerativeParameters(TrainingParameters):
         64,
         integer(2),
         """The solver steps in a training window, and of the history that the networks read before
-        a forecast. Seasons are read from the whole history.""",
+        a forecast. Seasons are read from the whole history. With latent_state='modes', it is the
+        longest horizon in training, in rows.""",
     )
     sp: float | Sequence[float] | str | None = parameter(
         "auto",
@@ -88,9 +94,9 @@ class GenerativeParameters(TrainingParameters):
     log_transform: bool | str = parameter(
         "auto",
         BOOLEAN | one_of("auto"),
-        """Model logarithms. 'auto' does so for a positive channel, unless its increments are
-        clearly additive, and for one with zeros if they are clearly not. Unless this is False, a
-        channel that has never been negative stays so.""",
+        """Model logarithms. 'auto' does so if a channel's increments clearly grow with its
+        level, or if it is positive, its level ranges widely and they are not clearly additive.
+        Unless this is False, a channel that has never been negative stays so.""",
     )
 
 
@@ -118,7 +124,7 @@ class NoiseParameters:
         None,
         Rule(lambda x: is_real(x) and 0.01 <= x <= 1, "a number in [0.01, 1]") | one_of(None),
         """The longest solver step, as a share of the usual time between values. None is 1, or 0.25
-        for objective='girsanov'.""",
+        for objective='girsanov'. latent_state='modes' is solved exactly, and ignores it.""",
     )
 
 
