@@ -151,7 +151,7 @@ def _study(job: Any, baselines: list[str], columns: list[str], digits: int, seed
 
 STUDIES = {
     "airline": _study(airline, ["Seasonal naive"], ["12 months", "36 months"], 1, seeds=2),
-    "sp500": _study(sp500, ["GARCH-t"], ["CRPS", "Hits of the 1% VaR", "Hits of the 5% VaR"], 3, 1),
+    "sp500": _study(sp500, ["GARCH-t"], ["CRPS", "Hits of the 1% VaR", "Hits of the 5% VaR"], 3, 3),
     "beijing": Study(
         beijing,
         lambda x: grid(
