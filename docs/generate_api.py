@@ -72,7 +72,8 @@ def estimator_tables() -> Iterator[str]:
     parameters, methods = defaultdict(set), defaultdict(set)
     for name, estimator in ESTIMATORS.items():
         for field in dataclasses.fields(estimator):
-            meaning = one_line(f"{field.metadata['doc']} Takes {field.metadata['rule'].text}.")
+            doc, allowed = field.metadata["doc"], field.metadata["constraint"].text
+            meaning = one_line(f"{doc} Takes {allowed}.")
             parameters[f"`{field.name}={field.default!r}`", meaning].add(name)
         for method_name, method in own_methods(estimator):
             if method_name not in ("check_is_fitted", "get_test_params", "reset"):

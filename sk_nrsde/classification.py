@@ -1,10 +1,14 @@
 """Classifiers of time series."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from sk_nrsde._estimator import families
-from sk_nrsde._estimator.classifier import SeriesClassifier
-from sk_nrsde._estimator.declaring import document_parameters
+from sk_nrsde._base.parameters import documented
+from sk_nrsde._supervised import families
+from sk_nrsde._supervised.series_classifier import SeriesClassifier
+from sk_nrsde._supervised.series_estimator import cell_input, gru_depth, sde_kind
+from sk_nrsde._supervised.supervised import sde_solver
+from sk_nrsde.nn.solvers import Solver
 
 __all__ = [
     "ANCDEClassifier",
@@ -16,169 +20,59 @@ __all__ = [
 ]
 
 
-@document_parameters
+@documented(model=families.CDE.doc)
 @dataclass(kw_only=True, repr=False, eq=False)
-class NeuralCDEClassifier(families.CDE, SeriesClassifier):
-    """Classify series with a neural controlled differential equation.
+class NeuralCDEClassifier(SeriesClassifier):
+    """Classify series with a neural controlled differential equation."""
 
-    {model}
-
-    {usage}
-
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> from sktime.datasets import load_japanese_vowels
-    >>> from sk_nrsde import NeuralCDEClassifier
-    >>> X, y = load_japanese_vowels(split="train")
-    >>> classifier = NeuralCDEClassifier(max_epochs=8, random_state=0).fit(X, y)
-    >>> classifier.score(*load_japanese_vowels(split="test")) > 0.9
-    True
-    """
+    _family = families.CDE()
 
 
-@document_parameters
+@documented(model=families.ODE.doc)
 @dataclass(kw_only=True, repr=False, eq=False)
-class NeuralODEClassifier(families.ODE, SeriesClassifier):
-    """Classify series with a neural ordinary differential equation.
+class NeuralODEClassifier(SeriesClassifier):
+    """Classify series with a neural ordinary differential equation."""
 
-    {model}
-
-    {usage}
-
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> from sktime.datasets import load_japanese_vowels
-    >>> from sk_nrsde import NeuralODEClassifier
-    >>> X, y = load_japanese_vowels(split="train")
-    >>> classifier = NeuralODEClassifier(max_epochs=8, random_state=0).fit(X, y)
-    >>> classifier.score(*load_japanese_vowels(split="test")) > 0.9
-    True
-    """
+    _family = families.ODE()
 
 
-@document_parameters
+@documented(model=families.GRUODE.doc)
 @dataclass(kw_only=True, repr=False, eq=False)
-class GRUODEClassifier(families.GRUODE, SeriesClassifier):
-    """Classify series with a GRU in continuous time.
+class GRUODEClassifier(SeriesClassifier):
+    """Classify series with a GRU in continuous time."""
 
-    {model}
+    depth: int = gru_depth()
 
-    {usage}
-
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> from sktime.datasets import load_japanese_vowels
-    >>> from sk_nrsde import GRUODEClassifier
-    >>> X, y = load_japanese_vowels(split="train")
-    >>> classifier = GRUODEClassifier(max_epochs=8, random_state=0).fit(X, y)
-    >>> classifier.score(*load_japanese_vowels(split="test")) > 0.9
-    True
-    """
+    @property
+    def _family(self) -> families.GRUODE:
+        return families.GRUODE(has_layers=bool(self.depth and self.field_input))
 
 
-@document_parameters
+@documented(model=families.ODERNN.doc)
 @dataclass(kw_only=True, repr=False, eq=False)
-class ODERNNClassifier(families.ODERNN, SeriesClassifier):
-    """Classify series with an ODE-RNN.
+class ODERNNClassifier(SeriesClassifier):
+    """Classify series with an ODE-RNN."""
 
-    {model}
-
-    {usage}
-
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> from sktime.datasets import load_japanese_vowels
-    >>> from sk_nrsde import ODERNNClassifier
-    >>> X, y = load_japanese_vowels(split="train")
-    >>> classifier = ODERNNClassifier(max_epochs=8, random_state=0).fit(X, y)
-    >>> classifier.score(*load_japanese_vowels(split="test")) > 0.9
-    True
-    """
+    field_input: Literal["lags", "value"] = cell_input()
+    _family = families.ODERNN()
 
 
-@document_parameters
+@documented(model=families.ANCDE.doc)
 @dataclass(kw_only=True, repr=False, eq=False)
-class ANCDEClassifier(families.ANCDE, SeriesClassifier):
-    """Classify series with an attentive neural controlled differential equation.
+class ANCDEClassifier(SeriesClassifier):
+    """Classify series with an attentive neural controlled differential equation."""
 
-    {model}
-
-    {usage}
-
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> from sktime.datasets import load_japanese_vowels
-    >>> from sk_nrsde import ANCDEClassifier
-    >>> X, y = load_japanese_vowels(split="train")
-    >>> classifier = ANCDEClassifier(max_epochs=8, random_state=0).fit(X, y)
-    >>> classifier.score(*load_japanese_vowels(split="test")) > 0.9
-    True
-    """
+    _family = families.ANCDE()
 
 
-@document_parameters
+@documented(model=families.SDE.doc)
 @dataclass(kw_only=True, repr=False, eq=False)
-class NeuralSDEClassifier(families.SDE, SeriesClassifier):
-    """Classify series with a neural stochastic differential equation.
+class NeuralSDEClassifier(SeriesClassifier):
+    """Classify series with a neural stochastic differential equation."""
 
-    {model}
+    kind: families.SDEKind = sde_kind()
+    solver: Solver = sde_solver()
 
-    {usage}
-
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> from sktime.datasets import load_japanese_vowels
-    >>> from sk_nrsde import NeuralSDEClassifier
-    >>> X, y = load_japanese_vowels(split="train")
-    >>> classifier = NeuralSDEClassifier(kind="lnsde", max_epochs=8, random_state=0).fit(X, y)
-    >>> classifier.score(*load_japanese_vowels(split="test")) > 0.9
-    True
-    """
+    @property
+    def _family(self) -> families.SDE:
+        return families.SDE(self.kind)

@@ -16,18 +16,18 @@ from numpy import ndarray
 from sklearn.utils.validation import check_is_fitted
 
 import sk_nrsde
-from sk_nrsde._estimator.declaring import check_parameters
-from sk_nrsde._estimator.runtime import resolve_device
-from sk_nrsde._estimator.saving.codec import Codec
-from sk_nrsde._estimator.saving.migrations import FORMAT
-from sk_nrsde._estimator.saving.state import Persistent, check_format
+from sk_nrsde._base.estimator import Estimator
+from sk_nrsde._base.parameters import check_parameters
+from sk_nrsde._base.runtime import resolve_device
+from sk_nrsde._serialization.codec import Codec, Tree
+from sk_nrsde._serialization.migrations import FORMAT, check_format
 
 __all__ = ["load", "save"]
 
 _BACKBONES = ("parameters/backbone", "fit/parameters/backbone")
 
 
-def save(estimator: Any, path: str | os.PathLike[str]) -> None:
+def save(estimator: Estimator, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator to one file, which every later release can `load`.
 
     The file is replaced in one step, so a save that fails leaves an earlier one whole. It holds no
@@ -96,8 +96,12 @@ def load(
 
 
 def _built(
-    tree: dict[str, Any], arrays: dict[str, ndarray], path: Any, device: Any, backbone: Any
-) -> Any:
+    tree: Tree,
+    arrays: dict[str, ndarray],
+    path: object,
+    device: str | torch.device | None,
+    backbone: object,
+) -> Estimator:
     if (cls := _public_class(tree["estimator"])) is None:
         raise ValueError(f"{path} holds a {tree['estimator']}, which is unknown. Upgrade sk_nrsde.")
     fitted_with = tree["fit"].get("parameters", tree["parameters"])
@@ -121,10 +125,10 @@ def _built(
 
 def _public_class(name: str) -> Any:
     cls = getattr(sk_nrsde, name) if name in sk_nrsde.__all__ else None
-    return cls if isinstance(cls, type) and issubclass(cls, Persistent) else None
+    return cls if isinstance(cls, type) and issubclass(cls, Estimator) else None
 
 
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, ndarray]]:
+def _read(path: Path) -> tuple[Tree, dict[str, ndarray]]:
     with path.open("rb") as file:  # For Python's own errors, if it is absent or a folder.
         begins_as_ours = file.read(9)[8:] == b"{"
     try:

@@ -1,17 +1,34 @@
 """Probabilistic forecasters."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from sk_nrsde._estimator.declaring import document_parameters
-from sk_nrsde._estimator.forecast import families
-from sk_nrsde._estimator.forecast.forecaster import Forecaster
+from sk_nrsde._base.parameters import documented, one_of, parameter, redeclared
+from sk_nrsde._forecasting.forecaster import Forecaster
+from sk_nrsde._forecasting.generative_estimator import LatentSDEEstimator, SDEEstimator
+from sk_nrsde._forecasting.generative_families import (
+    AdversarialSDE,
+    LatentODE,
+    LatentSDE,
+    ObservedSDE,
+)
+from sk_nrsde.nn.solvers import SOLVERS
 
 __all__ = ["GANSDEForecaster", "LatentODEForecaster", "LatentSDEForecaster", "NeuralSDEForecaster"]
 
 
-@document_parameters
+@documented(
+    example="""
+    >>> from sktime.datasets import load_airline
+    >>> from sk_nrsde import LatentSDEForecaster
+    >>> forecaster = LatentSDEForecaster(max_epochs=20, random_state=0).fit(load_airline())
+    >>> forecaster.sp_
+    [(12.0,)]
+    >>> forecaster.predict_interval(fh=[1, 2, 3], coverage=0.9).shape
+    (3, 2)"""
+)
 @dataclass(kw_only=True, repr=False, eq=False)
-class LatentSDEForecaster(families.LatentSDE, Forecaster):
+class LatentSDEForecaster(LatentSDEEstimator, Forecaster):
     """Forecast noisy, partly observed series with a latent stochastic differential equation.
 
     The hidden state holds a level, a damped trend, reverting modes, a cycle and seasons, some of
@@ -19,114 +36,89 @@ class LatentSDEForecaster(families.LatentSDE, Forecaster):
     Kalman filters read the past, and a network with bounded outputs corrects their forecast. With
     ``itd=True`` the law of the noise is learned, so it can have jumps and heavy tails. Training
     maximises the density of values at many horizons. NRSDE acts on the network in training alone.
-
-    {usage}
-
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> from sktime.datasets import load_airline
-    >>> from sk_nrsde import LatentSDEForecaster
-    >>> forecaster = LatentSDEForecaster(max_epochs=20, random_state=0).fit(load_airline())
-    >>> forecaster.sp_
-    [(12.0,)]
-    >>> forecaster.predict_interval(fh=[1, 2, 3], coverage=0.9).shape
-    (3, 2)
     """
 
+    @property
+    def _family(self) -> LatentSDE:
+        return LatentSDE(self)
 
-@document_parameters
+
+@documented(
+    example="""
+    >>> from sk_nrsde import NeuralSDEForecaster
+    >>> from sk_nrsde.datasets import make_process
+    >>> paths = make_process("jump", 50, random_state=0)
+    >>> forecaster = NeuralSDEForecaster(horizon=5, max_epochs=5, random_state=0).fit(paths)
+    >>> forecaster.predict(paths[:3, :, :60]).shape
+    (3, 1, 5)"""
+)
 @dataclass(kw_only=True, repr=False, eq=False)
-class NeuralSDEForecaster(families.ObservedSDE, Forecaster):
+class NeuralSDEForecaster(SDEEstimator, Forecaster):
     """Forecast a state that is observed without error, such as a price or a running total.
 
     The values follow ``dw = f dt + g noise`` as ``L w``. ``f`` and ``g`` read the level, a memory
     of the increments, and any exogenous data. With ``itd=True`` the law of the noise is learned.
     Training maximises the likelihood, which is exact where no value is missing. NRSDE freezes
     units of the memory.
-
-    {usage}
-
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> from sk_nrsde import NeuralSDEForecaster
-    >>> from sk_nrsde.datasets import make_process
-    >>> paths = make_process("jump", 50, random_state=0)
-    >>> forecaster = NeuralSDEForecaster(horizon=5, max_epochs=5, random_state=0).fit(paths)
-    >>> forecaster.predict(paths[:3, :, :60]).shape
-    (3, 1, 5)
     """
 
+    @property
+    def _family(self) -> ObservedSDE:
+        return ObservedSDE(self)
 
-@document_parameters
+
+@documented(
+    example="""
+    >>> from sk_nrsde import GANSDEForecaster
+    >>> from sk_nrsde.datasets import make_process
+    >>> paths = make_process("ou", 50, n_steps=20, random_state=0)
+    >>> GANSDEForecaster(max_epochs=5, random_state=0).fit(paths).sample(8).shape
+    (8, 1, 21)"""
+)
 @dataclass(kw_only=True, repr=False, eq=False)
-class GANSDEForecaster(families.AdversarialSDE, Forecaster):
+class GANSDEForecaster(SDEEstimator, Forecaster):
     """Generate and forecast paths with an SDE that is trained against a neural CDE.
 
     The model is that of `NeuralSDEForecaster`. As in the SDE-GAN of Kidger et al., it learns to
     make paths that a critic cannot tell from the data. It also lowers their CRPS, which keeps
     forecasts calibrated. ``train_loss`` is the critic's, and ``valid_loss`` is minus the
     log-likelihood.
-
-    {usage}
-
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> from sk_nrsde import GANSDEForecaster
-    >>> from sk_nrsde.datasets import make_process
-    >>> paths = make_process("ou", 50, n_steps=20, random_state=0)
-    >>> GANSDEForecaster(max_epochs=5, random_state=0).fit(paths).sample(8).shape
-    (8, 1, 21)
     """
 
+    batch_size: int = redeclared(Forecaster, "batch_size", 128)
+    window: int = redeclared(Forecaster, "window", 24)
 
-@document_parameters
+    @property
+    def _family(self) -> AdversarialSDE:
+        return AdversarialSDE(self)
+
+
+@documented(
+    example="""
+    >>> import numpy as np
+    >>> from sk_nrsde import LatentODEForecaster
+    >>> y = np.sin(np.arange(200) / 5) + np.random.default_rng(0).normal(0, 0.1, 200)
+    >>> LatentODEForecaster(max_epochs=5, random_state=0).fit(y).sample_paths(6, 100).shape
+    (100, 1, 1, 6)"""
+)
 @dataclass(kw_only=True, repr=False, eq=False)
-class LatentODEForecaster(families.LatentODE, Forecaster):
+class LatentODEForecaster(Forecaster):
     """Forecast smooth, noisy series with a latent ordinary differential equation.
 
     As in the Latent ODE of Rubanova et al., a random start decides a hidden path, and the values
     are a readout of it plus Gaussian errors. A new start is drawn every 12 steps, given the values
     so far. NRSDE freezes units of the hidden path.
-
-    {usage}
-
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from sk_nrsde import LatentODEForecaster
-    >>> y = np.sin(np.arange(200) / 5) + np.random.default_rng(0).normal(0, 0.1, 200)
-    >>> LatentODEForecaster(max_epochs=5, random_state=0).fit(y).sample_paths(6, 100).shape
-    (100, 1, 1, 6)
     """
+
+    solver: Literal["euler", "midpoint", "heun", "rk4"] = parameter(
+        "euler", one_of(*SOLVERS), "The Runge-Kutta method."
+    )
+    engine: Literal["auto", "fused", "torch"] = parameter(
+        "auto",
+        one_of("auto", "fused", "torch"),
+        "'fused' is the compiled CPU solver, and 'torch' is a loop. 'auto' takes the faster.",
+    )
+
+    @property
+    def _family(self) -> LatentODE:
+        return LatentODE(self)

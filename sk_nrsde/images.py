@@ -1,27 +1,46 @@
 """A classifier of images."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Literal, Self
 
 from numpy import ndarray
 from scipy.special import softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
+from torch import nn
 
-from sk_nrsde._estimator.declaring import document_parameters
-from sk_nrsde._estimator.labels import LabelLearner
-from sk_nrsde._estimator.pixels import ImageEstimator
-from sk_nrsde._estimator.saving.kinds import SavedLearner
+from sk_nrsde._base.parameters import (
+    BOOLEAN,
+    POSITIVE,
+    SHARE,
+    Constraint,
+    documented,
+    integer,
+    one_of,
+    parameter,
+    redeclared,
+)
+from sk_nrsde._base.sklearn_adapter import BaseEstimator, ClassifierMixin
+from sk_nrsde._data.argument_types import Data
+from sk_nrsde._supervised.classifier import Classifier
+from sk_nrsde._supervised.families import ODE, SDE
+from sk_nrsde._supervised.inputs.image_input import ImageInput
+from sk_nrsde._supervised.supervised import Supervised, sde_solver
+from sk_nrsde.nn.solvers import Solver
 
 __all__ = ["NeuralDEImageClassifier"]
 
+_WIDTHS = Constraint(
+    lambda x: isinstance(x, list | tuple) and len(x) > 0 and all(map(integer(1).allows, x)),
+    "a tuple of integers >= 1",
+)
+_MODULE = Constraint(lambda x: isinstance(x, nn.Module), "a torch module")
+_AXIS = Constraint(lambda x: integer(-1).allows(x) and x in (1, -1, 3), "1, -1")
 
-@document_parameters
+
+@documented()
 @dataclass(kw_only=True, repr=False, eq=False)
-class NeuralDEImageClassifier(
-    ImageEstimator, LabelLearner, SavedLearner, ClassifierMixin, BaseEstimator
-):
+class NeuralDEImageClassifier(Classifier, ClassifierMixin, BaseEstimator):
     """Classify images with convolutional features and a neural ODE or SDE.
 
     A linear map of the features is the initial state. For the time `duration` it follows
@@ -38,6 +57,8 @@ class NeuralDEImageClassifier(
         The labels, in the order of `predict_proba`'s columns.
     n_features_in_ : int
         The channels, or the columns of a 2D table.
+    preprocessing_ : dict
+        The choices that depended on the data. Printed, it gives the reason for each.
     net_ : skorch.NeuralNet
         The trained net. Its torch model is ``net_.module_``.
     history_ : skorch.history.History
@@ -56,12 +77,61 @@ class NeuralDEImageClassifier(
     True
     """
 
+    solver: Solver = sde_solver()
+    max_epochs: int | Literal["auto"] = redeclared(
+        Supervised,
+        "max_epochs",
+        doc="The passes over the training set. 'auto' is enough for 500 updates, and at least 20.",
+    )
+    batch_size: int = redeclared(Supervised, "batch_size", 64)
+    noise: Literal["additive", "multiplicative"] | None = parameter(
+        None,
+        one_of("additive", "multiplicative", None),
+        "None is an ODE. An SDE adds sigma(t) dW, or sigma(t) z dW, in the Ito sense.",
+        fixed=True,
+    )
+    duration: float = parameter(
+        1.0, POSITIVE, "The time T for which the equation is solved.", fixed=True
+    )
+    step_size: float = parameter(
+        0.1, POSITIVE, "The longest step, in the units of duration.", fixed=True
+    )
+    conv_channels: Sequence[int] = parameter(
+        (16, 32, 64),
+        _WIDTHS,
+        """The channels of each convolutional block. A block is a 3 x 3 convolution, a 2 x 2
+        maximum, batch normalisation and a ReLU.""",
+        fixed=True,
+    )
+    backbone: nn.Module | None = parameter(
+        None,
+        _MODULE | one_of(None),
+        """Replaces the convolutional blocks. It gets standardised (batch, channels, height, width)
+        images and returns features of any shape. A copy is trained, from its present weights.""",
+        fixed=True,
+    )
+    crop: float = parameter(
+        0.1,
+        SHARE,
+        """In training, crop each image at a random offset, of up to this share of each side. Edge
+        pixels fill the gap.""",
+    )
+    flip: bool = parameter(
+        False, BOOLEAN, "In training, mirror half of the images: good for photos, bad for writing."
+    )
+    channel_axis: int | Literal["auto"] = parameter(
+        "auto",
+        _AXIS | one_of("auto"),
+        """The axis of a 4D X that holds the channels. 'auto' takes whichever of the two has at most
+        4 entries, and refuses X if both or neither have.""",
+    )
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Data, y: Data, sample_weight: Data | None = None) -> Self:
         """Train on labelled images.
 
         Parameters
@@ -77,16 +147,22 @@ class NeuralDEImageClassifier(
         -------
         self
         """
-        images, layout = self._read_for_fit(X)
-        self._fit_labels(images, layout, self._roster(X, len(images)), y, sample_weight)
+        self._train(X, y, sample_weight)
         return self
 
-    def predict_proba(self, X: Any) -> ndarray:
+    def predict_proba(self, X: Data) -> ndarray:
         """Return each image's class probabilities, as (images, classes) in `classes_` order."""
-        check_is_fitted(self)
-        return softmax(self._outputs(self._read(X)), axis=1)
+        return softmax(self._predictor("predict_proba")(X), axis=1)
 
-    def predict(self, X: Any) -> ndarray:
+    def predict(self, X: Data) -> ndarray:
         """Return each image's most probable label."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
+
+    @property
+    def _input(self) -> ImageInput:
+        return ImageInput(self, self._family)
+
+    @property
+    def _family(self) -> ODE | SDE:
+        return SDE(self.noise) if self.noise else ODE()

@@ -1,13 +1,13 @@
 """Scores of sampled paths, against true paths or against their law. Lower is better for all."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy import ndarray
+from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist, pdist
 
-from sk_nrsde.data.columns import as_floats
+from sk_nrsde._data.columns import as_floats
 
 __all__ = ["crps", "energy_score", "increment_mmd", "mmd", "variogram_score"]
 
@@ -15,7 +15,7 @@ _BLOCK_PAIRS = 2**21
 _MEDIAN_POINTS = 2000
 
 
-def mmd(truth: Any, samples: Any, *, bandwidth: float | None = None) -> float:
+def mmd(truth: ArrayLike, samples: ArrayLike, *, bandwidth: float | None = None) -> float:
     """Return the unbiased estimate of the squared maximum mean discrepancy of two samples.
 
     The kernel is ``exp(-|x - y|^2 / (2 bandwidth^2))``. For two samples of one law the result is 0
@@ -54,7 +54,7 @@ def mmd(truth: Any, samples: Any, *, bandwidth: float | None = None) -> float:
 
 
 def increment_mmd(
-    truth: Any, samples: Any, *, bandwidth: float | None = None, max_points: int = 5000
+    truth: ArrayLike, samples: ArrayLike, *, bandwidth: float | None = None, max_points: int = 5000
 ) -> float:
     """Return the `mmd` of the paths' increments, pooled over series and time.
 
@@ -76,7 +76,7 @@ def increment_mmd(
     return mmd(*sides, bandwidth=bandwidth)
 
 
-def crps(truth: Any, samples: Any) -> float:
+def crps(truth: ArrayLike, samples: ArrayLike) -> float:
     """Return the continuous ranked probability score, averaged over the entries of `truth`.
 
     It is ``E|X - y| - E|X - X'| / 2``, estimated without bias, so that it does not depend on the
@@ -100,7 +100,7 @@ def crps(truth: Any, samples: Any) -> float:
     return float((np.abs(errors).mean(0) - half_spread).mean())
 
 
-def energy_score(truth: Any, samples: Any) -> float:
+def energy_score(truth: ArrayLike, samples: ArrayLike) -> float:
     """Return the mean over series of `crps` with each whole path as one vector.
 
     Shapes and NaN are as in `crps`. A series with no value is left out.
@@ -113,7 +113,7 @@ def energy_score(truth: Any, samples: Any) -> float:
     return _mean_over_series(score, truth, samples)
 
 
-def variogram_score(truth: Any, samples: Any, *, order: float = 0.5) -> float:
+def variogram_score(truth: ArrayLike, samples: ArrayLike, *, order: float = 0.5) -> float:
     """Return the mean over series of ``sum((|y[i] - y[j]|^order - E|X[i] - X[j]|^order)^2)``.
 
     The sum is over the pairs ``i < j`` of a path's entries. It sees wrong correlations, to which
@@ -144,7 +144,7 @@ def _some(points: ndarray, most: int, seed: int) -> ndarray:
 
 
 def _mean_over_series(
-    score: Callable[[ndarray, ndarray], float], truth: Any, samples: Any
+    score: Callable[[ndarray, ndarray], float], truth: ArrayLike, samples: ArrayLike
 ) -> float:
     y, x = _forecast(truth, samples)
     seen = ~np.isnan(y)
@@ -152,7 +152,7 @@ def _mean_over_series(
     return float(np.mean(scores))
 
 
-def _alike(truth: Any, samples: Any, least: int = 2) -> tuple[ndarray, ndarray]:
+def _alike(truth: ArrayLike, samples: ArrayLike, least: int = 2) -> tuple[ndarray, ndarray]:
     x, y = as_floats(truth, "truth"), as_floats(samples, "samples")
     if not (x.ndim and y.ndim) or x.shape[1:] != y.shape[1:] or min(len(x), len(y)) < least:
         raise ValueError(
@@ -165,7 +165,7 @@ def _alike(truth: Any, samples: Any, least: int = 2) -> tuple[ndarray, ndarray]:
     return x, y
 
 
-def _forecast(truth: Any, samples: Any) -> tuple[ndarray, ndarray]:
+def _forecast(truth: ArrayLike, samples: ArrayLike) -> tuple[ndarray, ndarray]:
     """`truth` as (series, entries), and `samples` as (n_samples, series, entries)."""
     y, x = as_floats(truth, "truth"), as_floats(samples, "samples")
     if not y.ndim or x.shape[1:] != y.shape or len(x) < 2:

@@ -4,19 +4,27 @@ Each class holds what it shows. ``from_estimator`` computes that and draws it, a
 again. Both take ``ax``, and set ``ax_`` and ``figure_``.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
 from numpy import ndarray
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from sk_nrsde._estimator.declaring import check_count
-from sk_nrsde._estimator.forecast.forecaster import Forecaster
-from sk_nrsde._estimator.series import SeriesEstimator
-from sk_nrsde._estimator.views import forecast_view, hidden_view, increments_view
+from sk_nrsde._base.parameters import check_count
+from sk_nrsde._data.argument_types import Data, Seed
+from sk_nrsde._data.horizons import Horizon
+from sk_nrsde._forecasting.forecaster import Forecaster
+from sk_nrsde._forecasting.plot_data import forecast_paths, step_changes
+from sk_nrsde._supervised.hidden_path import hidden_path
+from sk_nrsde._supervised.series_estimator import SeriesEstimator
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 __all__ = [
     "ForecastDisplay",
@@ -28,10 +36,10 @@ __all__ = [
 
 
 class _Display:
-    ax_: Any
-    figure_: Any
+    ax_: "Axes"
+    figure_: "Figure"
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: "Axes | None" = None) -> Self:
         """Draw on `ax`, or on a new figure."""
         if ax is None:
             try:
@@ -43,11 +51,11 @@ class _Display:
         self._draw(ax)
         return self
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: "Axes") -> None:
         raise NotImplementedError
 
 
-def _require(estimator: Any, kind: type, words: str) -> None:
+def _require(estimator: BaseEstimator, kind: type, words: str) -> None:
     if not isinstance(estimator, kind):
         raise TypeError(
             f"This display takes one of sk_nrsde's {words}; got a {type(estimator).__name__}. "
@@ -70,7 +78,11 @@ class TrainingCurveDisplay(_Display):
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, *, keys: Sequence[str] | None = None, ax: Any = None
+        cls,
+        estimator: BaseEstimator,
+        *,
+        keys: Sequence[str] | None = None,
+        ax: "Axes | None" = None,
     ) -> Self:
         """Plot `keys` of ``history_``: by default the training loss, and any validation loss."""
         check_is_fitted(estimator)
@@ -86,7 +98,7 @@ class TrainingCurveDisplay(_Display):
             raise ValueError(f"history_ has no {unknown}. Its numbers are {list(log)}.")
         return cls(log[keys]).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: "Axes") -> None:
         for name, curve in self.curves.items():
             ax.plot(curve, label=name, marker="o" if len(curve) <= 30 else None, markersize=3)
         are_losses = all(str(name).endswith("loss") for name in self.curves)
@@ -115,12 +127,12 @@ class SearchDisplay(_Display):
     @classmethod
     def from_estimator(
         cls,
-        search: Any,
+        search: BaseEstimator,
         *,
         rows: str = "p",
         columns: str = "m",
         score: str | None = None,
-        ax: Any = None,
+        ax: "Axes | None" = None,
     ) -> Self:
         """Plot the ``cv_results_`` of a fitted search of scikit-learn or sktime.
 
@@ -141,7 +153,7 @@ class SearchDisplay(_Display):
         name = "Mean test score" if score == "score" else f"Mean test {score}"
         return cls(best.unstack(), name, higher).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: "Axes") -> None:
         scores = self.scores.to_numpy(np.float64)
         image = ax.imshow(
             scores,
@@ -198,13 +210,13 @@ class HiddenPathDisplay(_Display):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
-        X: Any,
+        estimator: BaseEstimator,
+        X: Data,
         *,
         series: int = 0,
         n_units: int = 6,
-        random_state: Any = None,
-        ax: Any = None,
+        random_state: Seed = None,
+        ax: "Axes | None" = None,
     ) -> Self:
         """Plot the first `n_units` of a classifier or regressor, on one `series` of `X`.
 
@@ -212,11 +224,11 @@ class HiddenPathDisplay(_Display):
         """
         _require(estimator, SeriesEstimator, "classifiers or regressors of series")
         check_count(n_units, "n_units")
-        times, states, gate, unit = hidden_view(estimator, X, series, random_state)
+        times, states, gate, unit = hidden_path(estimator, X, series, random_state)
         label = cls.time_label + (f", {unit}" if unit else "")
         return cls(times, states[:, :n_units], gate[:, :n_units], label).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: "Axes") -> None:
         for unit, (path, is_on) in enumerate(zip(self.states.T, self.gate.T, strict=True)):
             height = (path - (path.max() + path.min()) / 2) / (np.ptp(path) or 1)
             ax.plot(self.times, unit + 0.8 * height, color="C0", marker="." * (len(path) == 1))
@@ -253,18 +265,18 @@ class ForecastDisplay(_Display):
     @classmethod
     def from_estimator(
         cls,
-        forecaster: Any,
-        fh: Any = None,
+        forecaster: BaseEstimator,
+        fh: Horizon | None = None,
         *,
-        y: Any = None,
-        X: Any = None,
-        y_true: Any = None,
+        y: Data | None = None,
+        X: Data | None = None,
+        y_true: Data | None = None,
         series: int = 0,
-        channel: Any = 0,
+        channel: Hashable = 0,
         coverage: float | Sequence[float] = (0.5, 0.8, 0.95),
         n_paths: int = 0,
-        random_state: Any = None,
-        ax: Any = None,
+        random_state: Seed = None,
+        ax: "Axes | None" = None,
     ) -> Self:
         """Plot `n_mc` paths of ``sample_paths(fh, y=y, X=X)``, after five horizons of history.
 
@@ -275,7 +287,7 @@ class ForecastDisplay(_Display):
         levels = np.atleast_1d(coverage).tolist()
         if not all(0 < level < 1 for level in levels):
             raise ValueError(f"coverage must be between 0 and 1; got {coverage!r}.")
-        history, paths = forecast_view(forecaster, fh, y, X, series, channel, random_state)
+        history, paths = forecast_paths(forecaster, fh, y, X, series, channel, random_state)
         if y_true is not None and np.size(y_true) != len(paths):
             raise ValueError(
                 f"y_true must hold one value for each of the horizon's {len(paths)} times; got "
@@ -284,7 +296,7 @@ class ForecastDisplay(_Display):
         truth = None if y_true is None else pd.Series(np.ravel(y_true), paths.index, np.float64)
         return cls(history, paths, levels, truth, n_paths).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: "Axes") -> None:
         ax.plot(self.history, color="0.15", marker=".", markersize=3, linewidth=1, label="History")
         # The fan opens from the last value, so that a horizon of one time has a width too.
         start = self.history.dropna()[-1:]
@@ -326,13 +338,13 @@ class IncrementDisplay(_Display):
     @classmethod
     def from_estimator(
         cls,
-        forecaster: Any,
-        y: Any = None,
+        forecaster: BaseEstimator,
+        y: Data | None = None,
         *,
-        channel: Any = 0,
+        channel: Hashable = 0,
         bins: int = 60,
-        random_state: Any = None,
-        ax: Any = None,
+        random_state: Seed = None,
+        ax: "Axes | None" = None,
     ) -> Self:
         """Compare the changes in `y`, or in the fitted history, with those in ``sample``.
 
@@ -341,10 +353,10 @@ class IncrementDisplay(_Display):
         """
         _require(forecaster, Forecaster, "forecasters")
         check_count(bins, "bins")
-        observed, generated, name = increments_view(forecaster, y, channel, random_state)
+        observed, generated, name = step_changes(forecaster, y, channel, random_state)
         return cls(observed, generated, f"Change of {name} over one step", bins).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: "Axes") -> None:
         ends = [np.quantile(x, [0.0005, 0.9995]) for x in (self.observed, self.generated)]
         edges = np.histogram_bin_edges(ends, self.bins)
         observed, generated = (

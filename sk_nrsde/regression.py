@@ -1,10 +1,14 @@
 """Regressors that map a time series to one or several numbers."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from sk_nrsde._estimator import families
-from sk_nrsde._estimator.declaring import document_parameters
-from sk_nrsde._estimator.regressor import SeriesRegressor
+from sk_nrsde._base.parameters import documented
+from sk_nrsde._supervised import families
+from sk_nrsde._supervised.series_estimator import cell_input, gru_depth, sde_kind
+from sk_nrsde._supervised.series_regressor import SeriesRegressor
+from sk_nrsde._supervised.supervised import sde_solver
+from sk_nrsde.nn.solvers import Solver
 
 __all__ = [
     "ANCDERegressor",
@@ -16,175 +20,59 @@ __all__ = [
 ]
 
 
-@document_parameters
+@documented(model=families.CDE.doc)
 @dataclass(kw_only=True, repr=False, eq=False)
-class NeuralCDERegressor(families.CDE, SeriesRegressor):
-    """Predict numbers from series with a neural controlled differential equation.
+class NeuralCDERegressor(SeriesRegressor):
+    """Predict numbers from series with a neural controlled differential equation."""
 
-    {model}
-
-    {usage}
-
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from sk_nrsde import NeuralCDERegressor
-    >>> X = np.random.default_rng(0).normal(size=(300, 1, 10)).cumsum(axis=2)
-    >>> y = X.max(axis=(1, 2))
-    >>> regressor = NeuralCDERegressor(max_epochs=15, random_state=0)
-    >>> regressor.fit(X[:250], y[:250]).score(X[250:], y[250:]) > 0.8
-    True
-    """
+    _family = families.CDE()
 
 
-@document_parameters
+@documented(model=families.ODE.doc)
 @dataclass(kw_only=True, repr=False, eq=False)
-class NeuralODERegressor(families.ODE, SeriesRegressor):
-    """Predict numbers from series with a neural ordinary differential equation.
+class NeuralODERegressor(SeriesRegressor):
+    """Predict numbers from series with a neural ordinary differential equation."""
 
-    {model}
-
-    {usage}
-
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from sk_nrsde import NeuralODERegressor
-    >>> X = np.random.default_rng(0).normal(size=(300, 1, 10)).cumsum(axis=2)
-    >>> y = X.max(axis=(1, 2))
-    >>> regressor = NeuralODERegressor(max_epochs=15, random_state=0)
-    >>> regressor.fit(X[:250], y[:250]).score(X[250:], y[250:]) > 0.8
-    True
-    """
+    _family = families.ODE()
 
 
-@document_parameters
+@documented(model=families.GRUODE.doc)
 @dataclass(kw_only=True, repr=False, eq=False)
-class GRUODERegressor(families.GRUODE, SeriesRegressor):
-    """Predict numbers from series with a GRU in continuous time.
+class GRUODERegressor(SeriesRegressor):
+    """Predict numbers from series with a GRU in continuous time."""
 
-    {model}
+    depth: int = gru_depth()
 
-    {usage}
-
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from sk_nrsde import GRUODERegressor
-    >>> X = np.random.default_rng(0).normal(size=(300, 1, 10)).cumsum(axis=2)
-    >>> y = X.max(axis=(1, 2))
-    >>> regressor = GRUODERegressor(max_epochs=15, random_state=0)
-    >>> regressor.fit(X[:250], y[:250]).score(X[250:], y[250:]) > 0.8
-    True
-    """
+    @property
+    def _family(self) -> families.GRUODE:
+        return families.GRUODE(has_layers=bool(self.depth and self.field_input))
 
 
-@document_parameters
+@documented(model=families.ODERNN.doc)
 @dataclass(kw_only=True, repr=False, eq=False)
-class ODERNNRegressor(families.ODERNN, SeriesRegressor):
-    """Predict numbers from series with an ODE-RNN.
+class ODERNNRegressor(SeriesRegressor):
+    """Predict numbers from series with an ODE-RNN."""
 
-    {model}
-
-    {usage}
-
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from sk_nrsde import ODERNNRegressor
-    >>> X = np.random.default_rng(0).normal(size=(300, 1, 10)).cumsum(axis=2)
-    >>> y = X.max(axis=(1, 2))
-    >>> regressor = ODERNNRegressor(max_epochs=15, random_state=0)
-    >>> regressor.fit(X[:250], y[:250]).score(X[250:], y[250:]) > 0.8
-    True
-    """
+    field_input: Literal["lags", "value"] = cell_input()
+    _family = families.ODERNN()
 
 
-@document_parameters
+@documented(model=families.ANCDE.doc)
 @dataclass(kw_only=True, repr=False, eq=False)
-class ANCDERegressor(families.ANCDE, SeriesRegressor):
-    """Predict numbers from series with an attentive neural controlled differential equation.
+class ANCDERegressor(SeriesRegressor):
+    """Predict numbers from series with an attentive neural controlled differential equation."""
 
-    {model}
-
-    {usage}
-
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from sk_nrsde import ANCDERegressor
-    >>> X = np.random.default_rng(0).normal(size=(300, 1, 10)).cumsum(axis=2)
-    >>> y = X.max(axis=(1, 2))
-    >>> regressor = ANCDERegressor(max_epochs=15, random_state=0)
-    >>> regressor.fit(X[:250], y[:250]).score(X[250:], y[250:]) > 0.8
-    True
-    """
+    _family = families.ANCDE()
 
 
-@document_parameters
+@documented(model=families.SDE.doc)
 @dataclass(kw_only=True, repr=False, eq=False)
-class NeuralSDERegressor(families.SDE, SeriesRegressor):
-    """Predict numbers from series with a neural stochastic differential equation.
+class NeuralSDERegressor(SeriesRegressor):
+    """Predict numbers from series with a neural stochastic differential equation."""
 
-    {model}
+    kind: families.SDEKind = sde_kind()
+    solver: Solver = sde_solver()
 
-    {usage}
-
-    Parameters
-    ----------
-    {parameters}
-
-    Attributes
-    ----------
-    {attributes}
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from sk_nrsde import NeuralSDERegressor
-    >>> X = np.random.default_rng(0).normal(size=(300, 1, 10)).cumsum(axis=2)
-    >>> y = X.max(axis=(1, 2))
-    >>> regressor = NeuralSDERegressor(kind="lnsde", max_epochs=15, random_state=0)
-    >>> regressor.fit(X[:250], y[:250]).score(X[250:], y[250:]) > 0.8
-    True
-    """
+    @property
+    def _family(self) -> families.SDE:
+        return families.SDE(self.kind)

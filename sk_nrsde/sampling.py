@@ -1,41 +1,37 @@
 """Sampling from the law of a table, by inference-time dropout."""
 
-import copy
-import dataclasses
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Literal, Self
 
 import numpy as np
-import sklearn.base
 import torch
 from numpy import ndarray
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from sk_nrsde._estimator.declaring import (
+from sk_nrsde._base.estimator import Estimator
+from sk_nrsde._base.fitting import fitting
+from sk_nrsde._base.parameters import (
     BOOLEAN,
     PROPER_SHARE,
     check_count,
     check_parameters,
-    check_same_architecture,
-    document_parameters,
+    documented,
     integer,
-    model_parameters,
     parameter,
     redeclared,
 )
-from sk_nrsde._estimator.parameters import TrainingParameters
-from sk_nrsde._estimator.runtime import new_rng, one_torch_thread, resolve_device
-from sk_nrsde._estimator.saving.state import Persistent
-from sk_nrsde._estimator.targets import hold_out
+from sk_nrsde._base.runtime import new_rng, one_torch_thread
+from sk_nrsde._data.argument_types import Data, Seed
+from sk_nrsde._data.columns import reordering
+from sk_nrsde._data.limits import check_size
+from sk_nrsde._preprocessing.squashing import Squash
+from sk_nrsde._serialization.codec import Tree
 from sk_nrsde._training.batches import TableDataset
-from sk_nrsde._training.callbacks import need_validation
 from sk_nrsde._training.net import LossNet
-from sk_nrsde._training.train import Budget, Recipe, seeded_generator, train
-from sk_nrsde.data.columns import reordering
-from sk_nrsde.data.limits import check_size
-from sk_nrsde.data.squashing import Squash
+from sk_nrsde._training.rules import Budget
+from sk_nrsde._training.train import seeded_generator
 from sk_nrsde.metrics import energy_score
-from sk_nrsde.nn._sampler import DropoutNetwork
+from sk_nrsde.nn._dropout_network import DropoutNetwork
 
 __all__ = ["ITDSampler"]
 
@@ -43,9 +39,9 @@ _CHUNK_DRAWS = 2**15
 _SCORING_DRAWS = 64
 
 
-@document_parameters
+@documented()
 @dataclass(kw_only=True, repr=False, eq=False)
-class ITDSampler(TrainingParameters, Persistent, sklearn.base.BaseEstimator):
+class ITDSampler(Estimator):
     """Draw new rows like those of a table, from a network whose only randomness is dropout.
 
     For one column, training matches sorted draws to sorted data. For several, or with a condition,
@@ -61,6 +57,8 @@ class ITDSampler(TrainingParameters, Persistent, sklearn.base.BaseEstimator):
         The columns.
     feature_names_in_ : ndarray of str
         Their names, if they had any.
+    preprocessing_ : dict
+        The choices that depended on the data. Printed, it gives the reason for each.
     net_ : skorch.NeuralNet
         The trained net. Its torch model is ``net_.module_``.
     history_ : skorch.history.History
@@ -76,22 +74,24 @@ class ITDSampler(TrainingParameters, Persistent, sklearn.base.BaseEstimator):
     ((500, 1), True)
     """
 
-    max_epochs: int | str = redeclared(
-        TrainingParameters,
+    max_epochs: int | Literal["auto"] = redeclared(
+        Estimator,
         "max_epochs",
         doc="The passes over the rows. 'auto' is enough for 2,000 updates, and at least 3.",
     )
-    batch_size: int = redeclared(TrainingParameters, "batch_size", 1024)
-    lr: float = redeclared(TrainingParameters, "lr", 0.005)
-    weight_decay: float = redeclared(TrainingParameters, "weight_decay", 0.0)
+    batch_size: int = redeclared(Estimator, "batch_size", 1024)
+    lr: float = redeclared(Estimator, "lr", 0.005)
+    weight_decay: float = redeclared(Estimator, "weight_decay", 0.0)
     warm_start: bool = redeclared(
-        TrainingParameters,
+        Estimator,
         "warm_start",
         doc="Let fit go on from the last fit's weights and scaling.",
     )
     itd_p: float = parameter(0.5, PROPER_SHARE, "The dropout rate, in training and in sampling.")
-    width: int = parameter(64, integer(1), "The size of the ReLU layers.")
-    depth: int = parameter(5, integer(2), "The number of ReLU layers. Dropout lies between them.")
+    width: int = parameter(64, integer(1), "The size of the ReLU layers.", fixed=True)
+    depth: int = parameter(
+        5, integer(2), "The number of ReLU layers. Dropout lies between them.", fixed=True
+    )
     bounded: bool = parameter(
         True,
         BOOLEAN,
@@ -99,10 +99,9 @@ class ITDSampler(TrainingParameters, Persistent, sklearn.base.BaseEstimator):
         respects any bounded support. False lets the tails reach further than the data.""",
     )
 
-    _SAVED = ("_squashes", "_condition_names", "_seed", "n_features_in_", "feature_names_in_")
+    _SAVED = (*Estimator._SAVED, "_squashes", "_condition_names", "_seed", "feature_names_in_")
 
-    @torch.inference_mode(False)  # Gradients are needed, whatever the caller has switched off.
-    def fit(self, X: Any, y: Any = None, *, condition: Any = None) -> Self:
+    def fit(self, X: Data, y: object = None, *, condition: Data | None = None) -> Self:
         """Learn the law of the rows.
 
         Parameters
@@ -116,55 +115,27 @@ class ITDSampler(TrainingParameters, Persistent, sklearn.base.BaseEstimator):
         -------
         self
         """
-        check_parameters(self)
-        device = resolve_device(self.device, "auto")
-        earlier = self.net_ if self.warm_start and "net_" in vars(self) else None
-        if earlier:
-            check_same_architecture(self, ("width", "depth"))
-        # On a copy, so that bad input leaves an earlier fit as it was.
-        values = validate_data(
-            copy.copy(self), X, reset=not earlier, dtype=np.float64, ensure_min_samples=2
-        )
-        given = (
-            self._conditions(condition, len(values))
-            if earlier
-            else _as_conditions(condition, len(values))
-        )
-        squashes = self._squashes if earlier else (Squash.fit(given), Squash.fit(values))
-        weights_rng, split_rng, training_rng = new_rng(self.random_state).spawn(3)
-        module = self._new_module(squashes, seeded_generator(weights_rng))
-        if earlier:
-            module.load_state_dict(earlier.module_.state_dict())
-        held = np.zeros(len(values), dtype=bool)
-        if self.early_stopping or need_validation(self.callbacks):
-            held = hold_out(np.zeros(len(values)), self.validation_fraction, split_rng)
-        data = TableDataset(
-            np.hstack([squashes[0].forward(given), squashes[1].forward(values)]), device
-        )
-        recipe = Recipe(**{x.name: getattr(self, x.name) for x in dataclasses.fields(Recipe)})
-        with one_torch_thread():
-            net = train(
-                LossNet,
-                module.to(device),
-                data.subset(np.flatnonzero(~held)),
-                data.subset(np.flatnonzero(held)) if held.any() else None,
-                recipe,
-                training_rng,
-                history=earlier.history if earlier else None,
-                budget=Budget(updates=2000, epochs=3),
+        with fitting(self) as fit:
+            values = validate_data(
+                self, X, reset=not fit.earlier, dtype=np.float64, ensure_min_samples=2
             )
-        validate_data(self, X, skip_check_array=True)
-        if not earlier:
-            self._condition_names = tuple(getattr(condition, "columns", ()))
-        self._squashes: tuple[Squash, Squash] = squashes
-        self._fitted_with = model_parameters(self)
-        self._seed = int(weights_rng.integers(2**63))
-        self.net_: LossNet = net
-        self.history_ = net.history
+            if not fit.earlier:
+                self._condition_names = tuple(getattr(condition, "columns", ()))
+                self._squashes = (
+                    Squash.fit(_as_conditions(condition, len(values))),
+                    Squash.fit(values),
+                )
+            given = self._squashes[0].forward(self._conditions(condition, len(values)))
+            data = TableDataset(np.hstack([given, self._squashes[1].forward(values)]), fit.device)
+            train_set, valid_set = fit.split(data, fit.held_out(np.zeros(len(values))))
+            module = self._new_module(seeded_generator(fit.streams.weights)).to(fit.device)
+            with one_torch_thread():
+                fit.train(LossNet, module, train_set, valid_set, Budget(updates=2000, epochs=3))
+            self._seed = int(fit.streams.weights.integers(2**63))
         return self
 
     def sample(
-        self, n_samples: int = 1, *, condition: Any = None, random_state: Any = None
+        self, n_samples: int = 1, *, condition: Data | None = None, random_state: Seed = None
     ) -> ndarray:
         """Draw (n_samples, columns), or with `condition` (n_samples, its rows, columns).
 
@@ -187,7 +158,7 @@ class ITDSampler(TrainingParameters, Persistent, sklearn.base.BaseEstimator):
         values = self._squashes[1].inverse(draws.double().cpu().numpy(), bool(self.bounded))
         return values if condition is None else values.reshape(n_samples, len(given), -1)
 
-    def score(self, X: Any, y: Any = None, *, condition: Any = None) -> float:
+    def score(self, X: Data, y: object = None, *, condition: Data | None = None) -> float:
         """Return minus the energy score of the rows, in scaled units. Higher is better."""
         check_is_fitted(self, "net_")
         values, squash = validate_data(self, X, reset=False, dtype=np.float64), self._squashes[1]
@@ -200,17 +171,15 @@ class ITDSampler(TrainingParameters, Persistent, sklearn.base.BaseEstimator):
             squash.forward(values), squash.forward(draws.reshape(-1, *values.shape))
         )
 
-    def _new_module(
-        self, squashes: tuple[Squash, Squash], generator: torch.Generator
-    ) -> DropoutNetwork:
-        inputs, outputs = (len(squash.center) for squash in squashes)
+    def _new_module(self, generator: torch.Generator) -> DropoutNetwork:
+        inputs, outputs = (len(squash.center) for squash in self._squashes)
         rate = float(self.itd_p)
         return DropoutNetwork(inputs, outputs, self.width, self.depth, rate, generator).float()
 
-    def _new_net(self, fit: dict[str, Any]) -> tuple[type[LossNet], DropoutNetwork]:
-        return LossNet, self._new_module(self._squashes, torch.Generator())
+    def _new_net(self, fit: Tree) -> tuple[type[LossNet], DropoutNetwork]:
+        return LossNet, self._new_module(torch.Generator())
 
-    def _conditions(self, condition: Any, rows: int | None) -> ndarray:
+    def _conditions(self, condition: Data | None, rows: int | None) -> ndarray:
         """`condition` with the columns of the training one."""
         given, expected = _as_conditions(condition, rows), len(self._squashes[0].center)
         if given.shape[1] != expected:
@@ -222,7 +191,7 @@ class ITDSampler(TrainingParameters, Persistent, sklearn.base.BaseEstimator):
         return given[:, order] if order else given
 
 
-def _as_conditions(condition: Any, rows: int | None) -> ndarray:
+def _as_conditions(condition: Data | None, rows: int | None) -> ndarray:
     if condition is None:
         return np.empty((rows or 1, 0))
     given = check_array(

@@ -2,29 +2,31 @@
 
 import re
 import warnings
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy import ndarray
 
-from sk_nrsde.data.columns import as_floats, as_names
+from sk_nrsde._data.columns import as_floats, as_names
+from sk_nrsde._data.static import as_covariate
+from sk_nrsde._data.times import as_time_index, refuse_dates_as_numbers
 from sk_nrsde.data.ragged import SeriesArray
-from sk_nrsde.data.static import as_covariate
-from sk_nrsde.data.times import as_time_index, refuse_dates_as_numbers
 
 __all__ = ["from_long"]
+
+Columns: TypeAlias = Hashable | Sequence[Hashable] | pd.Index
 
 
 def from_long(
     df: pd.DataFrame | pd.Series,
-    id: Any = None,
+    id: Columns = None,
     time: Hashable | None = None,
     variable: Hashable | None = None,
     value: Hashable | None = None,
-    static: Any = None,
-    target: Any = None,
+    static: Columns = None,
+    target: Hashable = None,
 ) -> Any:
     """Turn a long table into a DataFrame with a row for each series.
 
@@ -88,7 +90,9 @@ def from_long(
 class _LongTable:
     """The rows that have an id, with each one's series and time."""
 
-    def __init__(self, df: Any, id: Any, time: Any, variable: Any, value: Any) -> None:
+    def __init__(
+        self, df: pd.DataFrame, id: Columns, time: Hashable, variable: Hashable, value: Hashable
+    ) -> None:
         if not isinstance(df, pd.DataFrame | pd.Series):
             raise TypeError(f"from_long takes a pandas DataFrame; got a {type(df).__name__}.")
         if (variable is None) != (value is None):
@@ -118,7 +122,7 @@ class _LongTable:
             raise ValueError("The table has no channel: nothing in it is left to vary in time.")
         return {name: self._channel(name) for name in names}
 
-    def covariate(self, name: Hashable) -> Any:
+    def covariate(self, name: Hashable) -> pd.Series:
         """The number or category that each id has under `name`."""
         if self._variables is not None and name not in self._variables and not self._has(name):
             warnings.warn(
@@ -130,7 +134,7 @@ class _LongTable:
         remedy = "Take it out of static, to make it a channel."
         return self._one_for_each_id(rows, as_covariate(cells, where), where, remedy).array
 
-    def target(self, name: Hashable) -> Any:
+    def target(self, name: Hashable) -> pd.Series:
         """The label or number that each id has under `name`."""
         rows, cells, where = self._cells(name, "target")
         remedy = "Reduce it first, as in table.groupby(id)[name].transform('max')."
@@ -193,7 +197,7 @@ class _LongTable:
             return self._df[name]
         return pd.Series(self._df.index.get_level_values(name))
 
-    def _id_columns(self, id: Any) -> list[Any]:
+    def _id_columns(self, id: Columns) -> list[pd.Series]:
         if names := _as_list(id):
             return [self._column(name, "id") for name in names]
         index = self._df.index
@@ -246,13 +250,13 @@ def _as_list(names: Any) -> list[Hashable]:
     return list(names) if pd.api.types.is_list_like(names) else [names]
 
 
-def _natural_order(name: Any) -> tuple[bool, Any]:
+def _natural_order(name: Hashable) -> tuple[bool, Any]:
     """Digits sort as a number, whether or not they were read as text."""
     is_word = isinstance(name, str) and not re.fullmatch(r"-?\d+(\.\d+)?", name)
     return (is_word, name) if is_word or not isinstance(name, str) else (False, float(name))
 
 
-def _number_ids(columns: list[Any]) -> tuple[ndarray, pd.Index]:
+def _number_ids(columns: list[pd.Series]) -> tuple[ndarray, pd.Index]:
     """Each row's position among the sorted ids, or -1 if it has none, and those ids."""
     codes, levels = [], []
     for column in map(as_names, columns):

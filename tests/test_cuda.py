@@ -102,7 +102,7 @@ def test_each_replay_draws_a_new_gate(small, waves):
 def test_a_training_step_does_not_wait_for_the_device(small, family, waves):
     X, y = waves()
     classifier = small(family, device="cuda", max_epochs=1).fit(X, y)
-    [(_, control)] = classifier._encoder.chunks(classifier._read(X))
+    [(_, control)] = classifier._encoder.chunks(classifier._predictor("predict").read(X))
     control = control.to("cuda", torch.float32)
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sk_nrsde._estimator.series import SeriesEstimator
-from sk_nrsde._training.train import Budget
+from sk_nrsde._supervised.inputs.series_input import SeriesInput
+from sk_nrsde._training.rules import Budget
 
 
 @pytest.fixture(autouse=True)
 def _short_fits(monkeypatch):
-    monkeypatch.setattr(SeriesEstimator, "_BUDGET", Budget(updates=20, epochs=1))
+    monkeypatch.setattr(SeriesInput, "budget", Budget(updates=20, epochs=1))
 
 
 def scores(output):

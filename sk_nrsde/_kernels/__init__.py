@@ -1,1 +1,1 @@
-"""Compiled CPU kernels: arrays in, arrays out."""
+"""Compiled kernels: arrays in, arrays out."""

@@ -42,7 +42,7 @@ class DeviceDataset(Dataset):
         self._target = torch.tensor(target, device=device)
         self._weight = torch.tensor(weight, dtype=torch.float32, device=device)
 
-    def _inputs(self, samples: Tensor) -> Any:
+    def _inputs(self, samples: Tensor) -> object:
         raise NotImplementedError
 
     def __len__(self) -> int:
@@ -77,7 +77,9 @@ class ImageDataset(DeviceDataset):
         self, pixels: ndarray, target: ndarray, weight: ndarray, device: torch.device
     ) -> None:
         super().__init__(target, weight, device)
-        self._pixels: Any = pixels  # The CPU reads them in place, as they may be in a file.
+        self._pixels: ndarray | Tensor = (
+            pixels  # The CPU reads them in place, as they may be in a file.
+        )
         if device.type != "cpu":
             dtype = np.uint8 if pixels.dtype == np.uint8 else np.float32
             self._pixels = torch.from_numpy(np.require(pixels, dtype, ["C", "W"])).to(device)
@@ -174,7 +176,7 @@ class VariedDataset(DeviceDataset):
         self._target, self._weight = originals._target, originals._weight
         self._originals, self._variants, self._rng = originals, variants, rng
 
-    def _inputs(self, samples: Tensor) -> Control | Groups:
+    def _inputs(self, samples: Tensor) -> object:
         if self._rng.random() < _PLAIN_BATCHES:
             return self._originals._inputs(samples)
         size = len(self._target)
@@ -226,7 +228,7 @@ class WindowDataset(DeviceDataset):
 
     def __init__(
         self,
-        cut: Callable[[ndarray, ndarray], Any],
+        cut: Callable[[ndarray, ndarray], object],
         stretches: ndarray,
         steps: int,
         device: torch.device,
@@ -242,7 +244,7 @@ class WindowDataset(DeviceDataset):
         self._cut, self._steps, self._rng = cut, steps, rng
         self._tiles = np.stack([first[stretch], last[stretch], place, tiles[stretch]])
 
-    def _inputs(self, samples: Tensor) -> Any:
+    def _inputs(self, samples: Tensor) -> object:
         first, last, place, tiles = self._tiles[:, samples.numpy() % self._tiles.shape[1]]
         share = (place + (self._rng.random(len(place)) if self._rng else 0.5)) / tiles
         # A window that would reach beyond its stretch is moved inside it.
@@ -254,11 +256,11 @@ class WindowDataset(DeviceDataset):
 class DrawnDataset(DeviceDataset):
     """`size` samples without targets, whose inputs `draw` makes from their positions."""
 
-    def __init__(self, draw: Callable[[ndarray], Any], size: int, device: torch.device) -> None:
+    def __init__(self, draw: Callable[[ndarray], object], size: int, device: torch.device) -> None:
         super().__init__(np.zeros(size), np.ones(size), device)
         self._draw = draw
 
-    def _inputs(self, samples: Tensor) -> Any:
+    def _inputs(self, samples: Tensor) -> object:
         return self._draw(samples.numpy())
 
 

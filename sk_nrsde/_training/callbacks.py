@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 from skorch import NeuralNet
@@ -23,10 +22,10 @@ class OneCycle(Callback):
     def __init__(self, n_updates: int) -> None:
         self.n_updates = n_updates
 
-    def on_train_begin(self, net: NeuralNet, **kwargs: Any) -> None:
+    def on_train_begin(self, net: NeuralNet, **kwargs: object) -> None:
         self.updates_done_ = 0
 
-    def on_batch_begin(self, net: NeuralNet, training: bool = False, **kwargs: Any) -> None:
+    def on_batch_begin(self, net: NeuralNet, training: bool = False, **kwargs: object) -> None:
         if not training:
             return
         progress = (self.updates_done_ + 0.5) / self.n_updates
@@ -39,7 +38,7 @@ class OneCycle(Callback):
 class ClipGradients(Callback):
     """Scale the gradients to a norm of at most 1, without the checks of skorch's callback."""
 
-    def on_grad_computed(self, net: NeuralNet, **kwargs: Any) -> None:
+    def on_grad_computed(self, net: NeuralNet, **kwargs: object) -> None:
         groups = net.optimizer_.param_groups
         gradients = [x.grad for group in groups for x in group["params"] if x.grad is not None]
         norm = torch.stack(torch._foreach_norm(gradients)).norm()
@@ -49,12 +48,12 @@ class ClipGradients(Callback):
 class RequireFinite(Callback):
     """Stop a fit that has diverged, which would otherwise predict one class for everything."""
 
-    def on_batch_end(self, net: NeuralNet, training: bool = False, **kwargs: Any) -> None:
+    def on_batch_end(self, net: NeuralNet, training: bool = False, **kwargs: object) -> None:
         loss = net.history[-1]["batches"][-1]["train_loss" if training else "valid_loss"]
         if not math.isfinite(loss):
             self._fail(net, f"the loss is {loss}")
 
-    def on_train_end(self, net: NeuralNet, **kwargs: Any) -> None:
+    def on_train_end(self, net: NeuralNet, **kwargs: object) -> None:
         if not all(tensor.isfinite().all() for tensor in net.module_.state_dict().values()):
             self._fail(net, "the weights have overflowed")
 
@@ -68,12 +67,12 @@ class RequireFinite(Callback):
 class EpochBar(Callback):
     """One progress bar for the whole fit. skorch's draws a new one every epoch."""
 
-    _bar: Any = None
+    _bar: tqdm = None
 
-    def on_train_begin(self, net: NeuralNet, **kwargs: Any) -> None:
+    def on_train_begin(self, net: NeuralNet, **kwargs: object) -> None:
         self._bar = tqdm(total=net.max_epochs, unit="epoch")
 
-    def on_epoch_end(self, net: NeuralNet, **kwargs: Any) -> None:
+    def on_epoch_end(self, net: NeuralNet, **kwargs: object) -> None:
         row = net.history[-1]
         losses = {key: f"{row[key]:.4f}" for key in ("train_loss", "valid_loss") if key in row}
         self._bar.set_postfix(losses, refresh=False)
@@ -85,29 +84,29 @@ class EpochBar(Callback):
             self._bar.close()
             del self._bar
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {}
 
 
-def _unnamed(callbacks: Sequence[Any] | None) -> Iterator[Any]:
+def _unnamed(callbacks: Sequence[object] | None) -> Iterator[object]:
     return (item[-1] if isinstance(item, tuple | list) else item for item in callbacks or ())
 
 
-def _is_a(callback: Any, kind: type) -> bool:
+def _is_a(callback: object, kind: type) -> bool:
     return issubclass(callback if isinstance(callback, type) else type(callback), kind)
 
 
-def are_callbacks(value: Any) -> bool:
+def are_callbacks(value: object) -> bool:
     """Whether `value` is a list of what skorch takes: callbacks, or (name, callback) pairs."""
     return isinstance(value, list | tuple) and all(_is_a(x, Callback) for x in _unnamed(value))
 
 
-def have_scheduler(callbacks: Sequence[Any] | None) -> bool:
+def have_scheduler(callbacks: Sequence[object] | None) -> bool:
     """Whether the user's callbacks set the learning rate."""
     return any(_is_a(callback, LRScheduler) for callback in _unnamed(callbacks))
 
 
-def need_validation(callbacks: Sequence[Any] | None) -> bool:
+def need_validation(callbacks: Sequence[object] | None) -> bool:
     """Whether any of the user's callbacks reads validation data."""
     instances = (x() if isinstance(x, type) else x for x in _unnamed(callbacks))
     return any(

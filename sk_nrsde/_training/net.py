@@ -10,7 +10,7 @@ from skorch.callbacks import EarlyStopping
 from skorch.history import History
 from torch import Tensor
 
-from sk_nrsde._training.batches import Batch
+from sk_nrsde._training.batches import Batch, Batches
 from sk_nrsde._training.callbacks import EpochBar
 from sk_nrsde._training.replay import Step
 
@@ -25,22 +25,24 @@ class Net(NeuralNet):
     replay_: Step | None = None
 
     @classmethod
-    def around(cls, module: torch.nn.Module, epochs: list[Any], device: torch.device) -> Self:
+    def around(cls, module: torch.nn.Module, epochs: list[object], device: torch.device) -> Self:
         """A net of a `module` that is trained already, with the rows of its history."""
         net = cls(module, train_split=None, device=str(device), verbose=0).initialize()
         net.history = History(epochs)
         net.module_.eval()
         return net
 
-    def get_default_callbacks(self) -> list[tuple[str, Any]]:
+    def get_default_callbacks(self) -> list[tuple[str, object]]:
         # PrintLog formats its table even when it prints nothing.
         defaults = super().get_default_callbacks()
         return [item for item in defaults if item[0] != "print_log" or self.verbose > 1]
 
-    def infer(self, x: Batch, **fit_params: Any) -> Tensor:
+    def infer(self, x: Batch, **fit_params: object) -> Tensor:
         return self.module_(x.inputs, generator=self.gate_generator_)
 
-    def get_loss(self, y_pred: Any, y_true: Tensor, X: Batch, training: bool = False) -> Tensor:
+    def get_loss(
+        self, y_pred: Tensor | tuple[Tensor, ...], y_true: Tensor, X: Batch, training: bool = False
+    ) -> Tensor:
         if isinstance(y_pred, tuple):
             _, prefixes, series, shares = y_pred
             losses = self.criterion_(prefixes, y_true[series])
@@ -51,15 +53,21 @@ class Net(NeuralNet):
         """Set the gradients of a batch's loss, and return the loss and the outputs."""
         return super().train_step_single(batch)
 
-    def train_step_single(self, batch: tuple[Batch, Tensor], **fit_params: Any) -> Any:
+    def train_step_single(
+        self, batch: tuple[Batch, Tensor], **fit_params: object
+    ) -> dict[str, Tensor]:
         return (self.replay_ or self.gradient_step)(batch)
 
-    def run_single_epoch(self, iterator: Any, training: bool, *args: Any, **kwargs: Any) -> None:
+    def run_single_epoch(
+        self, iterator: Batches, training: bool, *args: object, **kwargs: object
+    ) -> None:
         super().run_single_epoch(iterator, training, *args, **kwargs)
         if training and self.train_split:
             self._measure_batch_statistics(iterator)
 
-    def on_train_end(self, net: NeuralNet, X: Any = None, y: Any = None, **kwargs: Any) -> None:
+    def on_train_end(
+        self, net: NeuralNet, X: object = None, y: object = None, **kwargs: object
+    ) -> None:
         if not self.train_split:
             epochs = repeat(self.get_iterator(X, training=True), self.max_epochs)
             self._measure_batch_statistics(chain.from_iterable(epochs))
@@ -87,7 +95,9 @@ class Net(NeuralNet):
         for norm, momentum in zip(norms, momenta, strict=True):
             norm.momentum = momentum
 
-    def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **fit_params: Any) -> "Net":
+    def partial_fit(
+        self, X: object, y: object = None, classes: object = None, **fit_params: object
+    ) -> "Net":
         """As in skorch, but only early stopping may end training with a KeyboardInterrupt."""
         callbacks = [callback for _, callback in self.callbacks_]
         try:
@@ -109,7 +119,10 @@ class ClassifierNet(Net, NeuralNetClassifier):
     """A `Net` whose module returns logits."""
 
     def __init__(
-        self, module: Any, criterion: Any = torch.nn.CrossEntropyLoss, **kwargs: Any
+        self,
+        module: torch.nn.Module,
+        criterion: object = torch.nn.CrossEntropyLoss,
+        **kwargs: object,
     ) -> None:
         super().__init__(module, criterion=criterion, **kwargs)
 
@@ -117,10 +130,12 @@ class ClassifierNet(Net, NeuralNetClassifier):
 class LossNet(Net):
     """A `Net` whose module returns its own loss."""
 
-    def __init__(self, module: Any, criterion: Any = torch.nn.Identity, **kwargs: Any) -> None:
+    def __init__(
+        self, module: torch.nn.Module, criterion: object = torch.nn.Identity, **kwargs: object
+    ) -> None:
         super().__init__(module, criterion, **kwargs)
 
-    def get_loss(self, y_pred: Tensor, y_true: Tensor, X: Batch, training: bool = False) -> Tensor:
+    def get_loss(self, y_pred: Any, y_true: Tensor, X: Batch, training: bool = False) -> Tensor:
         return y_pred
 
 

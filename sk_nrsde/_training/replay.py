@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,7 @@ from sk_nrsde.nn import Control
 Step = Callable[[tuple[Batch, Tensor]], dict[str, Tensor]]
 
 _WARM_UP_STEPS = 3
+_Result = TypeVar("_Result")
 _MOST_GRAPHS = 16  # Each keeps the memory of a whole step.
 
 
@@ -26,7 +27,7 @@ class CudaRecorder:
         self._generator, self._device = generator, generator.device
         self._stream = torch.cuda.Stream(self._device)
 
-    def rehearse(self, work: Callable[[], Any]) -> Any:
+    def rehearse(self, work: Callable[[], _Result]) -> _Result:
         """Do `work` on the recording stream, whose libraries set themselves up on first use."""
         usual = torch.cuda.current_stream(self._device)
         self._stream.wait_stream(usual)
@@ -35,7 +36,7 @@ class CudaRecorder:
         usual.wait_stream(self._stream)
         return result
 
-    def record(self, work: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
+    def record(self, work: Callable[[], _Result]) -> tuple[_Result, Callable[[], None]]:
         """The tensors that `work` returns, not yet computed, and a call that computes them."""
         graph = torch.cuda.CUDAGraph()
         graph.register_generator_state(self._generator)  # So that each replay draws anew.

@@ -1,16 +1,16 @@
 """Build a fresh skorch net around a module, and train it."""
 
 import copy
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from skorch.callbacks import EarlyStopping
 from skorch.helper import predefined_split
+from skorch.history import History
 
+from sk_nrsde._training import rules
 from sk_nrsde._training.batches import Batches, DeviceDataset
 from sk_nrsde._training.callbacks import (
     ClipGradients,
@@ -23,13 +23,6 @@ from sk_nrsde._training.net import Net
 from sk_nrsde._training.replay import CudaRecorder, Replay
 
 
-class Budget(NamedTuple):
-    """The least of each that ``max_epochs="auto"`` gives."""
-
-    updates: int
-    epochs: int
-
-
 @dataclass(frozen=True)
 class Recipe:
     """The estimator's parameters that govern training."""
@@ -39,7 +32,7 @@ class Recipe:
     lr: float
     weight_decay: float
     early_stopping: bool
-    callbacks: Sequence[Any] | None
+    callbacks: Sequence[object] | None
     verbose: int
 
 
@@ -57,8 +50,8 @@ def train(
     valid_set: DeviceDataset | None,
     recipe: Recipe,
     rng: np.random.Generator,
-    budget: Budget,
-    history: Any = None,
+    budget: rules.Budget,
+    history: History | None = None,
     replay: bool = False,
 ) -> Net:
     """Train `module` with AdamW, and return its net. `history` is that of an earlier fit.
@@ -66,13 +59,13 @@ def train(
     With `replay`, the steps go through CUDA graphs.
     """
     batches = len(Batches(train_set, recipe.batch_size))
-    # A small set needs many more epochs than a large one to make as many updates.
-    auto = max(math.ceil(budget.updates / batches), budget.epochs)
-    epochs = auto if recipe.max_epochs == "auto" else int(recipe.max_epochs)
+    epochs = rules.max_epochs(recipe.max_epochs, budget, batches)
+    # A model that has a prior holds that in its loss.
+    decay = 0.0 if getattr(module, "has_prior", False) else float(recipe.weight_decay)
     net = make_net(
         module,
         optimizer=torch.optim.AdamW,
-        optimizer__weight_decay=float(recipe.weight_decay),
+        optimizer__weight_decay=decay,
         optimizer__fused=True,
         lr=float(recipe.lr),
         max_epochs=epochs,
@@ -99,8 +92,11 @@ def train(
     return net
 
 
-def _callbacks(recipe: Recipe, epochs: int, batches: int) -> list[Any]:
-    callbacks = [("require_finite", RequireFinite()), ("clip_gradients", ClipGradients())]
+def _callbacks(recipe: Recipe, epochs: int, batches: int) -> list[object]:
+    callbacks: list[object] = [
+        ("require_finite", RequireFinite()),
+        ("clip_gradients", ClipGradients()),
+    ]
     if not have_scheduler(recipe.callbacks):
         callbacks.append(("one_cycle", OneCycle(epochs * batches)))
     if recipe.verbose == 1:

@@ -1,1 +1,1 @@
-"""Any input to one `Panel`, and its scaling. Used by the estimators; not a public interface."""
+"""Pickles of `from_long`'s tables name `ragged`, so that module stays here."""

@@ -4,17 +4,19 @@ A Series object for each cell would take a kilobyte, and far longer to build and
 needs for its values.
 """
 
-from collections.abc import Sequence
+import builtins
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy import ndarray
+from numpy.typing import ArrayLike
 from pandas.api.extensions import ExtensionArray, ExtensionDtype, take
 from pandas.api.indexers import check_array_indexer
 
-from sk_nrsde.data.columns import as_floats
-from sk_nrsde.data.times import as_time_index
+from sk_nrsde._data.columns import as_floats
+from sk_nrsde._data.times import as_time_index
 
 
 class SeriesDtype(ExtensionDtype):
@@ -24,7 +26,7 @@ class SeriesDtype(ExtensionDtype):
     type = pd.Series
 
     @classmethod
-    def construct_array_type(cls) -> Any:
+    def construct_array_type(cls) -> "builtins.type[ExtensionArray]":
         """The class of the columns."""
         return SeriesArray
 
@@ -69,7 +71,9 @@ class SeriesArray(ExtensionArray):
         return np.repeat(np.arange(len(self)), self.lengths)
 
     @classmethod
-    def _from_sequence(cls, scalars: Any, *, dtype: Any = None, copy: bool = False) -> Self:
+    def _from_sequence(
+        cls, scalars: Iterable[object], *, dtype: object = None, copy: bool = False
+    ) -> Self:
         if isinstance(scalars, cls):
             return scalars.copy()
         cells = [_as_cell(cell) for cell in scalars]
@@ -106,14 +110,14 @@ class SeriesArray(ExtensionArray):
         cells = self._concat_same_type([self, new]).take(positions)
         self.times, self.readings, self.lengths = cells.times, cells.readings, cells.lengths
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[pd.Series]:
         ends = self.lengths.cumsum()
         return map(self._cell, ends - self.lengths, ends)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> ndarray:
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> ndarray:
         return np.fromiter(map(_Brief, self), dtype=object, count=len(self))
 
-    def __eq__(self, other: Any) -> Any:
+    def __eq__(self, other: object) -> Any:
         if not isinstance(other, SeriesArray) or len(other) != len(self):
             return np.zeros(len(self), dtype=bool)
         return np.array([x.equals(y) for x, y in zip(self, other, strict=True)], dtype=bool)
@@ -134,7 +138,9 @@ class SeriesArray(ExtensionArray):
         """A column that shares these arrays, which are never written to."""
         return type(self)(self.times, self.readings, self.lengths, self.listed)
 
-    def take(self, indices: Any, *, allow_fill: bool = False, fill_value: Any = None) -> Self:
+    def take(
+        self, indices: ArrayLike, *, allow_fill: bool = False, fill_value: object = None
+    ) -> Self:
         """The cells at `indices`. With `allow_fill`, -1 is an empty one."""
         lengths, ends = (
             take(x, indices, allow_fill=allow_fill, fill_value=0)
@@ -144,7 +150,7 @@ class SeriesArray(ExtensionArray):
         return type(self)(self.times[rows], self.readings[rows], lengths, self.listed)
 
 
-def _as_cell(cell: Any) -> pd.Series:
+def _as_cell(cell: object) -> pd.Series:
     if isinstance(cell, pd.Series):
         return cell
     if pd.api.types.is_list_like(cell) or not pd.isna(cell):

@@ -11,11 +11,13 @@ from scipy import stats
 class _NormalMixture(stats.rv_continuous):
     """Normal distributions with equal weights."""
 
-    def __init__(self, means: Sequence[float], deviations: Sequence[float], **options: Any) -> None:
+    def __init__(
+        self, means: Sequence[float], deviations: Sequence[float], **options: object
+    ) -> None:
         super().__init__(**options)
         self.means, self.deviations = np.array(means), np.array(deviations)
 
-    def _updated_ctor_param(self) -> dict[str, Any]:
+    def _updated_ctor_param(self) -> dict[str, object]:
         # scipy freezes a distribution by building it again from these.
         return {**super()._updated_ctor_param(), "means": self.means, "deviations": self.deviations}
 
@@ -30,7 +32,7 @@ class _NormalMixture(stats.rv_continuous):
         return random_state.normal(self.means[component], self.deviations[component])
 
 
-_MAKERS: dict[str, Callable[[], Any]] = {
+_MAKERS: dict[str, Callable[[], object]] = {
     "normal": stats.norm,
     "lognormal": lambda: stats.lognorm(1),
     "student_t": lambda: stats.t(3),

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sk_nrsde._kernels import chains
+from sk_nrsde._kernels.cpu import chains
 
 
 @dataclass(frozen=True)

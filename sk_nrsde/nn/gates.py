@@ -6,7 +6,7 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor, nn
 
-from sk_nrsde._kernels import chains
+from sk_nrsde._kernels.cpu import chains
 from sk_nrsde.nn._draws import FreshDraws
 
 

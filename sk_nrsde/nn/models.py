@@ -9,13 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from sk_nrsde.nn._draws import Draws, FreshDraws, SharedDraws, brownian
+from sk_nrsde.nn._engines import choose_engine
+from sk_nrsde.nn._engines.engine import Engine
 from sk_nrsde.nn._steps import Steps
 from sk_nrsde.nn.attention import Attention
 from sk_nrsde.nn.controls import Control
 from sk_nrsde.nn.fields import LayeredField, seeded_linear
 from sk_nrsde.nn.readouts import READOUTS, Head, merge_readouts, read_out, running_readout
 from sk_nrsde.nn.regularizers import Regularizer
-from sk_nrsde.nn.stepper import choose_engine, sweep, whole_path
+from sk_nrsde.nn.stepper import sweep, whole_path
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
@@ -64,6 +66,9 @@ class Groups(NamedTuple):
     order: Tensor  # for each series of the batch, its row among those of all controls
 
 
+Inputs = Control | Tensor
+
+
 class Model(nn.Module):
     """A field and a head. A subclass turns its input into an initial state and a control.
 
@@ -86,7 +91,7 @@ class Model(nn.Module):
         self.head = Head(features, [field.width] * settings.head_depth, outputs, generator)
 
     @property
-    def running_engine(self) -> str:
+    def engine(self) -> Engine:
         """The engine that solves this model on its current device."""
         settings = self.settings
         return choose_engine(settings.engine, self.field, self._like_state, settings.solver)
@@ -107,18 +112,16 @@ class Model(nn.Module):
         torch's float32 matrix products round differently for each batch size, so they move to
         float64. The fused engine's do not.
         """
-        model = self._in_float64().eval()
-        model.settings = replace(
-            self.settings, n_mc=n_mc, engine=self.running_engine, prefixes=False
-        )
-        if self.running_engine == "fused":
+        model, engine = self._in_float64().eval(), self.engine
+        model.settings = replace(self.settings, n_mc=n_mc, engine=engine.name, prefixes=False)
+        if engine.rounds_rows_alike:
             model._state_dtype = self._like_state.dtype
         return model
 
     def _in_float64(self) -> Self:
         return copy.deepcopy(self).double()
 
-    def forward(self, inputs: Any, generator: torch.Generator | None = None) -> Any:
+    def forward(self, inputs: Inputs | Groups, generator: torch.Generator | None = None) -> Any:
         """Return (batch, outputs). `generator` is the source of the draws in training."""
         groups, order = inputs if isinstance(inputs, Groups) else ([inputs], None)
         if self.settings.prefixes:
@@ -126,17 +129,19 @@ class Model(nn.Module):
         features = torch.cat([self._features(x, generator).mean(1) for x in groups])
         return self._through_head(features if order is None else features[order], generator)
 
-    def each_solve(self, inputs: Any) -> Tensor:
+    def each_solve(self, inputs: Inputs) -> Tensor:
         """The (batch, copies, outputs) of the solves. A linear head's `forward` is their mean."""
         features = self._features(inputs, None)
         return self._through_head(features.flatten(0, 1), None).unflatten(0, features.shape[:2])
 
-    def running(self, inputs: Any) -> Tensor:
+    def running(self, inputs: Inputs) -> Tensor:
         """The (batch, steps + 1, outputs) that `forward` would give if it ended at each step."""
         features = self._running_features(inputs, None)
         return self._through_head(features.flatten(0, 1), None).unflatten(0, features.shape[:2])
 
-    def hidden_path(self, inputs: Any, generator: torch.Generator | None) -> tuple[Tensor, Steps]:
+    def hidden_path(
+        self, inputs: Inputs, generator: torch.Generator | None
+    ) -> tuple[Tensor, Steps]:
         """The (steps + 1, batch * copies, hidden) states, and the steps with what was drawn."""
         z0, steps, _ = self._drawn(inputs, generator)
         return whole_path(self.field, z0, steps, *self._how), steps
@@ -155,7 +160,7 @@ class Model(nn.Module):
         return SharedDraws(self.settings.seed, self.copies)
 
     def _drawn(
-        self, inputs: Any, generator: torch.Generator | None
+        self, inputs: Inputs, generator: torch.Generator | None
     ) -> tuple[Tensor, Steps, Tensor]:
         """The initial state and steps of every copy, and their lengths before any stretching."""
         z0, control = self._start(inputs, generator)
@@ -166,18 +171,18 @@ class Model(nn.Module):
             steps = Steps._make(x if x is None else x.repeat_interleave(copies, 1) for x in steps)
         return z0, self._with_draws(steps, self._draws(generator)) if copies else steps, steps.dt
 
-    def _features(self, inputs: Any, generator: torch.Generator | None) -> Tensor:
+    def _features(self, inputs: Inputs, generator: torch.Generator | None) -> Tensor:
         """The (batch, copies, features) readouts."""
         z0, steps, dt = self._drawn(inputs, generator)
-        readout, fused = self.settings.readout, self.running_engine == "fused"
+        readout, engine = self.settings.readout, self.engine
 
         def summarize(path: Tensor, block: slice) -> Tensor:
-            return read_out(path, dt[block], readout, fused)
+            return read_out(path, dt[block], readout, engine)
 
         parts = sweep(self.field, z0, steps, *self._how, summarize)
         return merge_readouts(parts, dt, readout).unflatten(0, (len(inputs), -1))
 
-    def _running_features(self, inputs: Any, generator: torch.Generator | None) -> Tensor:
+    def _running_features(self, inputs: Inputs, generator: torch.Generator | None) -> Tensor:
         """The (batch, steps + 1, features) readouts, averaged over the copies."""
         z0, steps, dt = self._drawn(inputs, generator)
         path = whole_path(self.field, z0, steps, *self._how)
@@ -191,7 +196,7 @@ class Model(nn.Module):
         return self.head.linear(features)
 
     def _on_prefixes(
-        self, groups: Sequence[Control], order: Tensor | None, generator: torch.Generator | None
+        self, groups: Sequence[Any], order: Tensor | None, generator: torch.Generator | None
     ) -> tuple[Tensor, ...]:
         parts, counts = [], torch.cat([control.n_steps + 1 for control in groups])
         for control in groups:

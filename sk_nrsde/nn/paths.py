@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -159,6 +160,7 @@ _SLOPES = {
     "hermite": _backward_slopes,
     "cubic": _natural_slopes,
 }
+Interpolation = Literal["linear", "rectilinear", "hermite", "cubic"]
 INTERPOLATIONS = tuple(_SLOPES)
 
 

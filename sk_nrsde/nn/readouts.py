@@ -1,19 +1,21 @@
 """From a hidden path to a model's output."""
 
 from itertools import pairwise
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sk_nrsde.nn import _fused
+from sk_nrsde.nn._engines.engine import Engine
 from sk_nrsde.nn.fields import seeded_linear
 
+Readout = Literal["pool", "last"]
 READOUTS = {"pool": 3, "last": 1}
 """Each readout, and the features that it takes from a hidden unit."""
 
 
-def read_out(path: Tensor, dt: Tensor, readout: str, fused: bool = False) -> Tensor:
+def read_out(path: Tensor, dt: Tensor, readout: str, engine: Engine) -> Tensor:
     """Summarise `path` (steps + 1, batch, hidden), in the precision of `dt` (steps, batch).
 
     ``"last"`` is the final state. ``"pool"`` adds the mean over time and the maximum. Padding
@@ -21,11 +23,7 @@ def read_out(path: Tensor, dt: Tensor, readout: str, fused: bool = False) -> Ten
     """
     if readout == "last":
         return path[-1].to(dt.dtype)
-    shares = _shares_of_time(F.pad(dt, (0, 0, 1, 0)))
-    if fused and not dt.requires_grad:
-        return _fused.Pool.apply(path, shares)
-    mean = (path * shares[..., None]).sum(0)
-    return torch.cat([path[-1].to(dt.dtype), mean, path.amax(0).to(dt.dtype)], dim=1)
+    return engine.pool(path, _shares_of_time(F.pad(dt, (0, 0, 1, 0))))
 
 
 def running_readout(path: Tensor, dt: Tensor, readout: str) -> Tensor:

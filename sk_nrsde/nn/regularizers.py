@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Literal, TypeAlias
 
 import torch
 from torch import Tensor
@@ -105,7 +105,8 @@ class Steer(Regularizer):
         return steps._replace(dt=steps.dt * stretch[..., 0], dx=dx)
 
 
-REGULARIZERS: dict[str | None, type[Regularizer]] = {
+Dropout: TypeAlias = Literal["nrsde", "drift", "head", "jump", "jump_ttn", "steer"] | None
+REGULARIZERS: dict[Dropout, type[Regularizer]] = {
     "nrsde": RenewalDropout,
     "drift": DriftDropout,
     "head": HeadDropout,

@@ -1,6 +1,7 @@
 """Explicit Runge-Kutta methods, as Butcher tableaus, and the names of torchsde's methods."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Tableau:
         return np.array([row + (0.0,) * (len(self.b) - len(row)) for row in (*self.a, self.b)])
 
 
+Solver = Literal["euler", "midpoint", "heun", "rk4", "milstein", "srk", "reversible_heun"]
 SOLVERS = {
     "euler": Tableau(a=((),), b=(1.0,), order=1),
     "midpoint": Tableau(a=((), (0.5,)), b=(0.0, 1.0), order=2),

@@ -1,47 +1,20 @@
 """The one stepper: ``z[k + 1] = z[k] + gate[k] * (F(z[k], u[k]) @ dX[k] + g(z[k]) * noise[k])``."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from sk_nrsde.nn import _fused, _torchsde
+from sk_nrsde.nn._engines import choose_engine
+from sk_nrsde.nn._engines.engine import Field
 from sk_nrsde.nn._recompute import recomputed
-from sk_nrsde.nn._steps import Steps, scaled
+from sk_nrsde.nn._steps import Steps
 from sk_nrsde.nn.controls import Control
 from sk_nrsde.nn.fields import LayeredField
-from sk_nrsde.nn.solvers import SDE_SOLVERS, SOLVERS, Tableau, tableau_of
-
-Field = Callable[[Tensor, Tensor, Tensor], Tensor]
-ENGINES = ("auto", "fused", "torch", "torchsde")
-
-
-def choose_engine(engine: str, field: Field, z0: Tensor, solver: str) -> str:
-    """Resolve ``"auto"``, and check that the engine can run `field` on a state like `z0`."""
-    if engine not in ENGINES:
-        raise ValueError(f"engine must be one of {ENGINES}; got {engine!r}.")
-    # The stepper's noise is Ito's, so another calculus needs torchsde too.
-    special = solver in SDE_SOLVERS or getattr(field, "sde_type", "ito") != "ito"
-    if engine == "torchsde" or (engine == "auto" and special):
-        if obstacle := _torchsde.obstacle(field, solver):
-            raise ValueError(
-                f"solver={solver!r} cannot run on engine='torchsde': {obstacle}. "
-                "Use solver='euler' and engine='auto'."
-            )
-        return "torchsde"
-    obstacle = _fused.obstacle(field, z0)
-    if engine == "auto":
-        return "torch" if obstacle or cast(LayeredField, field)._is_large else "fused"
-    if special:
-        what = f"solver={solver!r}" if solver in SDE_SOLVERS else "a Stratonovich SDE"
-        obstacle = f"only torchsde has {what}"
-    if special or (engine == "fused" and obstacle):
-        raise ValueError(f"engine={engine!r} cannot be used: {obstacle}. Use engine='auto'.")
-    return engine
+from sk_nrsde.nn.solvers import tableau_of
 
 
 def solve(
@@ -115,10 +88,10 @@ def sweep(
 
     Without `adjoint` there is one block.
     """
-    engine = choose_engine(engine, field, z0, solver)
+    chosen = choose_engine(engine, field, z0, solver)
 
     def advance(block: slice, z: Tensor, twin: Tensor, *columns: Any) -> Sequence[Tensor]:
-        path, twin = _advance(field, z, twin, Steps(*columns), solver, engine)
+        path, twin = chosen.solve(field, z, twin, Steps(*columns), solver)
         return keep(path, block), path[-1], twin
 
     n_steps = len(steps.dx)
@@ -131,55 +104,6 @@ def sweep(
         kept, *state = recomputed(partial(advance, block), *state, *columns)
         parts.append((block, kept))
     return parts
-
-
-def _advance(
-    field: Any, z: Tensor, twin: Tensor, steps: Steps, solver: str, engine: str
-) -> tuple[Tensor, Tensor]:
-    """The path from `z`, and the second state that reversible Heun carries along."""
-    if engine == "fused":
-        return _fused.solve(field, z, steps, solver), twin
-    path = [z]
-    for now in steps.each():
-        with _masked(field, now.masks):
-            if engine == "torchsde":
-                z, twin = _torchsde.step(field, solver, z, twin, now)
-            else:
-                z = _step(field, SOLVERS[solver], z, now)
-        if hasattr(field, "jump"):
-            z = z + scaled(field.jump(z, now.u[:, -1], now.dx[:, -1]), now.gate)
-        path.append(z)
-    return torch.stack(path), twin
-
-
-def _step(field: Any, tableau: Tableau, z: Tensor, now: Steps) -> Tensor:
-    slopes: list[Tensor] = []
-    for stage, weights in enumerate(tableau.a):
-        slope = field(_combine(z, weights, slopes), now.u[:, stage], now.dx[:, stage])
-        slopes.append(scaled(slope, now.gate, now.pace))
-    moved = _combine(z, tableau.b, slopes)
-    if now.noise is None:
-        return moved
-    # Taken at later stages too, the diffusion would give Stratonovich's integral.
-    g = field.diffusion(z, now.u[:, 0], now.t)
-    shock = g * now.noise if g.ndim == 2 else (g @ now.noise[..., None])[..., 0]
-    return moved + scaled(shock, now.gate)
-
-
-def _combine(z: Tensor, weights: Sequence[float], slopes: Sequence[Tensor]) -> Tensor:
-    for weight, slope in zip(weights, slopes, strict=True):
-        if weight:
-            z = z.add(slope, alpha=weight)
-    return z
-
-
-@contextmanager
-def _masked(field: Any, masks: Tensor | None) -> Iterator[None]:
-    """Multiply each of the field's ReLU layers by its mask."""
-    with ExitStack() as hooks:
-        for layer, mask in () if masks is None else zip(field.layers, masks, strict=True):
-            hooks.enter_context(layer.register_forward_hook(lambda _, __, x, mask=mask: x * mask))
-        yield
 
 
 def _check_control(field: Field, z0: Tensor, control: Control) -> None:

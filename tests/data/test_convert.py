@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 from sktime.datatypes import convert_to
 
-from sk_nrsde.data.convert import to_panel
+from sk_nrsde._data.convert import to_panel
 
 NAN = np.nan
 # Two series of two channels. The first has a gap at time 2, and the second is shorter.

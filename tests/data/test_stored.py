@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sk_nrsde import NeuralDEImageClassifier
-from sk_nrsde.data import stored
+from sk_nrsde._data import stored
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import stats
 
-from sk_nrsde._kernels.chains import uniforms
+from sk_nrsde._kernels.cpu.chains import uniforms
 
 
 def test_uniforms_are_the_top_bits_of_splitmix64():

@@ -4,10 +4,11 @@ import sys
 
 from numba.core import caching
 
-from sk_nrsde._kernels import chains, compiling
+from sk_nrsde._kernels.cpu import chains, compiling
 
 SCRIPT = """
-from sk_nrsde._kernels import chains, compiling
+from sk_nrsde._kernels.cpu import chains
+from sk_nrsde._kernels.cpu import compiling
 dtype = chains.uniforms(0, (1,)).dtype
 print(sum(compiling.compiled(chains._fill_uniform, dtype).stats.cache_hits.values()))
 """

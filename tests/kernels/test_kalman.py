@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from sk_nrsde._kernels.fading import fading_means
-from sk_nrsde._kernels.kalman import Observations, Questions, System, run_filter, smooth
+from sk_nrsde._kernels.cpu.fading import fading_means
+from sk_nrsde._kernels.cpu.kalman import Observations, Questions, System, run_filter, smooth
 
 ROWS = 30
 # Channel 0 is a level, a reverting mode and a damped cycle. Channel 1 is a level and a drift.

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from sk_nrsde._kernels.threads import run_each
+from sk_nrsde._kernels.cpu.threads import run_each
 
 
 def meet():

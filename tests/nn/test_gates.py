@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sk_nrsde._kernels import chains
+from sk_nrsde._kernels.cpu import chains
 from sk_nrsde.nn import RenewalGate, renewal_rates
 from sk_nrsde.nn.gates import markov_chain
 

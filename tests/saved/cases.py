@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import sk_nrsde
-from sk_nrsde._estimator.saving.migrations import FORMAT
+from sk_nrsde._serialization.migrations import FORMAT
 
 FOLDER = Path(__file__).parent
 PICKLED = ("NeuralCDEClassifier", "LatentSDEForecaster")

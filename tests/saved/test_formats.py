@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import sk_nrsde
-from sk_nrsde._estimator.saving.migrations import FORMAT
+from sk_nrsde._serialization.migrations import FORMAT
 from tests.saved import hard_cases
 from tests.saved.cases import FOLDER, answers, fitted, inputs
 
@@ -19,29 +19,29 @@ HARD_FILES = sorted(x for x in FOLDER.glob("format-*/hard/*") if x.suffix in MOD
 # What format 1's models read after they are opened, though no file holds it. Where a case is
 # named, its answers show a change.
 UNSAVED = {
-    "_estimator.families._FEEDBACK": (0.1, "heavy-tailed-series"),
-    "_estimator.encoding._WAVES": (8, None),
-    "_estimator.forecast.families._MASKS_FOR_ESTIMATES": (512, None),
-    "_estimator.forecast.grid._MOST_STEPS_IN_A_GAP": (1024, None),
-    "_estimator.forecast.simulation._GATE_COPIES": (16, None),
-    "_estimator.forecast.simulation._IMPORTANCE_SAMPLES": (64, None),
-    "_estimator.forecast.simulation._MOST_COPIES": (2000, None),
-    "_estimator.forecast.track._LEAST_ROOM": (1.3862943611198906, None),
-    "_estimator.forecast.units._MOST_GROWTH": (200.0, None),
-    "_kernels.forecasts.LARGEST_SUM": (30.0, None),
-    "_kernels.forecasts.LEAST_SIZE": (0.05, None),
-    "_kernels.forecasts.MOST_LOG_SCALE": (7.0, None),
-    "_kernels.forecasts.SHORTEST_STEP": (0.001, None),
-    "_kernels.seasons._OUTLIER": (3.0, None),
-    "data.shapes._MOST_LOST_ROWS": (16, "late-shapes"),
-    "data.squashing._LARGEST": (700.0, None),
-    "nn._forecast.guide._REACHES": ((1, 3), None),
-    "nn._forecast.guide._TREND_REACHES": ((2, 6, 18), None),
-    "nn._forecast.memory.SIZE_TIMES": ((2.0, 8.0, 32.0), None),
-    "nn._forecast.memory.SUM_TIMES": ((0.5, 2.0, 6.0, 18.0), None),
-    "nn._forecast.ode._BLOCK": (12, "own-scales-ode"),
-    "nn._forecast.rotation._LONGEST": (6, None),
-    "nn._forecast.sde._MOST_STARTS": (128, "heavy-tailed-paths"),
+    "_supervised.families._FEEDBACK": (0.1, "heavy-tailed-series"),
+    "_preprocessing.series.series_encoder._WAVES": (8, None),
+    "_forecasting.generative_families._MASKS_FOR_ESTIMATES": (512, None),
+    "_preprocessing.history.grid._MOST_STEPS_IN_A_GAP": (1024, None),
+    "_forecasting.simulation._GATE_COPIES": (16, None),
+    "_forecasting.simulation._IMPORTANCE_SAMPLES": (64, None),
+    "_forecasting.simulation._MOST_COPIES": (2000, None),
+    "_preprocessing.history.residuals._LEAST_ROOM": (1.3862943611198906, None),
+    "_preprocessing.history.log_transform._MOST_GROWTH": (200.0, None),
+    "_kernels.cpu.prior_solve.LARGEST_SUM": (30.0, None),
+    "_kernels.cpu.prior_solve.LEAST_SIZE": (0.05, None),
+    "_kernels.cpu.prior_solve.MOST_LOG_SCALE": (7.0, None),
+    "_kernels.cpu.prior_solve.SHORTEST_STEP": (0.001, None),
+    "_kernels.cpu.seasonal_filter._OUTLIER": (3.0, None),
+    "_preprocessing.series.shared_shapes._MOST_LOST_ROWS": (16, "late-shapes"),
+    "_preprocessing.squashing._LARGEST": (700.0, None),
+    "nn._generative.guide._REACHES": ((1, 3), None),
+    "nn._generative.guide._TREND_REACHES": ((2, 6, 18), None),
+    "nn._generative.memory.SIZE_TIMES": ((2.0, 8.0, 32.0), None),
+    "nn._generative.memory.SUM_TIMES": ((0.5, 2.0, 6.0, 18.0), None),
+    "nn._generative.ode._BLOCK": (12, "own-scales-ode"),
+    "nn._generative.rotation._LONGEST": (6, None),
+    "nn._generative.sde._MOST_STARTS": (128, "heavy-tailed-paths"),
     "nn.itd._LEAST_VARIANCE": (1e-4, "heavy-tailed-paths"),
     "nn.itd._MOST_LOG_SCALE": (4.0, "heavy-tailed-paths"),
     "nn.itd._MOST_SUMMED": (256, None),
@@ -110,7 +110,7 @@ def test_an_old_file_takes_no_parameter_from_todays_defaults(file, monkeypatch):
     for name in added:
         monkeypatch.setattr(cls, name, "a later default")
     parameters = opened(file).get_params()
-    old = {"latent_state": "channels", "point": "mean"}
+    old = {"latent_state": "channels", "point": "mean", "preprocessing": None}
     assert {name: parameters[name] for name in added} == {name: old[name] for name in added}
 
 

@@ -8,7 +8,7 @@ from skorch.callbacks import EpochScoring
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from sk_nrsde._estimator import learner
+from sk_nrsde._base import fitting
 from sk_nrsde._training import replay, train
 from sk_nrsde.nn.regularizers import REGULARIZERS
 
@@ -52,12 +52,12 @@ def tapes(monkeypatch):
             with tape:
                 return work(), tape.play
 
-    def train_with_replay(*args, replay, **kwargs):
-        return train.train(*args, replay=True, **kwargs)
+    def train_with_replay(*args):
+        return train.train(*args[:-1], replay=True)
 
     def start():
         monkeypatch.setattr(train, "CudaRecorder", Recorder)
-        monkeypatch.setattr(learner, "train", train_with_replay)
+        monkeypatch.setattr(fitting, "train", train_with_replay)
         return recorded
 
     return start
@@ -91,7 +91,7 @@ def test_the_number_of_graphs_is_bounded(small, rng, tapes, monkeypatch):
 def assert_can_be_recorded(estimator, X, y):
     """A graph can hold no read of a value, and no tensor that is on the host."""
     model = estimator.set_params(max_epochs=1).fit(X, y).net_.module_.to("meta").train()
-    [(_, control)] = estimator._encoder.chunks(estimator._read(X))
+    [(_, control)] = estimator._encoder.chunks(estimator._predictor("predict").read(X))
     control = control.to("meta", torch.float32)
     with Tape() as tape:
         model(control).sum().backward()

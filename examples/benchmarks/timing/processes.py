@@ -12,7 +12,7 @@ import torch
 from sklearn.model_selection import GridSearchCV
 
 from sk_nrsde import NeuralCDEClassifier
-from sk_nrsde._estimator.runtime import one_torch_thread
+from sk_nrsde._base.runtime import one_torch_thread
 from timing.fits import plain_cde
 from timing.solves import cde_contenders
 from timing.workloads import WORKLOADS, labelled_walks, median_seconds, print_table

@@ -1,0 +1,1 @@
+"""What all estimators share: parameters, the one fit, saving, and both libraries' adapters."""

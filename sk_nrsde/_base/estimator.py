@@ -1,0 +1,201 @@
+"""The base of every estimator: the parameters of training, and what is saved of a fit."""
+
+import dataclasses
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Number
+from typing import ClassVar, Literal
+
+import numpy as np
+import torch
+
+from sk_nrsde._base.parameters import (
+    BOOLEAN,
+    NON_NEGATIVE,
+    POSITIVE,
+    PROPER_SHARE,
+    Constraint,
+    integer,
+    one_of,
+    parameter,
+)
+from sk_nrsde._base.sklearn_adapter import OUTPUT_CONFIG, BaseEstimator
+from sk_nrsde._base.sktime_adapter import FITTED_ATTRIBUTES, mark_fitted
+from sk_nrsde._data.argument_types import Seed
+from sk_nrsde._preprocessing.choices import Choices, Preprocessing
+from sk_nrsde._serialization.codec import Codec, Tree
+from sk_nrsde._serialization.migrations import FORMAT, check_format, migrated
+from sk_nrsde._training import rules
+from sk_nrsde._training.callbacks import are_callbacks
+from sk_nrsde._training.net import Net
+
+CYCLES_DOC = """For 'nrsde', the expected number of on-off cycles of a unit by time T. The
+grid cannot see a cycle shorter than a step, so on few steps large values all act alike."""
+_DEVICE = Constraint(
+    lambda x: (
+        isinstance(x, str | torch.device) and bool(re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(x)))
+    ),
+    "one of 'auto', 'cpu', 'cuda', 'cuda:N'",
+)
+_GENERATOR = Constraint(
+    lambda x: isinstance(x, np.random.RandomState | np.random.Generator), "a numpy generator"
+)
+
+
+@dataclass(kw_only=True, init=False, repr=False, eq=False)
+class Estimator(BaseEstimator):
+    """A subclass lists its fit in `_SAVED`, and derives all else from that, after fit or load."""
+
+    max_epochs: int | Literal["auto"] = parameter(
+        "auto",
+        integer(1) | one_of("auto"),
+        "The passes over the training set. 'auto' is enough for 500 updates, and at least 5.",
+    )
+    batch_size: int = parameter(32, integer(1), "The most samples in one update.")
+    lr: float = parameter(0.01, POSITIVE, "AdamW's learning rate, at the peak of one cycle.")
+    weight_decay: float = parameter(0.2, NON_NEGATIVE, "AdamW's weight decay.")
+    early_stopping: bool = parameter(
+        False,
+        BOOLEAN,
+        """Hold out validation data, stop when their loss has not improved for a quarter of the
+        epochs (at least 10), and restore the best weights.""",
+    )
+    validation_fraction: float = parameter(
+        0.1,
+        PROPER_SHARE,
+        "The share of samples held out, if early_stopping or a callback needs validation data.",
+    )
+    warm_start: bool = parameter(
+        False,
+        BOOLEAN,
+        """Let fit go on from the last fit's weights, scaling and classes, with a new cycle of the
+        learning rate.""",
+    )
+    callbacks: Sequence[object] | None = parameter(
+        None,
+        Constraint(are_callbacks, "a list of skorch callbacks") | one_of(None),
+        "Run after the built-in ones. An LRScheduler among them replaces the one-cycle schedule.",
+    )
+    device: str | torch.device = parameter(
+        "auto", _DEVICE, "Where to compute. 'auto' is CUDA if there is one."
+    )
+    random_state: Seed = parameter(
+        None,
+        integer(0) | _GENERATOR | one_of(None),
+        """The source of the weights, the shuffling, the gates and the noise. The global generators
+        of numpy and torch are left alone.""",
+    )
+    verbose: int = parameter(
+        0, integer(0) | BOOLEAN, "1 shows a progress bar, and 2 a table with a row per epoch."
+    )
+
+    # The format has these without their outer underscores.
+    _SAVED: ClassVar[tuple[str, ...]] = ("_training_choices", "n_features_in_", "fit_time_")
+    _DERIVED: ClassVar[tuple[str, ...]] = ("history_", "preprocessing_", *FITTED_ATTRIBUTES)
+
+    def _new_net(self, fit: Tree) -> tuple[type[Net], torch.nn.Module]:
+        """The class of the net, and a module of the fitted shape. `_SAVED` is in place."""
+        raise NotImplementedError
+
+    def _choices(self) -> Choices:
+        """What the rules chose."""
+        return {rules.max_epochs: self._training_choice(rules.max_epochs.__name__)}
+
+    def _training_choice(self, name: str) -> object:
+        return vars(self).get("_training_choices", {}).get(name)  # Format 1 has none.
+
+    def _derive(self) -> None:
+        """Set `_DERIVED`, once `_SAVED` and the net are in place."""
+        self.history_, self.preprocessing_ = self.net_.history, Preprocessing(self._choices())
+        mark_fitted(self)
+
+    def _fit_state(self) -> Tree | None:
+        if "net_" not in vars(self):
+            return None
+        weights = self.net_.module_.state_dict()
+        return {
+            **{name.strip("_"): vars(self)[name] for name in self._SAVED if name in vars(self)},
+            "parameters": self._fitted_with,
+            "device": str(self.net_.device),
+            "weights": {name: tensor.cpu().numpy() for name, tensor in weights.items()},
+            "epochs": [_as_log(row) for row in self.net_.history],
+        }
+
+    @torch.inference_mode(False)
+    def _restore_fit(self, fit: Tree, device: torch.device | None) -> None:
+        self.__dict__.update({x: fit[x.strip("_")] for x in self._SAVED if x.strip("_") in fit})
+        # The model has the parameters of its fit, whatever they have been set to since.
+        self._fitted_with: Tree = fit["parameters"]
+        current = {name: getattr(self, name) for name in self._fitted_with}
+        self._set_parameters(self._fitted_with)
+        net_class, module = self._new_net(fit)
+        self._set_parameters(current)
+        module.load_state_dict({name: torch.tensor(x) for name, x in fit["weights"].items()})
+        self.net_: Net = net_class.around(module, fit["epochs"], device or _nearest(fit["device"]))
+        self._derive()
+
+    def _parameters(self) -> Tree:
+        return {x.name: getattr(self, x.name) for x in dataclasses.fields(self)}
+
+    def _set_parameters(self, values: Tree) -> None:
+        """Those that a subclass has added take their defaults."""
+        known = self._parameters()
+        if unknown := values.keys() - known.keys():
+            raise TypeError(f"{type(self).__name__} has no parameters {sorted(unknown)}")
+        self.__dict__.update(known | values)
+
+    def _described(self, codec: Codec, **replaced: object) -> Tree:
+        """The whole state, with some parameters `replaced`."""
+        return {
+            "format": FORMAT,
+            "parameters": codec.encode(self._parameters() | replaced, "parameters"),
+            "output": codec.encode(vars(self).get(OUTPUT_CONFIG), "output"),
+            "fit": codec.encode(self._fit_state(), "fit"),
+        }
+
+    def _restore(self, tree: Tree, codec: Codec, device: torch.device | None) -> None:
+        """Fill a blank object."""
+        tree = migrated(tree, self._parameters())
+        self._set_parameters(codec.decode(tree["parameters"]))
+        getattr(self, "__post_init__", lambda: None)()
+        if tree["output"] is not None:
+            setattr(self, OUTPUT_CONFIG, codec.decode(tree["output"]))
+        if tree["fit"] is not None:
+            self._restore_fit(codec.decode(tree["fit"]), device)
+
+    def __getstate__(self) -> Tree:
+        codec = Codec()
+        tree = self._described(codec)
+        own = {*tree["parameters"], *self._SAVED, *self._DERIVED, OUTPUT_CONFIG}
+        own |= {"net_", "_fitted_with"}
+        # What a subclass, a user or a meta-estimator has attached.
+        others = {name: value for name, value in vars(self).items() if name not in own}
+        return {**tree, "arrays": codec.arrays, "objects": codec.objects, "others": others}
+
+    def __setstate__(self, state: Tree) -> None:
+        check_format(state.get("format"), f"This pickle of a {type(self).__name__}")
+        self.__dict__.update(state["others"])  # A subclass's parameters, for sktime's constructor.
+        self._restore(state, Codec(state["arrays"], state["objects"]), None)
+        self.__dict__.update(state["others"])
+
+
+def _nearest(name: str) -> torch.device:
+    """The device of the fit if this machine has it, or else the CPU."""
+    device = torch.device(name)
+    if device.type != "cuda" or (device.index or 0) < torch.cuda.device_count():
+        return device
+    warnings.warn(f"The model was on {name}, which is not here, so it is on the CPU.", stacklevel=2)
+    return torch.device("cpu")
+
+
+def _as_log(entry: object) -> object:
+    """A row of skorch's history. Callbacks may have put anything there, which is kept as text."""
+    if isinstance(entry, dict):
+        return {str(key): _as_log(item) for key, item in entry.items()}
+    if isinstance(entry, list | tuple):
+        return [_as_log(item) for item in entry]
+    if isinstance(entry, np.generic | np.ndarray | torch.Tensor):
+        return _as_log(entry.tolist())
+    return entry if entry is None or isinstance(entry, Number | str) else repr(entry)

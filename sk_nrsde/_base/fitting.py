@@ -1,0 +1,159 @@
+"""The one fit: its checks, seeds, hold-out, warm start, training and rollback."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy import ndarray
+
+from sk_nrsde._base.estimator import Estimator
+from sk_nrsde._base.parameters import check_parameters
+from sk_nrsde._base.runtime import new_rng, resolve_device
+from sk_nrsde._training.batches import DeviceDataset
+from sk_nrsde._training.callbacks import need_validation
+from sk_nrsde._training.net import Net
+from sk_nrsde._training.rules import Budget
+from sk_nrsde._training.train import Recipe, train
+
+_Estimator = TypeVar("_Estimator", bound=Estimator)
+# A fitted model does not depend on these, and a file cannot hold all of them.
+_OF_TRAINING_ALONE = ("callbacks", "class_weight", "device", "random_state")
+
+
+class Streams(NamedTuple):
+    """Separate random numbers, so that switching one option does not redraw the others."""
+
+    weights: np.random.Generator
+    split: np.random.Generator
+    training: np.random.Generator
+    foreign: np.random.Generator
+    variants: np.random.Generator
+
+
+@contextmanager
+def fitting(estimator: _Estimator) -> Iterator["Fit[_Estimator]"]:
+    """The body reads the data, calls `Fit.train`, and sets the attributes in ``_SAVED``."""
+    fit = Fit(estimator)
+    # Gradients are needed, whatever the caller has switched off.
+    with torch.inference_mode(False), all_or_nothing(estimator, fit.fallback):
+        yield fit
+        estimator._derive()
+
+
+@contextmanager
+def all_or_nothing(estimator: Estimator, fallback: dict[str, object]) -> Iterator[None]:
+    """If the body fails, the estimator's attributes become `fallback`."""
+    try:
+        yield
+    except BaseException:
+        estimator.__dict__ = fallback
+        raise
+
+
+class Fit(Generic[_Estimator]):
+    """One call of an estimator's `fit`. In a warm start, `earlier` is the estimator as it was."""
+
+    def __init__(self, estimator: _Estimator) -> None:
+        check_parameters(estimator)
+        self._estimator, self._started = estimator, time.perf_counter()
+        self.fallback = dict(vars(estimator))
+        self.earlier: _Estimator | None = None
+        if estimator.warm_start and "net_" in vars(estimator):
+            _check_fixed_parameters(estimator)
+            self.earlier = object.__new__(type(estimator))
+            self.earlier.__dict__.update(vars(estimator))
+        self.device = resolve_device(estimator.device, getattr(estimator, "engine", "auto"))
+        self.streams = Streams(*new_rng(estimator.random_state).spawn(len(Streams._fields)))
+        self.validates = bool(estimator.early_stopping) or need_validation(estimator.callbacks)
+
+    def held_out(self, strata: ndarray) -> ndarray:
+        """Mark the samples for validation, if anything reads that."""
+        if not self.validates:
+            return np.zeros(len(strata), dtype=bool)
+        return hold_out(strata, self._estimator.validation_fraction, self.streams.split)
+
+    def split(
+        self, data: DeviceDataset, held: ndarray
+    ) -> tuple[DeviceDataset, DeviceDataset | None]:
+        """The samples to train on, and any that are `held`."""
+        valid_set = data.subset(np.flatnonzero(held)) if held.any() else None
+        return data.subset(np.flatnonzero(~held)), valid_set
+
+    def give_up_earlier(self) -> None:
+        """From here on a failure leaves no model, where until now it left the earlier one."""
+        estimator = self._estimator
+        if hasattr(estimator, "reset"):
+            estimator.reset()
+        for name in [name for name in vars(estimator) if name.endswith("_") and name[0] != "_"]:
+            delattr(estimator, name)
+        self.fallback.clear()
+        self.fallback.update(vars(estimator))
+
+    def train(
+        self,
+        make_net: Callable[..., Net],
+        model: torch.nn.Module,
+        train_set: DeviceDataset,
+        valid_set: DeviceDataset | None,
+        budget: Budget,
+        *,
+        replay: bool = False,
+        choices: dict[str, object] | None = None,
+    ) -> None:
+        """Train `model` into ``net_``. `choices` are those that were made for training alone."""
+        estimator, earlier = self._estimator, self.earlier.net_ if self.earlier else None
+        if earlier:
+            model.load_state_dict(earlier.module_.state_dict())
+        parameters = estimator._parameters()
+        recipe = Recipe(**{x.name: parameters[x.name] for x in dataclasses.fields(Recipe)})
+        history, replay = earlier and earlier.history, replay and self.device.type == "cuda"
+        estimator.net_ = train(
+            make_net,
+            model,
+            train_set,
+            valid_set,
+            recipe,
+            self.streams.training,
+            budget,
+            history,
+            replay,
+        )
+        estimator._fitted_with = {
+            k: x for k, x in parameters.items() if k not in _OF_TRAINING_ALONE
+        }
+        estimator._training_choices = {"max_epochs": estimator.net_.max_epochs, **(choices or {})}
+        estimator.fit_time_ = round(1000 * (time.perf_counter() - self._started))
+
+
+def _check_fixed_parameters(estimator: Estimator) -> None:
+    fixed = (x.name for x in dataclasses.fields(estimator) if x.metadata["fixed"])
+    if changed := [x for x in fixed if getattr(estimator, x) != estimator._fitted_with[x]]:
+        raise ValueError(
+            f"warm_start=True cannot go on from a model with another {' and '.join(changed)}. "
+            "Restore the value, or set warm_start=False."
+        )
+
+
+def hold_out(strata: ndarray, fraction: float, rng: np.random.Generator) -> ndarray:
+    """Mark about `fraction` of each stratum for validation, but never its last member.
+
+    sklearn's stratified splitters refuse a class of one, or more classes than held-out series.
+    """
+    order = rng.permutation(len(strata))
+    groups = pd.Series(order).groupby(strata[order])
+    rank, size = groups.cumcount().to_numpy(), groups.transform("size").to_numpy()
+    spare = np.flatnonzero(rank < size - 1)
+    if not len(spare):
+        raise ValueError(
+            "Nothing can be held out for validation: there is one sample, or one of each class. "
+            "Set early_stopping=False, and use no callback that reads validation data."
+        )
+    first = spare[np.argsort((rank[spare] + 0.5) / size[spare], kind="stable")]
+    held = np.zeros(len(strata), dtype=bool)
+    held[order[first[: max(round(fraction * len(strata)), 1)]]] = True
+    return held

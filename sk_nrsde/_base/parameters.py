@@ -1,0 +1,120 @@
+"""Declare a parameter once: its default, the values it takes, and its documentation."""
+
+import dataclasses
+import inspect
+import math
+import textwrap
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+_Class = TypeVar("_Class", bound=type)
+_Value = TypeVar("_Value")
+
+
+class Constraint(NamedTuple):
+    """A set of allowed values, and the words for it."""
+
+    allows: Callable[[Any], bool]
+    text: str
+
+    def __or__(self, other: "Constraint") -> "Constraint":
+        return Constraint(
+            lambda x: self.allows(x) or other.allows(x), f"{self.text} or {other.text}"
+        )
+
+
+def is_real(value: object) -> bool:
+    """Whether `value` is a finite number. True and False are not."""
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def one_of(*options: str | None) -> Constraint:
+    """One of the given words, or None."""
+    text = ", ".join(map(repr, options))
+    return Constraint(
+        lambda x: (x is None or isinstance(x, str)) and x in options,
+        text if len(options) == 1 else f"one of {text}",
+    )
+
+
+def integer(least: int) -> Constraint:
+    """An integer from `least` up."""
+    return Constraint(
+        lambda x: is_real(x) and isinstance(x, Integral) and int(x) >= least,
+        f"an integer >= {least}",
+    )
+
+
+POSITIVE = Constraint(lambda x: is_real(x) and x > 0, "a number > 0")
+NON_NEGATIVE = Constraint(lambda x: is_real(x) and x >= 0, "a number >= 0")
+SHARE = Constraint(lambda x: is_real(x) and 0 <= x < 1, "a number in [0, 1)")
+PROPER_SHARE = Constraint(lambda x: is_real(x) and 0 < x < 1, "a number in (0, 1)")
+BOOLEAN = Constraint(lambda x: isinstance(x, bool | np.bool_), "True or False")
+OVERRIDES = Constraint(lambda x: isinstance(x, Mapping), "a dict") | one_of(None)
+
+
+def parameter(default: _Value, constraint: Constraint, doc: str, fixed: bool = False) -> _Value:
+    """A dataclass field that `check_parameters` checks and `documented` documents.
+
+    A warm start cannot change one that is `fixed`.
+    """
+    metadata = {"constraint": constraint, "doc": doc, "fixed": fixed}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def redeclared(owner: type, name: str, default: object = ..., **changes: Any) -> Any:
+    """The parameter `name` of `owner`, with other arguments of `parameter`."""
+    field = next(field for field in dataclasses.fields(owner) if field.name == name)
+    return parameter(field.default if default is ... else default, **field.metadata | changes)
+
+
+def check_parameters(estimator: Any, *names: str) -> None:
+    """Raise ValueError at the first bad parameter among `names`, or among all."""
+    for field in dataclasses.fields(estimator):
+        constraint, value = field.metadata["constraint"], getattr(estimator, field.name)
+        if (not names or field.name in names) and not constraint.allows(value):
+            raise ValueError(
+                f"The {field.name!r} parameter of {type(estimator).__name__} must be "
+                f"{constraint.text}; got {field.name}={value!r}."
+            )
+
+
+def check_count(value: object, name: str) -> None:
+    """Refuse an argument that is not an integer from 1 up."""
+    if not (constraint := integer(1)).allows(value):
+        raise ValueError(f"{name} must be {constraint.text}; got {value!r}.")
+
+
+def checked_position(value: object, size: int, name: str) -> int:
+    """`value` as a position from 0, which may be given from the end."""
+    if not isinstance(value, Integral) or not -size <= int(value) < size:
+        raise ValueError(f"{name} must be a position below {size}; got {value!r}.")
+    return int(value) % size
+
+
+def documented(**sections: str) -> Callable[[_Class], _Class]:
+    """Complete a class's docstring, so that text which several estimators share is written once.
+
+    The class's ``_shared_doc`` follows its own text. ``{name}`` then becomes the class's name,
+    ``{parameters}`` a numpydoc entry for each parameter, and any other key its one of `sections`.
+    """
+
+    def decorate(cls: _Class) -> _Class:
+        parts = {key: inspect.cleandoc(text) for key, text in sections.items()}
+        parts |= {
+            "name": cls.__name__,
+            "parameters": "\n".join(map(_entry, dataclasses.fields(cls))),
+        }
+        texts = filter(None, (cls.__doc__, getattr(cls, "_shared_doc", None)))
+        cls.__doc__ = "\n\n".join(map(inspect.cleandoc, texts)).format_map(parts)
+        return cls
+
+    return decorate
+
+
+def _entry(field: dataclasses.Field[object]) -> str:
+    doc = textwrap.indent(textwrap.fill(" ".join(field.metadata["doc"].split()), 84), "    ")
+    return f"{field.name} : {field.metadata['constraint'].text}, default={field.default!r}\n{doc}"

@@ -1,0 +1,232 @@
+"""The one input converter: any accepted `X` to a `Panel`, read the same way at fit and predict."""
+
+import re
+import warnings
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sk_nrsde._data.columns import Names, reordering
+from sk_nrsde._data.input_rows import Rows, is_flat_frame, read_rows, series_ids
+from sk_nrsde._data.panel import Panel
+from sk_nrsde._data.static import Covariates
+from sk_nrsde._data.times import as_time_index, elapsed
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What later input must share with the training input."""
+
+    n_channels: int
+    channel_names: Names | None
+    in_seconds: bool  # times were datetimes, timedeltas or periods
+    table_width: int | None  # the columns of a flat table
+    table_length: int | None  # the column in which all of its rows end, if they end together
+    table_columns: Names | None
+    covariates: Covariates = field(default_factory=Covariates)
+
+    @property
+    def n_features(self) -> int:
+        """What scikit-learn counts: the columns of a flat table, or channels and covariates."""
+        return self.table_width or self.n_channels + len(self.covariates.names)
+
+    @property
+    def labels(self) -> list[Hashable]:
+        """Each channel's name, or else its position."""
+        return list(self.channel_names or range(self.n_channels))
+
+
+class Converted(NamedTuple):
+    """A panel, with what the input said about it."""
+
+    panel: Panel
+    layout: Layout
+
+
+def to_panel(X: object, like: Layout | None = None, owner: str = "the estimator") -> Converted:
+    """Convert `X`. With `like`, also put its channels in that layout's order, or refuse it."""
+    return _converted(*read_and_check_rows(X, like, owner), like is None, owner)
+
+
+def to_labelled_panel(X: object, like: Layout, owner: str) -> tuple[Panel, pd.MultiIndex]:
+    """The panel of `X`, and the id and time in `X` of each of its rows that holds a value."""
+    rows, times, _ = read_and_check_rows(X, like, owner)
+    panel, ids = _converted(rows, times, like, False, owner).panel, series_ids(X)
+    assert panel.source is not None
+    source = panel.source[panel.source >= 0]
+    ids = (pd.RangeIndex(len(panel), name="series") if ids is None else ids)[rows.series[source]]
+    labels = pd.Index(times.astype(np.int64)) if rows.times is None else as_time_index(rows.times)
+    levels = [ids.get_level_values(n) for n in range(ids.nlevels)]
+    return panel, pd.MultiIndex.from_arrays([*levels, labels[source].rename(labels.name or "time")])
+
+
+def _converted(rows: Rows, times: np.ndarray, layout: Layout, fit: bool, owner: str) -> Converted:
+    observed = ~np.isnan(rows.values).all(axis=1)
+    counts = np.bincount(rows.series[observed], minlength=rows.n_series)
+    warn_of_empty_series(np.flatnonzero(counts == 0))
+    if fit:
+        layout = replace(layout, covariates=Covariates.fit(rows.static))
+    static = layout.covariates.encode(rows.static, rows.n_series, owner)
+    panel = Panel.from_rows(rows.series, times, rows.values, rows.n_series)
+    return Converted(replace(panel, static=static), layout)
+
+
+def read_and_check_rows(
+    X: Any, like: Layout | None, owner: str, any_clock: bool = False
+) -> tuple[Rows, np.ndarray, Layout]:
+    """The rows of `X`, their times since each series' first row, and the layout.
+
+    With `any_clock`, the caller checks that the times are of the kind that `like` had.
+    """
+    columns = tuple(X.columns) if is_flat_frame(X) else None
+    if like and (order := reordering(columns, like.table_columns)):
+        X = X.iloc[:, order]
+    return check_rows(read_rows(X), columns, like, owner, any_clock)
+
+
+def check_rows(
+    rows: Rows, columns: Names | None, like: Layout | None, owner: str, any_clock: bool = False
+) -> tuple[Rows, np.ndarray, Layout]:
+    """The checks of `read_and_check_rows`. `columns` are those of a flat table."""
+    if not rows.n_series or not rows.values.shape[1]:
+        raise ValueError("X is empty. Pass at least one series, with at least one channel.")
+    times, in_seconds = _times(rows)
+    observed = ~np.isnan(rows.values).all(axis=1)
+
+    ends = np.zeros(rows.n_series, dtype=np.int64)
+    if rows.width:
+        ends = (observed.reshape(-1, rows.width) * np.arange(1, rows.width + 1)).max(axis=1)
+    table_length = int(ends[0]) if ends.min() == ends.max() > 0 else None
+    layout = Layout(
+        rows.values.shape[1], rows.channel_names, in_seconds, rows.width, table_length, columns
+    )
+    _check_finite(rows, times, observed, layout)
+    if like:
+        rows = _in_channel_order(rows, like, owner)
+        _check_table_width(rows, int(ends.max()), like, owner)
+        if observed.any() and not any_clock:
+            _check_time_kind(in_seconds, like, owner)
+    elif not observed.any():
+        raise ValueError("X is empty: all of its values are missing. Pass observed values.")
+    return rows, times, like or layout
+
+
+def _times(rows: Rows) -> tuple[np.ndarray, bool]:
+    if rows.times is not None:
+        return elapsed(rows.times, rows.series)
+    lengths = np.bincount(rows.series, minlength=rows.n_series)
+    starts = (lengths.cumsum() - lengths)[rows.series]
+    return np.arange(len(starts), dtype=np.float64) - starts, False
+
+
+def _check_finite(rows: Rows, times: np.ndarray, observed: np.ndarray, layout: Layout) -> None:
+    if np.isinf(rows.values).any():
+        row, channel = np.argwhere(np.isinf(rows.values))[0].tolist()
+        raise infinity_error(rows.series[row], layout.labels[channel])
+    untimed = observed & ~np.isfinite(times)
+    if untimed.any():
+        raise ValueError(
+            f"Series {rows.series[untimed.argmax()]} of X has a value whose time is missing or "
+            "infinite. Give that row a time, or drop it."
+        )
+
+
+def infinity_error(series: int, channel: Hashable) -> ValueError:
+    """The error for an infinite value."""
+    return ValueError(
+        f"X contains infinity, first in series {series}, channel {channel!r}. "
+        "Replace it with a finite value, or with NaN to mark it as missing."
+    )
+
+
+def warn_of_empty_series(empty: np.ndarray) -> None:
+    """Warn of the series at the positions `empty`, if there are any."""
+    if len(empty):
+        warnings.warn(
+            f"{len(empty)} series of X have no observed value, the first at position {empty[0]}. "
+            "Each is read as a single observation at the training mean.",
+            stacklevel=2,
+        )
+
+
+def _are_chosen(names: Names | None) -> bool:
+    """Whether someone chose the names. pandas and sktime make up 0, dim_0 and var_0."""
+    return not all(re.fullmatch(r"(dim_|var_)?\d+", str(name)) for name in names or ())
+
+
+def _in_channel_order(rows: Rows, like: Layout, owner: str) -> Rows:
+    channels, names = rows.values.shape[1], rows.channel_names
+    if rows.listed and names and set(names) & set(like.channel_names or ()):
+        return _as_listed(rows, names, like.channel_names or (), owner)
+    if channels != like.n_channels:
+        raise ValueError(
+            f"X has {channels} channels, but {owner} was fitted on {like.n_channels}. "
+            + _channel_remedy(rows, like)
+        )
+    if order := reordering(names, like.channel_names):
+        return replace(rows, values=rows.values[:, order])
+    if names != like.channel_names and _are_chosen(names) and _are_chosen(like.channel_names):
+        raise ValueError(
+            f"X has the channels {names}, but {owner} was fitted on {like.channel_names}. "
+            "Rename the columns to match."
+        )
+    return rows
+
+
+def _as_listed(rows: Rows, names: Names, expected: Names, owner: str) -> Rows:
+    """The `expected` channels of a table that lists only the variables that were measured."""
+    measured = ~np.isnan(rows.values).all(axis=0)
+    if unknown := [
+        x for x, seen in zip(names, measured, strict=True) if seen and x not in expected
+    ]:
+        warnings.warn(
+            f"X has the variables {unknown}, which {owner} did not see in training and ignores.",
+            stacklevel=2,
+        )
+    if names == expected:
+        return rows
+    table = pd.DataFrame(rows.values, columns=pd.Index(names, dtype=object, tupleize_cols=False))
+    return replace(rows, values=table.reindex(columns=list(expected)).to_numpy())
+
+
+def _channel_remedy(rows: Rows, like: Layout) -> str:
+    if rows.shape is None:
+        expected = like.channel_names or "as many"
+        return f"It has {rows.channel_names} and needs {expected}. An absent one can be all NaN."
+    if rows.width:
+        return (
+            f"A 2D array is read as one univariate series per row; got {rows.shape}. "
+            "For a single (channels, time) series, pass X[None]."
+        )
+    if len(rows.shape) == 3:
+        return (
+            f"Arrays are read as (series, channels, time); got {rows.shape}. "
+            "If time is your second axis, pass X.transpose(0, 2, 1)."
+        )
+    return (
+        f"Arrays in a list are read as (channels, time); got {rows.shape}. "
+        "If time is your first axis, pass [x.T for x in X]."
+    )
+
+
+def _check_table_width(rows: Rows, longest: int, like: Layout, owner: str) -> None:
+    """Hold a table to its columns, as sklearn does, unless the fit saw unequal lengths."""
+    if rows.width and like.table_length and not longest <= like.table_length <= rows.width:
+        raise ValueError(
+            f"X has {rows.width} features, but {owner} is expecting {like.table_length} features "
+            "as input, apart from NaN padding. To use series of another length, pass them as "
+            "(series, 1, time): X[:, None, :]."
+        )
+
+
+def _check_time_kind(in_seconds: bool, like: Layout, owner: str) -> None:
+    if in_seconds != like.in_seconds:
+        kinds = ("plain numbers or positions", "datetimes, timedeltas or periods")
+        raise ValueError(
+            f"The times of X are {kinds[in_seconds]}, but {owner} was fitted on "
+            f"{kinds[like.in_seconds]}, so their units cannot be compared. "
+            "Index the series as in fit."
+        )

@@ -1,0 +1,147 @@
+"""Series that are placed in time, with their exogenous data: what a forecaster keeps."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from sk_nrsde._data.clock import Clock, typical_step
+from sk_nrsde._data.convert import Layout, read_and_check_rows
+from sk_nrsde._data.panel import Panel
+
+
+class Points(NamedTuple):
+    """Times on a clock, each in one series."""
+
+    series: ndarray
+    times: ndarray
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of (series, time, values) as they came, the empty ones too."""
+
+    series: ndarray
+    times: ndarray
+    values: ndarray
+    n_series: int
+    positional: bool = False  # the rows had no times of their own
+
+    @property
+    def points(self) -> Points:
+        """Where the rows are."""
+        return Points(self.series, self.times)
+
+    def placed(self) -> tuple[Panel, ndarray]:
+        """The panel, and the time of each series' first value, or NaN if it has none."""
+        seen = ~np.isnan(self.values).all(axis=1)
+        origins = np.full(self.n_series, np.nan)
+        np.fmin.at(origins, self.series[seen], self.times[seen])
+        times = self.times - origins[self.series]
+        return Panel.from_rows(self.series, times, self.values, self.n_series), origins
+
+    def gaps(self) -> ndarray:
+        """The times between successive values within each series."""
+        return self.placed()[0].gaps
+
+    def step(self) -> tuple[float, bool]:
+        """The typical time between rows, and whether they lie on a grid of it.
+
+        Empty rows count where they make a grid, so an array's step is a column however few values.
+        """
+        rows = replace(self, values=np.zeros((len(self.times), 1))).where(np.isfinite(self.times))
+        step, on_grid = typical_step(rows.gaps())
+        return (step, True) if on_grid else typical_step(self.gaps())
+
+    def ends(self) -> ndarray:
+        """The time of each series' last value, or NaN if it has none."""
+        seen, ends = ~np.isnan(self.values).all(axis=1), np.full(self.n_series, np.nan)
+        np.fmax.at(ends, self.series[seen], self.times[seen])
+        return ends
+
+    def where(self, rows: ndarray) -> "Table":
+        """Some of the rows."""
+        return replace(
+            self, series=self.series[rows], times=self.times[rows], values=self.values[rows]
+        )
+
+    def renumbered(self, numbers: ndarray, n_series: int) -> "Table":
+        """With series ``k`` as ``numbers[k]``, or left out if that is negative."""
+        table = replace(self, series=numbers[self.series], n_series=n_series)
+        return table.where(table.series >= 0)
+
+    def updated(self, new: "Table") -> "Table":
+        """With the rows of `new`, whose values replace those at the same times."""
+        series, times = np.append(self.series, new.series), np.append(self.times, new.times)
+        order = np.lexsort((times, series))
+        series, times, values = (
+            series[order],
+            times[order],
+            np.vstack([self.values, new.values])[order],
+        )
+        moment = np.append(0, (np.diff(series) != 0) | (np.diff(times) != 0)).cumsum()
+        is_new = order >= len(self.series)
+        replaced = np.zeros((moment[-1] + 1, values.shape[1]), dtype=bool)
+        np.logical_or.at(replaced, moment[is_new], ~np.isnan(values[is_new]))
+        values[replaced[moment] & ~is_new[:, None]] = np.nan
+        table = Table(series, times, values, max(self.n_series, new.n_series))
+        return table.where(is_new | ~np.isnan(values).all(axis=1) | ~replaced[moment].any(axis=1))
+
+    def at(self, points: Points) -> ndarray:
+        """The values at `points`, which are in order of series.
+
+        They are interpolated in time, held beyond the ends, and NaN if a series has none.
+        """
+        panel, origins = self.placed()
+        values = np.full((len(points.series), self.values.shape[1]), np.nan)
+        bounds = np.searchsorted(points.series, np.arange(self.n_series + 1))
+        for n in np.unique(points.series):
+            own, rows = (
+                slice(*bounds[n : n + 2]),
+                slice(panel.starts[n], panel.starts[n] + panel.lengths[n]),
+            )
+            for channel, column in enumerate(panel.values[rows].T):
+                if (seen := ~np.isnan(column)).any():
+                    times = points.times[own] - origins[n]
+                    values[own, channel] = np.interp(times, panel.times[rows][seen], column[seen])
+        return values
+
+
+class History(NamedTuple):
+    """The series to go on from, and their exogenous data, which may reach further."""
+
+    y: Table
+    X: Table | None = None
+
+
+@contextmanager
+def called(name: str) -> Iterator[None]:
+    """Let the converter's errors, which speak of X, name another argument."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        error.args = (re.sub(r"\bX\b", name, str(error)),)
+        raise
+
+
+def read_table(
+    data: object,
+    name: str,
+    owner: str,
+    clock: Clock | None = None,
+    like: Layout | None = None,
+    step: float = 1.0,
+) -> tuple[Table, Clock, Layout]:
+    """Read what `to_panel` does, on `clock` or on one of its own, and keep the times.
+
+    An array's values are `step` apart.
+    """
+    with called(name):
+        rows, positions, layout = read_and_check_rows(data, like, owner, any_clock=True)
+    clock = clock or Clock.fit(rows.times)
+    times = positions * step if rows.times is None else clock.read(rows.times)
+    return Table(rows.series, times, rows.values, rows.n_series, rows.times is None), clock, layout

@@ -1,0 +1,104 @@
+"""Static covariates: one number or one category for each series."""
+
+import warnings
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy import ndarray
+
+from sk_nrsde._data.columns import Names, as_floats, as_names, has_number_with_comma
+
+_MOST_CATEGORIES = 256
+
+
+def as_covariate(column: pd.Series, where: str) -> pd.Series:
+    """`column` as floats, or as categories if it has that dtype or holds words alone."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    if column.dtype.kind in "mM":
+        raise ValueError(
+            f"There are times in {where}, which is static. Make them a number, such as an age."
+        )
+    try:
+        return pd.Series(as_floats(column, where), column.index)
+    except ValueError as error:
+        names = as_names(column)
+        words = names.dropna().drop_duplicates().astype(str)
+        if pd.to_numeric(words, errors="coerce").notna().any() or any(
+            map(has_number_with_comma, words)
+        ):
+            raise ValueError(f"{error} If all are categories, use astype('category').") from error
+        return names.astype("category").set_axis(column.index)
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """The static columns of the training input."""
+
+    names: Names = ()
+    categories: tuple[tuple[str, ...] | None, ...] = ()  # None for a number
+
+    @classmethod
+    def fit(cls, table: pd.DataFrame | None) -> "Covariates":
+        """Find the categories."""
+        if table is None:
+            return cls()
+        return cls(tuple(table.columns), tuple(_categories(*item) for item in table.items()))
+
+    def encode(self, table: pd.DataFrame | None, n_series: int, owner: str) -> ndarray:
+        """(series, columns), with a 0/1 column for each category, and NaN for a missing number."""
+        found = () if table is None else tuple(table.columns)
+        if set(found) != set(self.names):
+            raise ValueError(
+                f"X has the static columns {list(found)}, but {owner} was fitted with "
+                f"{list(self.names)}. Name the same ones in from_long(..., static=)."
+            )
+        columns = [np.empty((n_series, 0))]
+        for name, categories in zip(self.names, self.categories, strict=True):
+            assert table is not None
+            column = table[name]
+            columns.append(
+                _numbers(name, column) if categories is None else _one_hot(name, column, categories)
+            )
+        return np.hstack(columns)
+
+
+def _labels(column: pd.Series) -> pd.Series:
+    """As text, so that 1, 1.0 and "1" are one category."""
+    return as_names(column).map(str, na_action="ignore")
+
+
+def _categories(name: Hashable, column: pd.Series) -> tuple[str, ...] | None:
+    if as_covariate(column, f"column {name!r} of X").dtype == np.float64:
+        return None
+    categories = tuple(sorted(_labels(column).dropna().unique()))
+    if len(categories) > _MOST_CATEGORIES:
+        raise ValueError(
+            f"The static column {name!r} has {len(categories):,} categories, and the limit is "
+            f"{_MOST_CATEGORIES}. Drop it if it is an id, or else group or encode its values."
+        )
+    return categories
+
+
+def _numbers(name: Hashable, column: pd.Series) -> ndarray:
+    numbers = as_floats(column, f"column {name!r} of X")
+    if np.isinf(numbers).any():
+        raise ValueError(
+            f"The static column {name!r} contains infinity, first for series "
+            f"{column.index[np.isinf(numbers).argmax()]!r}. Use NaN for a missing value."
+        )
+    return numbers[:, None]
+
+
+def _one_hot(name: Hashable, column: pd.Series, categories: tuple[str, ...]) -> ndarray:
+    labels = _labels(column)
+    codes = pd.Index(categories, dtype=object).get_indexer(labels)
+    if len(unknown := labels[(codes < 0) & labels.notna()]):
+        warnings.warn(
+            f"The static column {name!r} has categories that training had not, such as "
+            f"{unknown.iloc[0]!r}. They are read as missing.",
+            stacklevel=2,
+        )
+    return (codes[:, None] == np.arange(len(categories))).astype(np.float64)

@@ -1,1 +1,0 @@
-"""The latent state of `LatentSDEForecaster`: from a history to the filter, and on to paths."""

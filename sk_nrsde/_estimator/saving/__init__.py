@@ -1,1 +1,0 @@
-"""One versioned state of an estimator, for pickles and for model files."""

@@ -1,0 +1,79 @@
+"""Forecast the end of the training data, to tell the user if a fitted model is unfit for use."""
+
+import warnings
+
+import numpy as np
+from numpy import ndarray
+
+from sk_nrsde._data.history import History, Table
+from sk_nrsde._forecasting.generative_predictor import GenerativePredictor
+
+_PATHS, _EXTREME_PATHS = 200, 2
+_MOST_SERIES, _MOST_SERIES_CHANNELS = 32, 256
+_LEAST_MOVES = 4  # Fewer give no scale on which an error could be judged.
+_FAR_WORSE = 3.0
+
+
+def warn_if_unsound(model: GenerativePredictor, history: History, horizon: int, point: str) -> None:
+    """Compare the `point` forecasts of a few series' last `horizon` steps with the last value."""
+    past, future = _split(history, min(horizon, model.context) * model.encoder.step)
+    if not len(future.times):
+        return
+    panel, origins = future.placed()
+    times, truth = panel.padded()
+    times, truth = times + origins[:, None], truth.swapaxes(1, 2)
+    last, usual = _naive_forecasts(past.y, times)
+    if not (judged := ~np.isnan(truth) & (usual > 0) & model.encoder.known[:, None]).any():
+        return
+    try:
+        paths = np.hstack(list(model.forecast(past, times, _PATHS, None)))
+    except ValueError as error:
+        warnings.warn(f"The model could not forecast its own training data. {error}", stacklevel=2)
+        return
+    paths = np.sort((paths - truth)[:, judged] / usual[judged], axis=0)
+    centers = paths.mean(axis=0) if point == "mean" else np.median(paths, axis=0)
+    # A naive forecast that was luckier than usual is no standard.
+    naive = max(np.mean(np.abs(last - truth)[judged] / usual[judged]), 1)
+    if (ratio := np.abs(centers).mean() / naive) > _FAR_WORSE:
+        warnings.warn(
+            f"On the end of its own training data, the model's error is {ratio:.3g} times that of "
+            "repeating the last value. Do not trust its forecasts. Look for errors and breaks in "
+            "the data, and try log_transform=False, sp=None or more epochs.",
+            stacklevel=2,
+        )
+    bulk = paths[_EXTREME_PATHS:-_EXTREME_PATHS]
+    if (np.abs(centers - bulk.mean(axis=0)) > np.maximum(np.ptp(bulk, axis=0), 1)).any():
+        warnings.warn(
+            "On the end of its own training data, a few extreme paths decide the model's mean "
+            "forecast. Set point='median', or use predict_quantiles.",
+            stacklevel=2,
+        )
+
+
+def _split(history: History, span: float) -> tuple[History, Table]:
+    """Some series, parted `span` before their ends, or less where that would take over a third."""
+    table, X = history
+    ends, starts = table.ends(), table.placed()[1]
+    cuts = ends - np.minimum(span, (ends - starts) / 3) * (1 - 1e-6)
+    usable = np.flatnonzero(ends > starts)
+    most = int(np.clip(_MOST_SERIES_CHANNELS // table.values.shape[1], 1, _MOST_SERIES))
+    chosen = usable[:: max(-(-len(usable) // most), 1)]
+    numbers = np.full(table.n_series, -1)
+    numbers[chosen] = np.arange(len(chosen))
+    late = table.times > cuts[table.series]
+    past, future = (table.where(x).renumbered(numbers, len(chosen)) for x in (~late, late))
+    return History(past, X and X.renumbered(numbers, len(chosen))), future
+
+
+def _naive_forecasts(past: Table, times: ndarray) -> tuple[ndarray, ndarray]:
+    """The last values, and a random walk's errors, as (series, channels, points)."""
+    panel, origins = past.placed()
+    last, usual = np.zeros((2, past.n_series, past.values.shape[1], times.shape[1]))
+    for n, (first, length) in enumerate(zip(panel.starts, panel.lengths, strict=True)):
+        rows = slice(first, first + length)
+        for channel, column in enumerate(panel.values[rows].T):
+            t, y = panel.times[rows][~np.isnan(column)], column[~np.isnan(column)]
+            if np.count_nonzero(np.abs(np.diff(y)) > 1e-9 * np.abs(y[1:])) >= _LEAST_MOVES:
+                steps = np.maximum((times[n] - origins[n] - t[-1]) / np.diff(t).mean(), 1)
+                last[n, channel], usual[n, channel] = y[-1], np.abs(np.diff(y)).mean() * steps**0.5
+    return last, usual

@@ -1,0 +1,116 @@
+"""The summaries of a forecast's paths, as arrays and as labelled tables."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from numpy import ndarray
+
+from sk_nrsde._data.history_reader import HistoryReader, LabelledHistory
+from sk_nrsde._data.horizons import Horizon, index_of, place
+from sk_nrsde._data.limits import check_size
+from sk_nrsde._forecasting.generative_predictor import GenerativePredictor
+
+if TYPE_CHECKING:
+    from skpro.distributions import Empirical
+
+Summary = Callable[[ndarray], ndarray]
+"""From (paths, series, channels, points) to (figures, series, channels, points)."""
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    """`n_mc` paths after each series of `past`. A table has its channels in `order`."""
+
+    predictor: GenerativePredictor
+    reader: HistoryReader
+    past: LabelledHistory
+    fh: Horizon
+    n_mc: int
+    point: str
+    order: list[int] | None
+
+    def points(self) -> ndarray:
+        """The (series, channels, points) mean or median."""
+        return self._summary(self._center)[0]
+
+    def point_table(self, columns: pd.Index) -> pd.DataFrame:
+        """The same, labelled."""
+        return self._table(self._center, columns)
+
+    def quantiles(self, columns: pd.Index, alpha: list[float]) -> pd.DataFrame:
+        """With a column for each channel and level."""
+        return self._table(lambda paths: np.quantile(paths, alpha, axis=0), columns)
+
+    def variances(self, columns: pd.Index) -> pd.DataFrame:
+        """With a column for each channel."""
+        return self._table(lambda paths: (paths - paths[:1]).var(axis=0, ddof=1)[None], columns)
+
+    def covariances(self, columns: pd.Index) -> pd.DataFrame:
+        """Between the points of each channel."""
+        labels = self._index.get_level_values(-1).unique()
+        return self._table(_covariance, pd.MultiIndex.from_product([columns, labels]))
+
+    def distribution(self, columns: pd.Index, marginal: bool) -> "Empirical":
+        """skpro's empirical one. Unless it is `marginal`, its samples are whole paths."""
+        try:
+            from skpro.distributions import Empirical
+        except ImportError as error:
+            raise ImportError(
+                "predict_proba needs skpro: pip install 'sk_nrsde[proba]'."
+            ) from error
+        index = self._index
+        check_paths(self.n_mc, len(index) * len(columns))
+        # The series share their random numbers. Shuffled, their paths are independent.
+        rng = np.random.default_rng(self.predictor.seed)
+        paths = np.stack(
+            [rng.permutation(x) for x in self._in_order(lambda x: x).swapaxes(0, 1)], axis=1
+        )
+        rows = index[np.tile(np.arange(len(index)), len(paths))]
+        levels = [
+            np.arange(len(paths)).repeat(len(index)),
+            *map(rows.get_level_values, range(rows.nlevels)),
+        ]
+        table = pd.DataFrame(
+            paths.swapaxes(2, 3).reshape(len(rows), -1), pd.MultiIndex.from_arrays(levels), columns
+        )
+        return Empirical(
+            table, time_indep=marginal, skip_init_sorted=True, index=index, columns=table.columns
+        )
+
+    @property
+    def _index(self) -> pd.Index:
+        return index_of(self.fh, self.past, self.reader)
+
+    def _center(self, paths: ndarray) -> ndarray:
+        return np.median(paths, axis=0, keepdims=True) if self.point == "median" else _mean(paths)
+
+    def _summary(self, summarize: Summary) -> ndarray:
+        """From the paths of a few series at a time."""
+        chunks = self.predictor.forecast(*place(self.fh, self.past, self.reader), self.n_mc, None)
+        return np.concatenate([summarize(paths) for paths in chunks], axis=1)
+
+    def _in_order(self, summarize: Summary) -> ndarray:
+        return self._summary(summarize)[:, :, self.order or slice(None)]
+
+    def _table(self, summarize: Summary, columns: pd.Index) -> pd.DataFrame:
+        figures, index = self._in_order(summarize), self._index
+        return pd.DataFrame(figures.transpose(1, 3, 2, 0).reshape(len(index), -1), index, columns)
+
+
+def check_paths(n_samples: int, values: int) -> None:
+    """Refuse more paths, of so many `values` each, than the memory limit allows."""
+    job = f"{n_samples:,} samples of {values:,} values"
+    check_size(16 * int(n_samples) * int(values), job, "Ask for fewer at a time")
+
+
+def _mean(paths: ndarray) -> ndarray:
+    """Taken about the first path, so that a constant comes out exactly."""
+    return paths[:1] + (paths - paths[:1]).mean(axis=0)
+
+
+def _covariance(paths: ndarray) -> ndarray:
+    centered = paths - _mean(paths)
+    return np.einsum("nsci,nscj->jsci", centered, centered) / (len(paths) - 1)

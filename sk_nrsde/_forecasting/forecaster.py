@@ -1,0 +1,363 @@
+"""A forecaster, as sktime and scikit-learn call it.
+
+A 3D array, a list of series or a nested table gets scikit-learn's meaning of each method, and
+anything else sktime's.
+"""
+
+import warnings
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy import ndarray
+from sklearn.utils import Tags
+from sktime.forecasting.base import ForecastingHorizon
+
+from sk_nrsde._base.fitting import Fit, all_or_nothing, fitting
+from sk_nrsde._base.parameters import (
+    check_count,
+    check_parameters,
+    integer,
+    one_of,
+    parameter,
+)
+from sk_nrsde._base.runtime import new_rng
+from sk_nrsde._base.sktime_adapter import SktimeForecaster
+from sk_nrsde._data.argument_types import Data, Seed
+from sk_nrsde._data.columns import reordering
+from sk_nrsde._data.convert import Layout
+from sk_nrsde._data.history import History
+from sk_nrsde._data.history_reader import HistoryReader, LabelledHistory, tidy
+from sk_nrsde._data.horizons import Horizon, labels_of, place, steps_of
+from sk_nrsde._data.input_rows import as_series, is_collection, is_nested, is_ragged
+from sk_nrsde._data.refill import refilled_as
+from sk_nrsde._forecasting.backtest import warn_if_unsound
+from sk_nrsde._forecasting.forecast_tables import Forecasts, check_paths
+from sk_nrsde._forecasting.generative_estimator import (
+    GENERATIVE_ATTRIBUTES,
+    TINY_SETTINGS,
+    GenerativeEstimator,
+)
+from sk_nrsde._forecasting.history_fit import learn
+from sk_nrsde._forecasting.scoring import held_out, mean_crps
+from sk_nrsde._serialization.codec import Tree
+
+_DEFAULT_HORIZON = 10
+
+
+@dataclass(kw_only=True, init=False, repr=False, eq=False)
+class Forecaster(GenerativeEstimator, SktimeForecaster):
+    """All but the family."""
+
+    horizon: int | None = parameter(
+        None,
+        integer(1) | one_of(None),
+        """The typical steps that predict(past) returns and score(paths) holds out. None is the
+        length of `future` in fit(past, future), or else 10.""",
+    )
+    n_mc: int = parameter(
+        1000,
+        integer(2),
+        "The paths behind a mean, quantile or variance. It can be changed after fit.",
+    )
+    point: Literal["mean", "median"] = parameter(
+        "mean",
+        one_of("mean", "median"),
+        """What predict returns. The mean has the lowest squared error and adds up over series, and
+        the median has the lowest absolute error. It can be changed after fit.""",
+    )
+
+    _shared_doc = f"""
+    It trains on one long series or on a panel, with missing values, irregular times and exogenous
+    data. It finds the scale, the trend and the seasons itself. With pandas input it is an sktime
+    forecaster. With a (series, channels, time) array or a list of series it is a scikit-learn
+    estimator.
+
+    Parameters
+    ----------
+    {{parameters}}
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The channels.
+    step_ : float
+        The typical time between rows: in the units of a numeric index, and otherwise in
+        seconds, or in the days, business days, months or periods on which the times lie.\
+{GENERATIVE_ATTRIBUTES}
+
+    Examples
+    --------
+    {{example}}"""
+
+    _SAVED = (*GenerativeEstimator._SAVED, "_reader", "_past", "_steps", "_given_horizon")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        return tags
+
+    def fit(self, y: Data, X: Data | None = None, fh: Horizon | None = None) -> Self:
+        """Train one model on all series. If that fails, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        y : Series, DataFrame, array or list
+            For sktime: a Series, a (time, channels) DataFrame or array, or a DataFrame whose last
+            index level is time. For scikit-learn: a (series, channels, time) array, a list of
+            (channels, time) arrays or of time-indexed DataFrames, or a nested DataFrame.
+        X : optional
+            For sktime: exogenous data, as a pandas object. For scikit-learn: the future of each
+            series, in the form of `y`.
+        fh : optional
+            The horizon that later calls use if they are given none.
+
+        Returns
+        -------
+        self
+        """
+        with fitting(self) as fit:
+            if is_collection(y):
+                self._fit_collection(fit, y, X, fh)
+            elif X is not None and any(isinstance(x, np.ndarray) for x in (y, X)):
+                raise TypeError(
+                    "Exogenous data need a pandas type for y and X, whose index aligns them. For "
+                    "fit(past, future), both must be (series, channels, time) arrays or lists."
+                )
+            else:
+                self._fit_through_sktime(partial(self._fit_labelled, fit), y, X, fh)
+            self._derive()
+            warn_if_unsound(self._predictor, self._past.history, self._horizon(), self.point)
+        return self
+
+    def fit_predict(
+        self, y: Data, X: Data | None = None, fh: Horizon | None = None, X_pred: Data | None = None
+    ) -> Any:
+        """Call `fit`, and then `predict` with `X_pred`, or else with `X`."""
+        return self.fit(y, X, fh).predict(X=X if X_pred is None else X_pred)
+
+    def predict(self, fh: Horizon | None = None, X: Data | None = None) -> Any:
+        """Return the mean or the median of `n_mc` paths, as `point` says.
+
+        Parameters
+        ----------
+        fh : horizon, array or list
+            For sktime, the horizon, and the result has the form of the training `y`. For
+            scikit-learn, the past of each series, and the result is (series, channels, horizon):
+            the typical steps that follow each series' last value.
+        X : DataFrame, optional
+            Exogenous data, with a row for each time of the horizon.
+        """
+        self.check_is_fitted("predict")
+        if self._is_unlabelled(fh):
+            return self._forecasts(fh, X).points()
+        return super().predict(fh, X)
+
+    def update(self, y: Data, X: Data | None = None, update_params: bool = True) -> Self:
+        """Add values to the history. The weights stay as they are, whatever `update_params` is.
+
+        After a fit on an array or a list, `y` has the continuation of each series.
+        """
+        self.check_is_fitted("update")
+        with all_or_nothing(self, dict(vars(self))):
+            if self._past.cutoff is not None:
+                return super().update(y, X, update_params)
+            table = self._reader.joined(self._past.history.y, self._reader.table(y))[0]
+            self._past = LabelledHistory(History(table))
+            return self
+
+    def score(self, y: Data, X: Data | None = None, fh: Horizon | None = None) -> float:
+        """Score the forecasts against true values.
+
+        For scikit-learn, return minus the CRPS of each series' last `horizon` typical steps given
+        the rest, or with ``score(past, future)`` that of the future. Higher is better. For sktime,
+        return the mean absolute percentage error of ``predict(fh, X)``. Lower is better.
+        """
+        self.check_is_fitted("score")
+        if not is_collection(y):
+            return super().score(y, X, fh)
+        check_parameters(self, "n_mc")
+        past = self._reader.read(y).history.y
+        if X is None:
+            past, future = held_out(past, self._horizon(), self.step_)
+        else:
+            future = self._reader.joined(past, self._reader.table(X, "future"))[1]
+        return -mean_crps(self._predictor, past, future, self.n_mc)
+
+    def sample_paths(
+        self,
+        fh: Horizon | None = None,
+        n_samples: int = 100,
+        y: Data | None = None,
+        X: Data | None = None,
+        random_state: Seed = None,
+    ) -> ndarray:
+        """Draw joint futures, as (n_samples, series, channels, len(fh)).
+
+        Parameters
+        ----------
+        fh : horizon, optional
+            As in `predict`. After series in an array or a list, it counts typical steps, which may
+            be fractions. The default is the last horizon used, or else `horizon`.
+        n_samples : int
+        y : optional
+            A history to go on from, in any form that `fit` takes, in place of the fitted one. A
+            panel's series come in the order of their sorted ids.
+        X : DataFrame, optional
+            Exogenous data for the horizon, and for `y` if that is given.
+        random_state : int or numpy generator, optional
+            None is the estimator's, so that a seeded one gives the same paths each time.
+        """
+        self.check_is_fitted("sample_paths")
+        check_count(n_samples, "n_samples")
+        history, times = place(self._own_horizon(fh), self._past_of(y, X), self._reader)
+        check_paths(n_samples, times.size * self.n_features_in_)
+        return np.concatenate(
+            list(self._predictor.forecast(history, times, n_samples, self._rng(random_state))),
+            axis=1,
+        )
+
+    def sample(
+        self, n_samples: int = 1, length: int | None = None, random_state: Seed = None
+    ) -> ndarray:
+        """Draw new whole series, as (n_samples, channels, length), one typical step apart.
+
+        Each starts from the first value of a random training series, and has that series' season
+        and exogenous data. The default `length` is that of the longest. `random_state` is as in
+        `sample_paths`.
+        """
+        self.check_is_fitted("sample")
+        encoder = self._encoder
+        length = (
+            round(encoder.span * encoder.native / encoder.step) + 1 if length is None else length
+        )
+        check_count(n_samples, "n_samples")
+        check_count(length, "length")
+        check_paths(n_samples, length * self.n_features_in_)
+        return self._predictor.sample(
+            self._past.history, n_samples, length, self._rng(random_state)
+        )
+
+    def impute(self, y: Data, X: Data | None = None) -> Any:
+        """Return `y` with each NaN replaced by the centre of its posterior."""
+        self.check_is_fitted("impute")
+        return refilled_as(
+            y,
+            as_series(y),
+            self._predictor.filled(self._reader.read(y, X).history, None),
+            self._reader.layout,
+        )
+
+    def score_samples(self, y: Data, X: Data | None = None, random_state: Seed = None) -> ndarray:
+        """Return each series' log-likelihood in the data's units, given its channels' first values.
+
+        With latent_state='modes' it sums each value's log density given those before it. In the
+        other models, where anything is hidden, it is an importance-weighted lower bound from 64
+        draws. A panel's series come in the order of their sorted ids. `random_state` is as in
+        `sample_paths`.
+        """
+        self.check_is_fitted("score_samples")
+        return self._predictor.score(self._reader.read(y, X).history, self._rng(random_state))
+
+    def _fit_collection(self, fit: Fit, y: Data, future: Data | None, fh: Horizon | None) -> None:
+        if future is not None and not is_collection(future):
+            raise TypeError(
+                "After series in an array or a list, fit's second argument is their future, of "
+                f"the same type; got a {type(future).__name__} of shape {np.shape(future)}. "
+                "Exogenous data need pandas input."
+            )
+        if is_ragged(y) and (
+            static := [x for x, cells in pd.DataFrame(y).items() if not is_nested(cells)]
+        ):
+            warnings.warn(
+                f"Forecasters do not read static covariates, so {static} are ignored. To use them, "
+                "pass a pandas panel, with them as columns of X.",
+                stacklevel=3,
+            )
+        self.reset()
+        reader = self._reader_for(fit, y, None)
+        table, self._given_horizon = reader.read(y).history.y, None
+        if future is not None:
+            ends = table.ends()
+            table, rest = reader.joined(table, reader.table(future, "future"))
+            ahead = np.nanmax(rest.times - ends[rest.series], initial=0)
+            self._given_horizon = max(round(ahead / reader.step), 1)
+        self._steps = None if fh is None else steps_of(fh)
+        self._train(fit, reader, LabelledHistory(History(table)))
+
+    def _fit_labelled(
+        self, fit: Fit, y: pd.DataFrame, X: pd.DataFrame | None, fh: ForecastingHorizon | None
+    ) -> None:
+        reader = self._reader_for(fit, y, X)
+        past, self._given_horizon, self._steps = reader.read(y, X), None, None
+        if fh is not None:
+            labels_of(fh, past.cutoff, reader)
+        self._train(fit, reader, past)
+
+    def _reader_for(self, fit: Fit, y: Data, X: Data | None) -> HistoryReader:
+        return fit.earlier._reader if fit.earlier else HistoryReader.fit(type(self).__name__, y, X)
+
+    def _train(self, fit: Fit, reader: HistoryReader, past: LabelledHistory) -> None:
+        learn(self, fit, past.history, reader.layout)
+        self._reader: HistoryReader = reader
+        self._past: LabelledHistory = past
+        self.n_features_in_ = reader.layout.n_channels
+
+    @property
+    def _layout(self) -> Layout:
+        return self._reader.layout
+
+    def _derive(self) -> None:
+        super()._derive()
+        self.step_: float = self._encoder.step
+
+    def _fit_state(self) -> Tree | None:
+        return (fit := super()._fit_state()) and fit | self._sktime_state()
+
+    def _restore_fit(self, fit: Tree, device: torch.device | None) -> None:
+        super()._restore_fit(fit, device)
+        self._restore_sktime_state(fit)
+
+    def _is_unlabelled(self, fh: Horizon | None) -> bool:
+        return is_collection(fh) or self._past.cutoff is None
+
+    def _past_of(self, y: Data | None, X: Data | None) -> LabelledHistory:
+        if y is None:
+            return self._reader.with_exogenous(self._past, X)
+        return self._reader.read(tidy(y, "y"), X)
+
+    def _horizon(self) -> int:
+        check_parameters(self, "horizon")
+        return self.horizon or self._given_horizon or _DEFAULT_HORIZON
+
+    def _own_horizon(self, fh: Horizon | None) -> Horizon:
+        return next(
+            x for x in (fh, self._last_horizon, self._steps, self._horizon()) if x is not None
+        )
+
+    def _forecasts(
+        self, fh: Horizon | None, X: Data | None, names: Sequence[Hashable] = ()
+    ) -> Forecasts:
+        """Of what a prediction's first argument stands for. sktime labels channels by `names`."""
+        check_parameters(self, "n_mc", "point")
+        if is_collection(fh):
+            past, fh = self._reader.read(fh), self._horizon()
+        else:
+            past, fh = self._past_of(None, X), self._own_horizon(fh)
+        order = reordering(self._layout.channel_names, tuple(names))
+        return Forecasts(self._predictor, self._reader, past, fh, self.n_mc, self.point, order)
+
+    def _rng(self, random_state: Seed) -> np.random.Generator:
+        if random_state is None and self.random_state is not None:
+            random_state = self._seed
+        return new_rng(random_state)
+
+    @classmethod
+    def get_test_params(cls, parameter_set: str = "default") -> list[dict[str, object]]:
+        """Settings for sktime's checks, which train several hundred times."""
+        tiny = {**TINY_SETTINGS, "n_mc": 4}
+        return [{**tiny, "sp": None}, {**tiny, "p": 0.2}]

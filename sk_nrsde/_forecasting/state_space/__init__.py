@@ -1,0 +1,1 @@
+"""The latent state of `LatentSDEForecaster`: from the filters to training, and on to paths."""

@@ -1,0 +1,125 @@
+"""The choices for a history that depend on the data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy import ndarray
+
+from sk_nrsde._data.clock import typical_step
+from sk_nrsde._data.history import Table
+from sk_nrsde._preprocessing.history.grid import Grid, Increments
+
+# In nats a value. Below this, a series' wandering volatility can decide the comparison.
+_CLEAR_GAIN = 0.08
+_TELLING_RANGE = 0.15
+_UNLIKE_SCALES, _MOVES_TO_COMPARE = 5.0, 12
+_SERIES_TO_READ_AGE = 16
+_LEVEL_BLOCKS = 20
+_WIDEST_POOL = 100  # in the units of the calmest series
+
+
+def noise_step(table: Table) -> float:
+    """The noise's law belongs to this time. Off a grid, it covers 80% of the gaps.
+
+    The density of a single step is exact.
+    """
+    usual, on_grid = typical_step(gaps := table.gaps())
+    return usual if on_grid else float(np.quantile(gaps, 0.8))
+
+
+def cut_at_zero(y: ndarray, log_transform: bool | str) -> bool:
+    """These channels have never been negative, so their forecasts are not either."""
+    return bool(log_transform) and not (y < 0).any()
+
+
+def logarithms(grid: Grid, channel: int, shift: float, given: bool | str, wary: bool) -> bool:
+    """These channels' increments are more alike in logarithms. `log_transform` sets all at once."""
+    if given != "auto":
+        return bool(given)
+    y, steps = grid.y[:, channel], grid.increments[channel]
+    gains, needed = _gains_of_logs(grid, y + shift, steps), -_CLEAR_GAIN
+    if shift:
+        needed = _CLEAR_GAIN
+    elif wary and _range_of_logs(grid, y, steps) < _TELLING_RANGE:
+        # Logarithms would shrink the noise with a later fall, which nothing here supports.
+        needed = 2 * gains.std() / np.sqrt(len(gains))
+    return bool(gains.mean() > needed)
+
+
+def _sizes(grid: Grid, x: ndarray, steps: Increments) -> ndarray:
+    """Each series' mean absolute increment, about its own trend."""
+    change = steps.of(x)
+    time = grid.series_means(steps.series, steps.span)
+    slope = grid.series_means(steps.series, change) / np.where(time > 0, time, 1)
+    return grid.series_means(
+        steps.series, np.abs(change - slope[steps.series] * steps.span) * steps.weight
+    )
+
+
+def _range_of_logs(grid: Grid, y: ndarray, steps: Increments) -> float:
+    """How far the level moves within a series, as a deviation of logarithms without their noise."""
+    ends = np.log(y[[steps.before, steps.after]])
+    before, after = ends - grid.series_means(steps.series, ends.mean(axis=0))[steps.series]
+    return float(np.sqrt(max((before * after).mean(), 0)))
+
+
+def _gains_of_logs(grid: Grid, y: ndarray, steps: Increments) -> ndarray:
+    """How much better a Laplace random walk explains the logarithms, in nats for each move."""
+    middle, moves = (y[steps.before] + y[steps.after]) / 2, steps.of(y) != 0
+    plain, logged = (_sizes(grid, x, steps)[steps.series] for x in (y, np.log(y)))
+    return np.log(np.maximum(plain / middle, 1e-12) / np.maximum(logged, 1e-12))[moves]
+
+
+def sp(given: float | Sequence[float] | str | None) -> list[float] | None:
+    """The periods of each channel that stand out from its noise, in typical steps. Set by `sp`.
+
+    Returns those that were given, or None for `periods.find_harmonics` to search.
+    """
+    return None if given == "auto" else [float(x) for x in np.ravel(given or ()) if x >= 2]
+
+
+def own_scale(scales: ndarray, moves: ndarray) -> bool:
+    """In these channels the series differ over fivefold in scale, so each keeps its own."""
+    if not len(known := scales[moves >= _MOVES_TO_COMPARE]):
+        return False
+    low, high = np.quantile(np.log(known), [0.1, 0.9])
+    return bool(high - low > np.log(_UNLIKE_SCALES))
+
+
+def reads_age(grid: Grid) -> bool:
+    """The networks read the time since a series' start, unless that would memorise a few series."""
+    return bool((np.diff(grid.bounds) > 1).sum() >= _SERIES_TO_READ_AGE)
+
+
+def reads_level(level: ndarray, least: int = 2 * _LEVEL_BLOCKS, in_panel: bool = False) -> bool:
+    """The networks read these channels' level, as the data visit each level often.
+
+    A panel does, and so does a series in which a twentieth of the `least` values or more covers
+    most of their spread, unlike a trend or a price.
+    """
+    level = level[~np.isnan(level)]
+    if in_panel or len(level) < least:
+        return in_panel
+    means = np.array([x.mean() for x in np.array_split(level, _LEVEL_BLOCKS)])
+    trend = np.polyfit(order := np.arange(_LEVEL_BLOCKS), means, 1)[0] * order
+    return bool(means.var() < 0.65 * level.var() and trend.var() <= 0.6 * means.var())
+
+
+def pooled_level(distance: float, calmest: float) -> bool:
+    """In these channels the series' levels lie close enough for a new one to borrow from them."""
+    return bool(distance < _WIDEST_POOL * calmest)
+
+
+def cycles(varies: bool) -> bool:
+    """These channels have a damped cycle, which is kept where it clearly raises the likelihood."""
+    return varies
+
+
+def shared_modes(varies: bool) -> bool:
+    """These channels share modes with others, as their surprises are alike and sharing pays."""
+    return varies
+
+
+_OF_ALL = (noise_step, cut_at_zero, logarithms, reads_age, reads_level)
+OF_RESIDUALS = (*_OF_ALL, own_scale)
+OF_STATE_SPACE = (*_OF_ALL, pooled_level, cycles, shared_modes)

@@ -1,0 +1,1 @@
+"""The linear SDE that explains a history best."""

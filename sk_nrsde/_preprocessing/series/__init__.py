@@ -1,0 +1,1 @@
+"""From a `Panel` to the controls that a classifier or a regressor reads."""

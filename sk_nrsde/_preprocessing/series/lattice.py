@@ -1,0 +1,52 @@
+"""Series that were sampled at one rate, and have lost values at random."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy import ndarray
+
+from sk_nrsde._data.panel import Panel
+
+_MOST_PLACES_A_ROW = 8
+
+
+def lattice_step(panel: Panel) -> float | None:
+    """The time of which every gap is a multiple, if values are missing and rows are not too few."""
+    if not len(gaps := panel.gaps):
+        return None
+    multiples = gaps / (step := float(gaps.min()))
+    has_holes = multiples.max() > 1.5 or np.isnan(panel.values).any()
+    fits = multiples.mean() <= _MOST_PLACES_A_ROW and np.allclose(multiples, multiples.round())
+    return step if has_holes and fits else None
+
+
+def filled(panel: Panel, step: float) -> Panel:
+    """The same linear paths, with every value in place about every `step`.
+
+    Time is in units of ``T``. A series that lasts longer gets no more new rows than one of ``T``.
+    """
+    gaps = np.diff(panel.times, append=0).clip(min=0)  # 0 at the end of a series
+    steps = (step * np.maximum(panel.spans, 1))[panel.owners]
+    pieces = np.maximum(gaps / steps + 0.25, 1).astype(np.int64)
+    origin, firsts = np.repeat(np.arange(len(gaps)), pieces), pieces.cumsum() - pieces
+    share = (np.arange(len(origin)) - firsts[origin]) / pieces[origin]
+    values = np.full((len(origin), panel.values.shape[1]), np.nan)
+    values[firsts] = panel.values
+    lengths = np.add.reduceat(pieces, panel.starts)
+    spread = Panel(values, panel.times[origin] + share * gaps[origin], lengths, panel.static)
+    return replace(spread, values=interpolated(spread))
+
+
+def interpolated(panel: Panel) -> ndarray:
+    """The values, joined by lines and held at both ends. A channel with none stays NaN."""
+    missing, rows = np.isnan(panel.values), np.arange(len(panel.times))[:, None]
+    before = np.maximum.accumulate(np.where(missing, -1, rows))
+    after = np.minimum.accumulate(np.where(missing, len(rows), rows)[::-1])[::-1]
+    first, end = (x[panel.owners, None] for x in (panel.starts, panel.starts + panel.lengths))
+    has_before, has_after = before >= first, after < end
+    before = np.where(has_before, before, np.where(has_after, after, rows))
+    after = np.where(has_after, after, before)
+    left, right = (np.take_along_axis(panel.values, x, axis=0) for x in (before, after))
+    gaps = panel.times[after] - panel.times[before]
+    share = (panel.times[rows] - panel.times[before]) / np.where(gaps > 0, gaps, 1)
+    return left + share * (right - left)

@@ -1,0 +1,268 @@
+"""From a `Panel` to the controls that a model reads."""
+
+import warnings
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+import torch
+from numpy import ndarray
+
+from sk_nrsde._data.convert import Layout
+from sk_nrsde._data.panel import Panel
+from sk_nrsde._data.stored import Series
+from sk_nrsde._preprocessing.choices import Choices, Overrides
+from sk_nrsde._preprocessing.scaling import Scaler
+from sk_nrsde._preprocessing.series import rules
+from sk_nrsde._preprocessing.series.augmentation import distorted
+from sk_nrsde._preprocessing.series.derived_channels import DerivedChannels, observed_apart
+from sk_nrsde._preprocessing.series.lattice import filled, lattice_step
+from sk_nrsde._preprocessing.series.shared_shapes import SharedShape
+from sk_nrsde.nn import Control, discretize, interpolate
+from sk_nrsde.nn._coarsening import coarsen
+from sk_nrsde.nn.controls import steps_per_interval
+from sk_nrsde.nn.solvers import tableau_of
+
+FieldInput: TypeAlias = Literal["lags", "value", "time"] | None
+FIELD_INPUTS: dict[FieldInput, tuple[int, ...] | None] = {
+    "lags": (1, 2, 4, 8, 16),
+    "value": (),
+    "time": (),
+    None: None,
+}
+"""Each choice of what the field reads, and its lags in typical steps."""
+
+_CHUNK_STEPS = 2**13
+_CHUNK_BYTES = 2**21
+_LONGEST_QUIET_SPAN = 2
+_WAVES = 8
+
+
+@dataclass(frozen=True)
+class SeriesEncoder:
+    """The scaling, path and grid of a fit."""
+
+    scaler: Scaler
+    interpolation: str
+    solver: str
+    step_size: float | None
+    max_steps: int | None
+    lags: tuple[float, ...] | None
+    reads_data: bool  # whether u holds more than time
+    driver: str
+    derived: DerivedChannels
+    lattice: float | None  # the time between rows, if the missing ones are filled in
+
+    @property
+    def channels(self) -> int:
+        """Those of the path, time included."""
+        return 1 + len(self.scaler.mean) + len(self.derived)
+
+    @property
+    def inputs(self) -> int:
+        """The size of ``u``."""
+        return len(self._read_of_path) + self._waves
+
+    @property
+    def _waves(self) -> int:
+        """Cosines of time in ``u``. A departure from a shape means little without its place."""
+        return _WAVES if self.derived.shapes else 0
+
+    @property
+    def _muted(self) -> int:
+        """The last channels of the path, whose changes the model does not get."""
+        return len(self.derived.counted) * self.derived.random_counts
+
+    @property
+    def _read_of_path(self) -> list[int]:
+        """Those of `discretize`'s inputs that the field reads."""
+        if self.lags is None or not self.reads_data:
+            return [] if self.lags is None else [0]
+        size = self.channels - 1
+        starts = range(self.channels, self.channels + len(self.lags) * size, size)
+        lagged = (start + n for start in starts for n in range(size - self._muted))
+        return [*range(self.channels), *lagged]
+
+    def choices(self, labels: Sequence[Hashable]) -> Choices:
+        """What the rules chose, for channels of those `labels`."""
+        derived, counts = self.derived, len(self.derived.counted) > 0
+        return {
+            rules.heavy_tails: [labels[n] for n in self.scaler.tails.channels],
+            rules.fill_missing_rows: self.lattice is not None,
+            rules.lag_step: self.lags[0] * self.scaler.duration if self.lags else None,
+            rules.intensity: counts,
+            rules.random_counts: derived.random_counts if counts else None,
+            rules.shared_shape: [labels[shape.channel] for shape in derived.shapes],
+            rules.roughness: [labels[n] for n in derived.rough],
+        }
+
+    def steps(self, panel: Series) -> ndarray:
+        """For each series, a bound on its steps, as a float."""
+        steps = (panel.lengths - 1.0) * (1 + self._steps_at_jumps)
+        if self.lattice is not None:
+            steps += np.ceil(np.minimum(panel.spans / self.scaler.duration, 1) / self.lattice)
+        if self.step_size is not None:
+            steps += np.ceil(panel.spans / self.scaler.duration / self.step_size)
+        return np.minimum(steps, self.max_steps or np.inf)
+
+    def is_averaged(self, panel: Series) -> ndarray:
+        """For each series, whether it has more observations than `max_steps` allows for."""
+        cap = _max_intervals(self.interpolation, self.driver, self.max_steps)
+        return panel.lengths - 1 > (cap or np.inf)
+
+    def causal_steps(self, panel: Panel) -> ndarray:
+        """The step that reaches each row, or -1 once the path up to a row depends on later ones."""
+        pieces = np.ones(len(panel.times), dtype=np.int64)
+        if self.step_size is not None:
+            gaps = np.diff(panel.times / self.scaler.duration, prepend=0)
+            pieces = steps_per_interval(torch.from_numpy(gaps), self.step_size).numpy()
+        pieces += self._steps_at_jumps
+        pieces[panel.starts] = 0
+        steps, seen = panel.running_total(pieces), ~np.isnan(panel.values[:, ~self.scaler.unseen])
+        causal = seen.any(axis=1) & (steps <= (self.max_steps or np.inf))
+        if self.interpolation != "rectilinear":
+            causal &= seen.all(axis=1) & (self.interpolation == "linear" and not self.lattice)
+        return np.where(panel.running_total((~causal).astype(np.int64)) == 0, steps, -1)
+
+    @property
+    def bytes_a_step(self) -> int:
+        """Those of a series' step, in float32."""
+        driving = self.channels if self.driver == "path" else 2
+        return 4 * (1 + len(tableau_of(self.solver).b) * (driving + self.inputs))
+
+    @property
+    def _steps_at_jumps(self) -> bool:
+        return _steps_at_jumps(self.interpolation, self.driver)
+
+    def chunks(
+        self, panel: Series, copies: int = 1, distortion: np.random.Generator | None = None
+    ) -> Iterator[tuple[ndarray, Control]]:
+        """Yield series positions and their control, in chunks of similar length.
+
+        A chunk's size is bounded, allowing for `copies` of each series in a solve.
+        """
+        panel = panel.without(self.scaler.unseen)
+        rows = np.maximum(panel.lengths, self.steps(panel) * max(copies / 10, 1))
+        order = np.argsort(-rows, kind="stable")
+        budget = min(_CHUNK_STEPS, _CHUNK_BYTES / self.bytes_a_step)
+        while len(order):
+            size = max(int(budget / rows[order[0]]), 1)
+            positions, order = order[:size], order[size:]
+            yield positions, self.control(panel.take(positions).loaded(), distortion)
+
+    def control(self, panel: Panel, distortion: np.random.Generator | None = None) -> Control:
+        """That of all of `panel`, which has no value in a channel that training had not.
+
+        With `distortion`, it is that of a random variant.
+        """
+        panel = self.derived.added_to(self.scaler.transform(panel), ~np.isnan(panel.values))
+        if self.lattice is not None:
+            panel = filled(panel, self.lattice)
+        if distortion is not None:
+            panel = distorted(panel, self.channels - 1 - len(self.derived.counted), distortion)
+        times, values, lengths = map(torch.from_numpy, (*panel.padded(), panel.lengths))
+        if (cap := _max_intervals(self.interpolation, self.driver, self.max_steps)) is not None:
+            times, values, lengths = coarsen(times, values, lengths, cap)
+        path = interpolate(times, values, lengths, self.interpolation)
+        control = discretize(
+            path,
+            self.solver,
+            step_size=self.step_size,
+            max_steps=self.max_steps,
+            lags=self.lags,
+            driver=self.driver,
+        )
+        static = None if panel.static is None else torch.from_numpy(panel.static)
+        read = self._read_of_path
+        u = control.u[..., read] if self._muted else control.u[..., : len(read)]
+        if self._waves:
+            u = torch.cat([u, (torch.pi * u[..., :1] * torch.arange(1, _WAVES + 1)).cos()], dim=3)
+        if self._muted and self.driver == "path":
+            control.dx[..., -self._muted :] = 0
+        return replace(control, u=u, static=static)
+
+    def warn_if_long(self, panel: Series) -> None:
+        """Warn of a series that lasts far longer than any in training."""
+        spans = panel.without(self.scaler.unseen).spans
+        if (ratio := spans.max() / self.scaler.duration) > _LONGEST_QUIET_SPAN:
+            warnings.warn(
+                f"Series {spans.argmax()} of X lasts {ratio:.3g} times as long as any in "
+                "training, so its result may be far off. Check its unit of time, or cut it.",
+                stacklevel=2,
+            )
+
+    def warn_if_capped(self, control: Control) -> bool:
+        """Warn, and return True, if `max_steps` has left steps longer than `step_size`."""
+        if self.step_size is None or steps_per_interval(control.dt, self.step_size).max() == 1:
+            return False
+        warnings.warn(
+            f"step_size={self.step_size} needs more than max_steps={self.max_steps} steps, so some "
+            "steps are longer. Raise max_steps, or set it to None.",
+            stacklevel=2,
+        )
+        return True
+
+
+def _steps_at_jumps(interpolation: str, driver: str) -> bool:
+    return (interpolation, driver) == ("rectilinear", "path")
+
+
+def _max_intervals(interpolation: str, driver: str, max_steps: int | None) -> int | None:
+    if max_steps is None:
+        return None
+    return max_steps // 2 if _steps_at_jumps(interpolation, driver) else max_steps
+
+
+def fit_encoder(
+    panel: Panel,
+    layout: Layout,
+    *,
+    interpolation: str,
+    solver: str,
+    step_size: float | None,
+    max_steps: int | None,
+    field_input: FieldInput,
+    intensity: bool | str,
+    preprocessing: Mapping[str, object] | None,
+    driver: str,
+) -> SeriesEncoder:
+    """Measure the training panel."""
+    overrides, columns = Overrides(preprocessing, layout.labels, rules.OVERRIDABLE), panel.values.T
+    heavy = [n for n, x in enumerate(columns) if overrides.channel(n, rules.heavy_tails, x)]
+    scaler = Scaler.fit(panel, heavy)
+    if unseen := [layout.labels[n] for n in np.flatnonzero(scaler.unseen)]:
+        warnings.warn(
+            f"Channels {unseen} are NaN throughout the training data, and will be ignored.",
+            stacklevel=2,
+        )
+    cap = _max_intervals(interpolation, driver, max_steps) or np.inf
+    multiples, lengths, lattice = FIELD_INPUTS[field_input], panel.lengths, None
+    can_fill = (field_input, interpolation) == ("lags", "linear") and driver != "observations"
+    if (
+        can_fill
+        and (step := lattice_step(panel))
+        and overrides.flag(rules.fill_missing_rows, panel)
+    ):
+        lengths, lattice = (panel.spans / step).round() + 1, step / scaler.duration
+    step = overrides.number(rules.lag_step, panel.spans, np.minimum(lengths - 1, cap))
+    lags = None if multiples is None else tuple(n * (step / scaler.duration) for n in multiples)
+    counted = observed_apart(panel)
+    counted = counted if rules.intensity(intensity, panel, len(counted)) else counted[:0]
+    is_random = overrides.flag(rules.random_counts, panel, counted)
+    derived = DerivedChannels(counted, counted[:0], (), random_counts=is_random)
+    if field_input == "lags":
+        scaled, varying = scaler.transform(panel), np.flatnonzero(scaler.std > 0).tolist()
+        found = filter(None, (SharedShape.measure(scaled, n, lattice) for n in varying))
+        shapes = tuple(x for x in found if overrides.channel(x.channel, rules.shared_shape, x))
+        derived = replace(derived, shapes=shapes)
+        if rough := [n for n in varying if overrides.channel(n, rules.roughness, lengths, cap)]:
+            usual_gap = lattice or float(np.median(scaled.gaps))
+            derived = replace(derived, rough=np.array(rough), usual_gap=usual_gap)
+    path, reads_data = (
+        (interpolation, solver, step_size, max_steps),
+        field_input in ("lags", "value"),
+    )
+    encoder = SeriesEncoder(scaler, *path, lags, reads_data, driver, derived, lattice)
+    overrides.check(encoder.choices(layout.labels))
+    return encoder

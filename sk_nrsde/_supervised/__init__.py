@@ -1,0 +1,1 @@
+"""Classifiers and regressors. Each is an input, a task and a family."""

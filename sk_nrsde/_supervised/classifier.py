@@ -1,0 +1,81 @@
+"""What the classifiers of series and of images share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from numpy import ndarray
+from scipy.special import softmax
+from sklearn.metrics import accuracy_score
+
+from sk_nrsde._base.parameters import (
+    NON_NEGATIVE,
+    SHARE,
+    Constraint,
+    one_of,
+    parameter,
+)
+from sk_nrsde._data.argument_types import Data, Seed
+from sk_nrsde._data.targets import check_order
+from sk_nrsde._preprocessing.choices import Choices
+from sk_nrsde._supervised.supervised import Supervised
+from sk_nrsde._supervised.tasks.classes import Classes
+from sk_nrsde._training.rules import label_smoothing
+
+_CLASS_WEIGHTS = Constraint(
+    lambda x: isinstance(x, Mapping) and all(map(NON_NEGATIVE.allows, x.values())),
+    "a dict of weights >= 0",
+)
+
+
+@dataclass(kw_only=True, init=False, repr=False, eq=False)
+class Classifier(Supervised):
+    """An estimator whose task is `Classes`."""
+
+    class_weight: Mapping[Any, float] | Literal["balanced"] | None = parameter(
+        None,
+        _CLASS_WEIGHTS | one_of("balanced", None),
+        """A weight for each label, which multiplies sample_weight. 'balanced' gives every class
+        the same total.""",
+    )
+    label_smoothing: float | Literal["auto"] = parameter(
+        "auto",
+        SHARE | one_of("auto"),
+        """The share of each target that is spread over all classes. 'auto' is 0.1 up to 200
+        samples and 20 / n beyond, so that it does not bias the probabilities of a large set.""",
+    )
+
+    def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
+        """Return the accuracy of `predict`."""
+        predicted = self.predict(X)
+        check_order(y, "y", self._input.index(X, len(predicted)).ids)
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+
+    def sample_proba(self, X: Data, n_samples: int = 100, random_state: Seed = None) -> ndarray:
+        """Return the class probabilities of single random solves, as (n_samples, len(X), classes).
+
+        Each has its own gate, and an SDE's its own noise. Their spread shows how much a prediction
+        depends on those draws, and is no confidence interval. All of `X` shares the draws.
+
+        Parameters
+        ----------
+        X : as in `predict`
+        n_samples : int
+        random_state : int or numpy generator, optional
+            None is a seed that the fit has fixed, so that a call can be repeated.
+        """
+        predictor = self._predictor("sample_proba")
+        outputs = predictor.sampled_outputs(predictor.read(X), n_samples, random_state)
+        return softmax(outputs, axis=2)
+
+    @property
+    def _task(self) -> Classes:
+        return Classes(self.class_weight, self.label_smoothing)
+
+    def _choices(self) -> Choices:
+        return super()._choices() | {label_smoothing: self._training_choice("label_smoothing")}
+
+    def _derive(self) -> None:
+        super()._derive()
+        self.classes_: ndarray
+        self.n_classes_ = len(self.classes_)

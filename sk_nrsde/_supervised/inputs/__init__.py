@@ -1,0 +1,97 @@
+"""What an estimator reads: series or images."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+from typing import ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+
+from sk_nrsde._data.argument_types import Data
+from sk_nrsde._data.targets import SampleIndex
+from sk_nrsde._preprocessing.choices import Choices
+from sk_nrsde._supervised.tasks import Targets
+from sk_nrsde._training.batches import DeviceDataset
+from sk_nrsde._training.rules import Budget
+from sk_nrsde.nn.models import Model, Settings
+
+_Samples = TypeVar("_Samples")
+_Layout = TypeVar("_Layout")
+_Encoder = TypeVar("_Encoder")
+
+
+class Input(ABC, Generic[_Samples, _Layout, _Encoder]):
+    """A kind of data.
+
+    Its layout is what later input must share, and has ``n_features``. Its encoder has
+    ``chunks(samples, copies)``, which yields positions and the model's input.
+    """
+
+    noun: ClassVar[str]
+    budget: ClassVar[Budget]
+
+    @abstractmethod
+    def read(self, X: Data, like: _Layout | None) -> tuple[_Samples, _Layout]:
+        """Convert `X`, and hold it to the layout `like`."""
+
+    @abstractmethod
+    def index(self, X: Data, size: int) -> SampleIndex:
+        """What the targets of `X` must match."""
+
+    @abstractmethod
+    def measure(self, samples: _Samples, layout: _Layout) -> _Encoder:
+        """Fit an encoder."""
+
+    @abstractmethod
+    def choices(self, layout: _Layout, encoder: _Encoder) -> Choices:
+        """What the rules chose for those."""
+
+    @abstractmethod
+    def build(
+        self,
+        layout: _Layout,
+        encoder: _Encoder,
+        outputs: int,
+        settings: Settings,
+        generator: torch.Generator,
+    ) -> Model:
+        """An untrained model around the family's field."""
+
+    @abstractmethod
+    def dataset(
+        self, encoder: _Encoder, samples: _Samples, targets: Targets, device: torch.device
+    ) -> DeviceDataset:
+        """The encoded samples, on the device."""
+
+    def scale(self, model: Model, encoder: _Encoder, data: DeviceDataset) -> None:
+        """Set whatever scales a new model takes from the encoded data."""
+
+    def augmented(
+        self,
+        train_set: DeviceDataset,
+        encoder: _Encoder,
+        samples: _Samples,
+        rng: np.random.Generator,
+    ) -> DeviceDataset:
+        """What to train on in place of `train_set`, which holds some or all of `samples`."""
+        return train_set
+
+    def check_prediction(self, encoder: _Encoder, samples: _Samples) -> None:
+        """Warn of samples that lie far from those of training."""
+
+    def check_size(self, encoder: _Encoder, samples: _Samples, model: Model) -> None:
+        """Refuse a prediction that is too large, even in chunks."""
+
+    def replays(self, model: Model) -> bool:
+        """Whether training on CUDA is to go through graphs."""
+        return False
+
+    def threads(self, model: Model) -> AbstractContextManager[None]:
+        """The threads on which `model` runs."""
+        return nullcontext()
+
+    def randomness(
+        self, rng: np.random.Generator, device: torch.device
+    ) -> AbstractContextManager[None]:
+        """Seed whatever does not take a generator."""
+        return nullcontext()

@@ -1,0 +1,134 @@
+"""What the classifiers and the regressors of series share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from sk_nrsde._base.parameters import (
+    BOOLEAN,
+    OVERRIDES,
+    POSITIVE,
+    integer,
+    one_of,
+    parameter,
+    redeclared,
+)
+from sk_nrsde._preprocessing.series.series_encoder import FIELD_INPUTS, FieldInput
+from sk_nrsde._supervised.families import SDEKind
+from sk_nrsde._supervised.supervised import Supervised
+from sk_nrsde.nn.paths import INTERPOLATIONS, Interpolation
+from sk_nrsde.nn.readouts import READOUTS, Readout
+
+SERIES_ATTRIBUTES = """
+    n_features_in_ : int
+        The channels and static covariates, or the columns of a 2D table.
+    intensity_ : bool
+        Whether the model reads how often each channel has been observed.
+    preprocessing_ : dict
+        The choices that depended on the data. Printed, it gives the reason for each.
+    net_ : skorch.NeuralNet
+        The trained net. Its torch model is ``net_.module_``.
+    history_ : skorch.history.History
+        A row per epoch, as in ``history_[:, "train_loss"]``.
+    engine_ : str
+        The engine that ran: ``"fused"``, ``"torch"`` or ``"torchsde"``."""
+
+
+@dataclass(kw_only=True, init=False, repr=False, eq=False)
+class SeriesEstimator(Supervised):
+    """The parameters of a `SeriesInput`."""
+
+    field_input: FieldInput = parameter(
+        "lags",
+        one_of(*FIELD_INPUTS),
+        """What the vector field reads besides the hidden state: nothing, 'time', time and the
+        current value ('value'), or those and the change over 1, 2, 4, 8 and 16 typical steps
+        ('lags'). 'lags' also adds the roughness of long series, and the departure from a shape that
+        all series share.""",
+        fixed=True,
+    )
+    readout: Readout = parameter(
+        "pool",
+        one_of(*READOUTS),
+        """What the head reads: the final state ('last'), or that and the hidden path's mean and
+        maximum ('pool').""",
+        fixed=True,
+    )
+    interpolation: Interpolation = parameter(
+        "linear",
+        one_of(*INTERPOLATIONS),
+        """The path through the observations. 'rectilinear' is causal, and gives a CDE two steps per
+        observation. 'hermite' has backward differences as slopes. 'cubic' is the natural
+        spline.""",
+        fixed=True,
+    )
+    intensity: bool | Literal["auto"] = parameter(
+        "auto",
+        BOOLEAN | one_of("auto"),
+        """Let the model read how often each channel has been observed so far. 'auto' does so if the
+        training series have missing values, or times that are not evenly spaced.""",
+        fixed=True,
+    )
+    step_size: float | None = parameter(
+        None,
+        POSITIVE | one_of(None),
+        """The longest step, as a share of T. Longer intervals between observations are split,
+        as far as max_steps allows.""",
+        fixed=True,
+    )
+    max_steps: int | None = parameter(
+        100,
+        integer(2) | one_of(None),
+        """The most steps for a series. In a longer one, neighbouring observations are
+        averaged.""",
+        fixed=True,
+    )
+    cuda_graph: bool = parameter(
+        False,
+        BOOLEAN,
+        """On CUDA, record the forward and backward pass once and replay it, which spares the
+        launches. It has no effect on the CPU, and has not been run on a GPU yet.""",
+    )
+    preprocessing: Mapping[str, object] | None = parameter(
+        None,
+        OVERRIDES,
+        """Choices to make in place of the rules that ``preprocessing_`` shows, such as
+        heavy_tails or shared_shape. A choice of channels is a list of them, or True
+        or False for all.""",
+        fixed=True,
+    )
+
+    def _derive(self) -> None:
+        super()._derive()
+        self.intensity_ = len(self._encoder.derived.counted) > 0
+
+    @classmethod
+    def get_test_params(cls, parameter_set: str = "default") -> list[dict[str, object]]:
+        """Return small settings for sktime's conformance checks."""
+        small: dict[str, object] = {"hidden_size": 8, "width": 8, "max_steps": 6, "max_epochs": 2}
+        return [
+            small,
+            {**small, "dropout": None, "interpolation": "cubic", "solver": "heun", "depth": 1},
+        ]
+
+
+def gru_depth() -> int:
+    """The `depth` of a GRU-ODE."""
+    doc = "The ReLU layers through which the GRU reads the data. 0 is the plain GRU-ODE."
+    return redeclared(Supervised, "depth", 1, constraint=integer(0), doc=doc)
+
+
+def cell_input() -> Literal["lags", "value"]:
+    """The `field_input` of an ODE-RNN."""
+    doc = """What the cell reads at an observation: time and the value ('value'), or those and the
+    change over 1, 2, 4, 8 and 16 typical steps ('lags')."""
+    return redeclared(SeriesEstimator, "field_input", constraint=one_of("lags", "value"), doc=doc)
+
+
+def sde_kind() -> SDEKind:
+    """The `kind` of an SDE."""
+    doc = """The noise g is sigma(t) in 'additive', and sigma(t) z in 'multiplicative'. 'lsde' and
+    'lnsde' are those two with sigma bounded by a tanh, and in 'lsde' f does not read time.
+    'gsde' is 'lnsde' with f multiplied by z. In 'general', g is a network of z and u that mixes
+    four Brownian motions."""
+    return parameter("lnsde", one_of(*get_args(SDEKind)), doc, fixed=True)

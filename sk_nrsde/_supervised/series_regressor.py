@@ -1,0 +1,111 @@
+"""The series regressor, as scikit-learn and sktime call it."""
+
+from typing import Any, Self
+
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags
+
+from sk_nrsde._base.sktime_adapter import SktimeRegressor
+from sk_nrsde._data.argument_types import Data
+from sk_nrsde._data.input_rows import series_ids
+from sk_nrsde._supervised.inputs.series_input import SeriesInput
+from sk_nrsde._supervised.series_estimator import SERIES_ATTRIBUTES, SeriesEstimator
+from sk_nrsde._supervised.tasks.numbers import Numbers, as_targets
+
+_SPREAD_DRAWS = 50
+
+
+class SeriesRegressor(SeriesEstimator, SktimeRegressor):
+    """Replaces sktime's input handling, which refuses several forms and drops timestamps."""
+
+    _shared_doc = f"""
+    {{model}}
+
+    Series may have missing values, unequal lengths and times of their own. One model predicts all
+    targets, by least squares. The estimator scales the data and the targets itself, and works in
+    both scikit-learn and sktime.
+
+    Parameters
+    ----------
+    {{parameters}}
+
+    Attributes
+    ----------
+    n_outputs_ : int
+        The number of targets.{SERIES_ATTRIBUTES}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sk_nrsde import {{name}}
+    >>> X = np.random.default_rng(0).normal(size=(300, 1, 10)).cumsum(axis=2)
+    >>> y = X.max(axis=(1, 2))
+    >>> regressor = {{name}}(max_epochs=15, random_state=0)
+    >>> regressor.fit(X[:250], y[:250]).score(X[250:], y[250:]) > 0.8
+    True"""
+
+    _task = Numbers()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Data, y: Data, sample_weight: Data | None = None) -> Self:
+        """Train on series and their targets.
+
+        Parameters
+        ----------
+        X : array, list or DataFrame
+            A (series, channels, time) array or tensor, a (series, time) table, a list of
+            (channels, time) arrays or of time-indexed DataFrames, sktime's nested or multi-index
+            DataFrame, or the result of `from_long`. NaN is a missing value.
+        y : array-like of shape (series,) or (series, targets)
+            In the order of `X`. Each target is standardised, so all count alike.
+        sample_weight : array-like of shape (series,), optional
+            A series of weight 0 is left out altogether.
+
+        Returns
+        -------
+        self
+        """
+        self._train(X, y, sample_weight)
+        return self
+
+    def predict(self, X: Data, return_std: bool = False) -> Any:
+        """Return each series' targets, in the shape of the training `y`.
+
+        As in sktime, a DataFrame of several columns gives a DataFrame, and one of a single column
+        gives a (series,) array.
+
+        With `return_std`, also return the standard deviation over 50 single solves, each with its
+        own gate and noise. It shows how much a prediction depends on those draws. It leaves out
+        the noise of the targets, so it is not the size of the error.
+        """
+        predictor = self._predictor("predict")
+        panel, form, ids = predictor.read(X), self._targets, series_ids(X)
+        mean = form.shaped(predictor.outputs(panel) * form.std + form.mean, ids)
+        if not return_std:
+            return mean
+        draws = predictor.sampled_outputs(panel, _SPREAD_DRAWS, None)
+        return mean, form.shaped((draws - draws[0]).std(axis=0, ddof=1) * form.std, ids)
+
+    def score(
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data | None = None,
+        multioutput: Data = "uniform_average",
+    ) -> Any:
+        """Return the R^2 of `predict`. `multioutput` is as in ``sklearn.metrics.r2_score``."""
+        predicted = self.predict(X)
+        truth = as_targets(self._targets.in_order(y), self._input.index(X, len(predicted)))
+        return r2_score(truth, predicted, sample_weight=sample_weight, multioutput=multioutput)
+
+    @property
+    def _input(self) -> SeriesInput:
+        return SeriesInput(self, self._family)
+
+    def _derive(self) -> None:
+        super()._derive()
+        self.n_outputs_ = len(self._targets.mean)

@@ -1,0 +1,207 @@
+"""The fit of every estimator that maps a sample to a vector: an input, a task and a family."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from sklearn.utils.validation import check_is_fitted
+
+from sk_nrsde._base.estimator import CYCLES_DOC, Estimator
+from sk_nrsde._base.fitting import fitting
+from sk_nrsde._base.parameters import (
+    BOOLEAN,
+    POSITIVE,
+    SHARE,
+    check_parameters,
+    integer,
+    one_of,
+    parameter,
+    redeclared,
+)
+from sk_nrsde._data.argument_types import Data
+from sk_nrsde._preprocessing.choices import Choices
+from sk_nrsde._serialization.codec import Tree
+from sk_nrsde._supervised.families import Family
+from sk_nrsde._supervised.inputs import Input
+from sk_nrsde._supervised.predictor import Predictor
+from sk_nrsde._supervised.tasks import Task
+from sk_nrsde._training.net import Net
+from sk_nrsde._training.train import seeded_generator
+from sk_nrsde.nn._engines import ENGINES, EngineName
+from sk_nrsde.nn.models import Model, Settings
+from sk_nrsde.nn.regularizers import REGULARIZERS, Dropout
+from sk_nrsde.nn.solvers import SDE_SOLVERS, SOLVERS, Solver
+
+
+@dataclass(kw_only=True, init=False, repr=False, eq=False)
+class Supervised(Estimator):
+    """A subclass names its `_input`, its `_task` and its `_family`."""
+
+    dropout: Dropout = parameter(
+        "nrsde",
+        one_of(*REGULARIZERS),
+        """'nrsde' switches each hidden unit off for random stretches of time. Its rivals are plain
+        dropout in the field's ReLU layers ('drift') or before the head ('head'), the jump noise of
+        Liu et al. in training ('jump') or in prediction too ('jump_ttn'), and a random end time
+        ('steer').""",
+    )
+    p: float = parameter(
+        0.2,
+        SHARE,
+        """The strength of dropout; 0 is the same as dropout=None. For 'nrsde', the probability that
+        a unit is off at time T, the longest span of a solve in training. For 'drift' and 'head',
+        the probability that a unit is dropped. For the jumps, the probability that a unit jumps
+        within T / 10. For 'steer', the most by which the end time moves, as a share of it.""",
+    )
+    m: float = parameter(
+        10,
+        POSITIVE,
+        CYCLES_DOC,
+    )
+    n_mc: int = parameter(
+        10,
+        integer(0),
+        """The random solves that a prediction averages; 0 is one solve with no gate and no noise.
+        It can be changed after fit.""",
+    )
+    hidden_size: int = parameter(64, integer(1), "The size of the hidden state.", fixed=True)
+    width: int = parameter(
+        64, integer(1), "The size of the vector field's ReLU layers.", fixed=True
+    )
+    depth: int = parameter(
+        2, integer(1), "The number of the vector field's ReLU layers.", fixed=True
+    )
+    head_depth: int = parameter(
+        0,
+        integer(0),
+        "The ReLU layers of the head, each of `width` units. 0 is a linear head.",
+        fixed=True,
+    )
+    solver: Solver = parameter("euler", one_of(*SOLVERS), "The Runge-Kutta method.", fixed=True)
+    engine: EngineName = parameter(
+        "auto",
+        one_of("auto", *ENGINES),
+        """'fused' is the compiled CPU solver, 'torch' is a loop, and 'torchsde' runs SDEs through
+        that library. 'auto' takes the fastest that has the model and the solver.""",
+    )
+    adjoint: bool = parameter(
+        False,
+        BOOLEAN,
+        """Save memory on long solves: keep no activations, and solve again in the backward pass.
+        The gradients are the same.""",
+    )
+
+    _SAVED: ClassVar[tuple[str, ...]] = (
+        *Estimator._SAVED,
+        "_layout",
+        "_encoder",
+        "_seed",
+        "_targets",
+        "classes_",
+    )
+    _DERIVED: ClassVar[tuple[str, ...]] = (
+        *Estimator._DERIVED,
+        "engine_",
+        "intensity_",
+        "n_classes_",
+        "n_outputs_",
+    )
+
+    @property
+    def _input(self) -> Input:
+        raise NotImplementedError
+
+    @property
+    def _task(self) -> Task:
+        raise NotImplementedError
+
+    @property
+    def _family(self) -> Family:
+        raise NotImplementedError
+
+    def _train(self, X: Data, y: Data, sample_weight: Data | None) -> None:
+        """Bad input leaves an earlier fit as it was; a failure in training leaves none."""
+        source, task = self._input, self._task
+        with fitting(self) as fit, source.randomness(fit.streams.foreign, fit.device):
+            self._check_dropout()
+            earlier, rng = fit.earlier, fit.streams.weights
+            samples, layout = source.read(X, earlier and earlier._layout)
+            index, like = source.index(X, len(samples)), getattr(earlier, task.attribute, None)
+            targets = task.encode(y, sample_weight, index, like)
+            samples, targets = targets.without_weightless(samples)
+            held = fit.held_out(targets.strata)
+
+            encoder = earlier._encoder if earlier else source.measure(samples, layout)
+            generator, seed = seeded_generator(rng), int(rng.integers(2**63))
+            model = self._new_model(layout, encoder, len(targets.baseline), seed, generator)
+            model.head.linear.bias.detach().copy_(torch.from_numpy(targets.baseline))
+            replay = source.replays(model.to(fit.device))
+
+            with source.threads(model):
+                data = source.dataset(encoder, samples, targets, fit.device)
+                if not earlier:
+                    source.scale(model, encoder, data)
+                originals, valid_set = fit.split(data, held)
+                train_set = source.augmented(originals, encoder, samples, fit.streams.variants)
+                choices = {**targets.choices, "augment": train_set is not originals}
+                fit.give_up_earlier()
+                fit.train(
+                    targets.make_net,
+                    model,
+                    train_set,
+                    valid_set,
+                    source.budget,
+                    replay=replay,
+                    choices=choices,
+                )
+            self.__dict__.update(_layout=layout, _encoder=encoder, _seed=seed)
+            self.n_features_in_: int = layout.n_features
+            setattr(self, task.attribute, targets.layout)
+
+    def _check_dropout(self) -> None:
+        if self.dropout in (refused := self._family.refused_dropouts):
+            others = [name for name in REGULARIZERS if name not in refused]
+            raise ValueError(
+                f"dropout={self.dropout!r} has no meaning for {type(self).__name__}: "
+                f"{refused[self.dropout]}. Use one of {others}."
+            )
+
+    def _new_model(
+        self, layout: object, encoder: object, outputs: int, seed: int, generator: torch.Generator
+    ) -> Model:
+        regularizer = REGULARIZERS[self.dropout if self.p else None](float(self.p), float(self.m))
+        how = {x: getattr(self, x) for x in ("n_mc", "head_depth", "solver", "engine", "adjoint")}
+        settings = Settings(regularizer=regularizer, seed=seed, **how)
+        return self._input.build(layout, encoder, outputs, settings, generator).float()
+
+    def _new_net(self, fit: Tree) -> tuple[type[Net], Model]:
+        outputs, generator = len(fit["weights"]["head.linear.bias"]), torch.Generator()
+        return self._task.net, self._new_model(
+            self._layout, self._encoder, outputs, self._seed, generator
+        )
+
+    def _choices(self) -> Choices:
+        return self._input.choices(self._layout, self._encoder) | super()._choices()
+
+    def _derive(self) -> None:
+        super()._derive()
+        self.engine_: str = self.net_.module_.engine.name
+
+    def _predictor(self, method: str) -> Predictor:
+        """The fitted model, for the public `method`."""
+        if hasattr(self, "check_is_fitted"):  # sktime's error names the method.
+            self.check_is_fitted(method)
+        check_is_fitted(self)
+        check_parameters(self, "n_mc")
+        return Predictor(self._input, self._layout, self._encoder, self.net_, int(self.n_mc))
+
+
+def sde_solver() -> Solver:
+    """The `solver` parameter of an estimator that may have noise."""
+    return redeclared(
+        Supervised,
+        "solver",
+        constraint=one_of(*SOLVERS, *SDE_SOLVERS),
+        doc="""The method; all converge to the same Ito SDE. 'milstein', 'srk' and 'reversible_heun'
+        run through torchsde.""",
+    )

@@ -1,0 +1,56 @@
+"""Numbers as targets."""
+
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import torch
+from numpy import ndarray
+
+from sk_nrsde._data.argument_types import Data
+from sk_nrsde._data.columns import as_floats
+from sk_nrsde._data.targets import SampleIndex, as_weights
+from sk_nrsde._preprocessing.target_layout import TargetLayout
+from sk_nrsde._supervised.tasks import Targets
+from sk_nrsde._training.net import Net, RegressorNet
+
+
+class Numbers:
+    """The model's outputs are the standardised targets, fitted by least squares."""
+
+    attribute: ClassVar[str] = "_targets"
+    net: ClassVar[type[Net]] = RegressorNet
+
+    def encode(
+        self, y: Data, sample_weight: Data | None, index: SampleIndex, like: TargetLayout | None
+    ) -> Targets:
+        """A row of standardised numbers for each sample."""
+        targets = as_targets(like.in_order(y) if like else y, index)
+        weight = as_weights(sample_weight, index)
+        layout = like or TargetLayout.fit(y, targets[weight > 0])
+        scaled = np.where(weight[:, None] > 0, layout.standardize(targets), 0)
+        make_net = partial(self.net, criterion=torch.nn.MSELoss, criterion__reduction="none")
+        baseline, strata = np.average(scaled, axis=0, weights=weight), np.zeros(index.size)
+        return Targets(scaled.astype(np.float32), weight, strata, baseline, make_net, layout, {})
+
+
+def as_targets(y: object, index: SampleIndex) -> ndarray:
+    """One number, or one row of numbers, for each sample."""
+    if y is None:
+        raise ValueError("A regressor requires y to be passed, but the target y is None.")
+    try:
+        targets = as_floats(y, "y")
+    except ValueError as error:
+        raise ValueError(
+            "A regressor needs real numbers as y, in rows of one length. For labels, use a "
+            f"classifier. {str(error).partition('. ')[0]}."
+        ) from error
+    if targets.ndim not in (1, 2) or targets.shape[1:] == (0,):
+        raise ValueError(f"y must be (series,) or (series, targets); got {targets.shape}.")
+    index.check(y, len(targets), "y")
+    if len(bad := np.argwhere(~np.isfinite(targets))):
+        raise ValueError(
+            f"y contains NaN or infinity, first at position {bad[0, 0]}. "
+            f"Drop the {index.noun} that have no target."
+        )
+    return targets

@@ -1,0 +1,32 @@
+"""The choices of training that depend on the data."""
+
+import math
+from typing import NamedTuple
+
+
+class Budget(NamedTuple):
+    """The least of each that ``max_epochs="auto"`` gives."""
+
+    updates: int
+    epochs: int
+
+
+def max_epochs(given: int | str, budget: Budget, batches: int) -> int:
+    """A small set needs more epochs than a large one for as many updates. Set by `max_epochs`."""
+    auto = max(math.ceil(budget.updates / batches), budget.epochs)
+    return auto if given == "auto" else int(given)
+
+
+def label_smoothing(given: float | str, samples: int) -> float:
+    """It steadies a small set, and would bias a large one. Set by `label_smoothing`."""
+    return 20 / max(samples, 200) if given == "auto" else float(given)
+
+
+def budget_of_windows(values: int) -> Budget:
+    """More values can support more updates, where networks are the whole model."""
+    return Budget(updates=int(min(max(12 * math.sqrt(values), 400), 1200)), epochs=3)
+
+
+def budget_of_state_space(values: int) -> Budget:
+    """Fewer updates suffice where a network only corrects a fitted filter."""
+    return Budget(updates=int(min(max(2 * math.sqrt(values), 200), 900)), epochs=1)

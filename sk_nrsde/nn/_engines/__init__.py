@@ -1,0 +1,25 @@
+"""The engines, and the choice between them."""
+
+from typing import Literal
+
+from torch import Tensor
+
+from sk_nrsde.nn._engines.cpu_kernel import CpuKernel
+from sk_nrsde.nn._engines.engine import Engine, Field
+from sk_nrsde.nn._engines.loop import Loop
+from sk_nrsde.nn._engines.torchsde_methods import Torchsde
+
+EngineName = Literal["auto", "fused", "torch", "torchsde"]
+ENGINES = {engine.name: engine for engine in (CpuKernel(), Loop(), Torchsde())}
+"""The fastest first."""
+
+
+def choose_engine(name: str, field: Field, z0: Tensor, solver: str) -> Engine:
+    """Resolve ``"auto"``, and check that the engine can run `field` on a state like `z0`."""
+    if name != "auto" and name not in ENGINES:
+        raise ValueError(f"engine must be one of {('auto', *ENGINES)}; got {name!r}.")
+    fast = [engine for engine in ENGINES.values() if engine.is_fast(field)]
+    for engine in fast if name == "auto" else [ENGINES[name]]:
+        if not (obstacle := engine.obstacle(field, z0, solver)):
+            return engine
+    raise ValueError(engine.refusal.format(name=engine.name, solver=solver, obstacle=obstacle))
