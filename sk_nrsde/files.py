@@ -123,7 +123,7 @@ def _built(
     return estimator
 
 
-def _public_class(name: str) -> Any:
+def _public_class(name: str) -> type[Estimator] | None:
     cls = getattr(sk_nrsde, name) if name in sk_nrsde.__all__ else None
     return cls if isinstance(cls, type) and issubclass(cls, Estimator) else None
 

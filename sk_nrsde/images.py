@@ -9,6 +9,7 @@ from scipy.special import softmax
 from sklearn.utils import Tags
 from torch import nn
 
+from sk_nrsde._base.estimator import COMMON_ATTRIBUTES
 from sk_nrsde._base.parameters import (
     BOOLEAN,
     POSITIVE,
@@ -38,7 +39,7 @@ _MODULE = Constraint(lambda x: isinstance(x, nn.Module), "a torch module")
 _AXIS = Constraint(lambda x: integer(-1).allows(x) and x in (1, -1, 3), "1, -1")
 
 
-@documented()
+@documented(attributes=COMMON_ATTRIBUTES)
 @dataclass(kw_only=True, repr=False, eq=False)
 class NeuralDEImageClassifier(Classifier, ClassifierMixin, BaseEstimator):
     """Classify images with convolutional features and a neural ODE or SDE.
@@ -57,12 +58,7 @@ class NeuralDEImageClassifier(Classifier, ClassifierMixin, BaseEstimator):
         The labels, in the order of `predict_proba`'s columns.
     n_features_in_ : int
         The channels, or the columns of a 2D table.
-    preprocessing_ : dict
-        The choices that depended on the data. Printed, it gives the reason for each.
-    net_ : skorch.NeuralNet
-        The trained net. Its torch model is ``net_.module_``.
-    history_ : skorch.history.History
-        A row per epoch, as in ``history_[:, "train_loss"]``.
+    {attributes}
     engine_ : str
         The engine that ran: ``"fused"``, ``"torch"`` or ``"torchsde"``.
 

@@ -45,7 +45,7 @@ class GRUODERegressor(SeriesRegressor):
 
     @property
     def _family(self) -> families.GRUODE:
-        return families.GRUODE(has_layers=bool(self.depth and self.field_input))
+        return families.GRUODE(self.depth, self.field_input)
 
 
 @documented(model=families.ODERNN.doc)

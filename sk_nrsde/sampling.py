@@ -8,7 +8,7 @@ import torch
 from numpy import ndarray
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from sk_nrsde._base.estimator import Estimator
+from sk_nrsde._base.estimator import COMMON_ATTRIBUTES, Estimator
 from sk_nrsde._base.fitting import fitting
 from sk_nrsde._base.parameters import (
     BOOLEAN,
@@ -39,7 +39,7 @@ _CHUNK_DRAWS = 2**15
 _SCORING_DRAWS = 64
 
 
-@documented()
+@documented(attributes=COMMON_ATTRIBUTES)
 @dataclass(kw_only=True, repr=False, eq=False)
 class ITDSampler(Estimator):
     """Draw new rows like those of a table, from a network whose only randomness is dropout.
@@ -57,12 +57,7 @@ class ITDSampler(Estimator):
         The columns.
     feature_names_in_ : ndarray of str
         Their names, if they had any.
-    preprocessing_ : dict
-        The choices that depended on the data. Printed, it gives the reason for each.
-    net_ : skorch.NeuralNet
-        The trained net. Its torch model is ``net_.module_``.
-    history_ : skorch.history.History
-        A row per epoch, as in ``history_[:, "train_loss"]``.
+    {attributes}
 
     Examples
     --------
@@ -83,9 +78,7 @@ class ITDSampler(Estimator):
     lr: float = redeclared(Estimator, "lr", 0.005)
     weight_decay: float = redeclared(Estimator, "weight_decay", 0.0)
     warm_start: bool = redeclared(
-        Estimator,
-        "warm_start",
-        doc="Let fit go on from the last fit's weights and scaling.",
+        Estimator, "warm_start", doc="Let fit go on from the last fit's weights and scaling."
     )
     itd_p: float = parameter(0.5, PROPER_SHARE, "The dropout rate, in training and in sampling.")
     width: int = parameter(64, integer(1), "The size of the ReLU layers.", fixed=True)
@@ -127,10 +120,10 @@ class ITDSampler(Estimator):
                 )
             given = self._squashes[0].forward(self._conditions(condition, len(values)))
             data = TableDataset(np.hstack([given, self._squashes[1].forward(values)]), fit.device)
-            train_set, valid_set = fit.split(data, fit.held_out(np.zeros(len(values))))
+            split = fit.split(data, fit.held_out(np.zeros(len(values))))
             module = self._new_module(seeded_generator(fit.streams.weights)).to(fit.device)
             with one_torch_thread():
-                fit.train(LossNet, module, train_set, valid_set, Budget(updates=2000, epochs=3))
+                fit.train(LossNet, module, split, Budget(updates=2000, epochs=3))
             self._seed = int(fit.streams.weights.integers(2**63))
         return self
 

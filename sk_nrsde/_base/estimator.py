@@ -31,6 +31,13 @@ from sk_nrsde._training import rules
 from sk_nrsde._training.callbacks import are_callbacks
 from sk_nrsde._training.net import Net
 
+COMMON_ATTRIBUTES = """
+    preprocessing_ : dict
+        The choices that depended on the data. Printed, it gives the reason for each.
+    net_ : skorch.NeuralNet
+        The trained net. Its torch model is ``net_.module_``.
+    history_ : skorch.history.History
+        A row per epoch, as in ``history_[:, "train_loss"]``."""
 CYCLES_DOC = """For 'nrsde', the expected number of on-off cycles of a unit by time T. The
 grid cannot see a cycle shorter than a step, so on few steps large values all act alike."""
 _DEVICE = Constraint(
@@ -44,7 +51,7 @@ _GENERATOR = Constraint(
 )
 
 
-@dataclass(kw_only=True, init=False, repr=False, eq=False)
+@dataclass(kw_only=True, repr=False, eq=False)
 class Estimator(BaseEstimator):
     """A subclass lists its fit in `_SAVED`, and derives all else from that, after fit or load."""
 

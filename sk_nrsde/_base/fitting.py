@@ -21,6 +21,7 @@ from sk_nrsde._training.rules import Budget
 from sk_nrsde._training.train import Recipe, train
 
 _Estimator = TypeVar("_Estimator", bound=Estimator)
+Split = tuple[DeviceDataset, DeviceDataset | None]  # to train on, and to validate on
 # A fitted model does not depend on these, and a file cannot hold all of them.
 _OF_TRAINING_ALONE = ("callbacks", "class_weight", "device", "random_state")
 
@@ -77,9 +78,7 @@ class Fit(Generic[_Estimator]):
             return np.zeros(len(strata), dtype=bool)
         return hold_out(strata, self._estimator.validation_fraction, self.streams.split)
 
-    def split(
-        self, data: DeviceDataset, held: ndarray
-    ) -> tuple[DeviceDataset, DeviceDataset | None]:
+    def split(self, data: DeviceDataset, held: ndarray) -> Split:
         """The samples to train on, and any that are `held`."""
         valid_set = data.subset(np.flatnonzero(held)) if held.any() else None
         return data.subset(np.flatnonzero(~held)), valid_set
@@ -98,35 +97,22 @@ class Fit(Generic[_Estimator]):
         self,
         make_net: Callable[..., Net],
         model: torch.nn.Module,
-        train_set: DeviceDataset,
-        valid_set: DeviceDataset | None,
+        data: Split,
         budget: Budget,
-        *,
         replay: bool = False,
-        choices: dict[str, object] | None = None,
     ) -> None:
-        """Train `model` into ``net_``. `choices` are those that were made for training alone."""
+        """Train `model` into ``net_``. With `replay`, steps on CUDA go through graphs."""
         estimator, earlier = self._estimator, self.earlier.net_ if self.earlier else None
         if earlier:
             model.load_state_dict(earlier.module_.state_dict())
-        parameters = estimator._parameters()
+        parameters, rng = estimator._parameters(), self.streams.training
         recipe = Recipe(**{x.name: parameters[x.name] for x in dataclasses.fields(Recipe)})
         history, replay = earlier and earlier.history, replay and self.device.type == "cuda"
-        estimator.net_ = train(
-            make_net,
-            model,
-            train_set,
-            valid_set,
-            recipe,
-            self.streams.training,
-            budget,
-            history,
-            replay,
-        )
+        estimator.net_ = train(make_net, model, *data, recipe, rng, budget, history, replay)
         estimator._fitted_with = {
             k: x for k, x in parameters.items() if k not in _OF_TRAINING_ALONE
         }
-        estimator._training_choices = {"max_epochs": estimator.net_.max_epochs, **(choices or {})}
+        estimator._training_choices = {"max_epochs": estimator.net_.max_epochs}
         estimator.fit_time_ = round(1000 * (time.perf_counter() - self._started))
 
 

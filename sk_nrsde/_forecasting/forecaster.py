@@ -18,13 +18,7 @@ from sklearn.utils import Tags
 from sktime.forecasting.base import ForecastingHorizon
 
 from sk_nrsde._base.fitting import Fit, all_or_nothing, fitting
-from sk_nrsde._base.parameters import (
-    check_count,
-    check_parameters,
-    integer,
-    one_of,
-    parameter,
-)
+from sk_nrsde._base.parameters import check_count, check_parameters, integer, one_of, parameter
 from sk_nrsde._base.runtime import new_rng
 from sk_nrsde._base.sktime_adapter import SktimeForecaster
 from sk_nrsde._data.argument_types import Data, Seed
@@ -49,7 +43,7 @@ from sk_nrsde._serialization.codec import Tree
 _DEFAULT_HORIZON = 10
 
 
-@dataclass(kw_only=True, init=False, repr=False, eq=False)
+@dataclass(kw_only=True, repr=False, eq=False)
 class Forecaster(GenerativeEstimator, SktimeForecaster):
     """All but the family."""
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Literal
 
 import torch
 from numpy import ndarray
 
-from sk_nrsde._base.estimator import CYCLES_DOC, Estimator
+from sk_nrsde._base.estimator import COMMON_ATTRIBUTES, CYCLES_DOC, Estimator
 from sk_nrsde._base.parameters import (
     BOOLEAN,
     OVERRIDES,
@@ -41,17 +41,11 @@ TINY_SETTINGS: dict[str, object] = {
     "width": 4,
     "random_state": 0,
 }
-GENERATIVE_ATTRIBUTES = """
+GENERATIVE_ATTRIBUTES = f"""
     sp_ : list of tuple
         For each channel, the seasonal periods in use, in typical steps.
     log_transform_ : ndarray of bool
-        For each channel, whether it is modelled in logarithms.
-    preprocessing_ : dict
-        The choices that depended on the data. Printed, it gives the reason for each.
-    net_ : skorch.NeuralNet
-        The trained net. Its torch model is ``net_.module_``.
-    history_ : skorch.history.History
-        A row per epoch, as in ``history_[:, "train_loss"]``.
+        For each channel, whether it is modelled in logarithms.{COMMON_ATTRIBUTES}
     engine_ : str
         The engine that solves the equation."""
 
@@ -63,7 +57,7 @@ def _one_or_several(constraint: Constraint) -> Constraint:
     )
 
 
-@dataclass(kw_only=True, init=False, repr=False, eq=False)
+@dataclass(kw_only=True, repr=False, eq=False)
 class GenerativeEstimator(Estimator):
     """A model of how series arise. A subclass names its `_family`, and has a `_layout`."""
 
@@ -88,9 +82,7 @@ class GenerativeEstimator(Estimator):
         series if there are ten or more, and otherwise the end of each.""",
     )
     warm_start: bool = redeclared(
-        Estimator,
-        "warm_start",
-        doc="Let fit go on from the last fit's weights, units and seasons.",
+        Estimator, "warm_start", doc="Let fit go on from the last fit's weights, units and seasons."
     )
     dropout: Literal["nrsde"] | None = parameter(
         "nrsde",
@@ -148,21 +140,8 @@ class GenerativeEstimator(Estimator):
         fixed=True,
     )
 
-    _SAVED: ClassVar[tuple[str, ...]] = (
-        *Estimator._SAVED,
-        "_encoder",
-        "_plan",
-        "_context",
-        "_seed",
-    )
-    _DERIVED: ClassVar[tuple[str, ...]] = (
-        *Estimator._DERIVED,
-        "_predictor",
-        "engine_",
-        "sp_",
-        "log_transform_",
-        "step_",
-    )
+    _SAVED = (*Estimator._SAVED, "_encoder", "_plan", "_context", "_seed")
+    _DERIVED = (*Estimator._DERIVED, "_predictor", "engine_", "sp_", "log_transform_", "step_")
 
     @property
     def _family(self) -> "GenerativeFamily":
@@ -206,7 +185,7 @@ def choices_of(encoder: HistoryEncoder | Structure, labels: Sequence[Hashable]) 
     }
 
 
-@dataclass(kw_only=True, init=False, repr=False, eq=False)
+@dataclass(kw_only=True, repr=False, eq=False)
 class SDEEstimator(GenerativeEstimator):
     """A generative model that is an SDE."""
 
@@ -238,7 +217,7 @@ class SDEEstimator(GenerativeEstimator):
     )
 
 
-@dataclass(kw_only=True, init=False, repr=False, eq=False)
+@dataclass(kw_only=True, repr=False, eq=False)
 class LatentSDEEstimator(SDEEstimator):
     """An SDE that is seen with errors."""
 

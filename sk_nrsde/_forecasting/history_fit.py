@@ -39,7 +39,7 @@ def learn(estimator: GenerativeEstimator, fit: Fit, history: History, layout: La
     valid_set = None if held is None else problem.dataset(held, fit.device, None)
     budget = family.budget(problem) if problem.varies.any() else Budget(1, 1)
     with one_torch_thread():
-        fit.train(partial(LossNet, **family.net_settings()), model, train_set, valid_set, budget)
+        fit.train(partial(LossNet, **family.net_settings()), model, (train_set, valid_set), budget)
     estimator._encoder, estimator._plan, estimator._context = encoder, problem.plan, problem.context
     estimator._seed = int(streams.weights.integers(2**62))
 

@@ -8,13 +8,7 @@ from numpy import ndarray
 from scipy.special import softmax
 from sklearn.metrics import accuracy_score
 
-from sk_nrsde._base.parameters import (
-    NON_NEGATIVE,
-    SHARE,
-    Constraint,
-    one_of,
-    parameter,
-)
+from sk_nrsde._base.parameters import NON_NEGATIVE, SHARE, Constraint, one_of, parameter
 from sk_nrsde._data.argument_types import Data, Seed
 from sk_nrsde._data.targets import check_order
 from sk_nrsde._preprocessing.choices import Choices
@@ -28,7 +22,7 @@ _CLASS_WEIGHTS = Constraint(
 )
 
 
-@dataclass(kw_only=True, init=False, repr=False, eq=False)
+@dataclass(kw_only=True, repr=False, eq=False)
 class Classifier(Supervised):
     """An estimator whose task is `Classes`."""
 

@@ -109,7 +109,8 @@ class ODE(Family):
 class GRUODE(Family):
     """De Brouwer et al. (2019)."""
 
-    has_layers: bool
+    depth: int
+    field_input: str | None
     driver = GRUODEField.driver
     doc = """
     The hidden state follows ``dz = gate * (1 - keep) * (candidate - z) dt``. ``keep`` and
@@ -121,7 +122,7 @@ class GRUODE(Family):
     @property
     def refused_dropouts(self) -> dict[str, str]:
         reason = "with depth=0 or field_input=None, its field has no ReLU layer"
-        return {} if self.has_layers else {"drift": reason}
+        return {} if self.depth and self.field_input else {"drift": reason}
 
 
 class ODERNN(Family):

@@ -11,12 +11,7 @@ from numpy import ndarray
 from scipy.special import softmax
 from sklearn.model_selection import KFold, cross_val_predict
 
-from sk_nrsde._base.parameters import (
-    BOOLEAN,
-    check_parameters,
-    one_of,
-    parameter,
-)
+from sk_nrsde._base.parameters import BOOLEAN, check_parameters, one_of, parameter
 from sk_nrsde._base.runtime import new_rng
 from sk_nrsde._base.sktime_adapter import SktimeClassifier, mark_fitted
 from sk_nrsde._data.argument_types import Data
@@ -37,7 +32,7 @@ def _has_several_columns(y: Data) -> bool:
     return len(shape) == 2 and shape[1] > 1
 
 
-@dataclass(kw_only=True, init=False, repr=False, eq=False)
+@dataclass(kw_only=True, repr=False, eq=False)
 class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
     """Replaces sktime's input handling, which refuses several forms and drops timestamps."""
 
@@ -148,7 +143,7 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
 
     @property
     def _input(self) -> SeriesInput:
-        return SeriesInput(self, self._family, self.augment, bool(self.train_on_prefixes))
+        return SeriesInput(self, self._family, self.augment, self.train_on_prefixes)
 
     def _choices(self) -> Choices:
         return super()._choices() | {rules.augment: self._training_choice("augment")}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from sk_nrsde._base.estimator import COMMON_ATTRIBUTES
 from sk_nrsde._base.parameters import (
     BOOLEAN,
     OVERRIDES,
@@ -19,22 +20,16 @@ from sk_nrsde._supervised.supervised import Supervised
 from sk_nrsde.nn.paths import INTERPOLATIONS, Interpolation
 from sk_nrsde.nn.readouts import READOUTS, Readout
 
-SERIES_ATTRIBUTES = """
+SERIES_ATTRIBUTES = f"""
     n_features_in_ : int
         The channels and static covariates, or the columns of a 2D table.
     intensity_ : bool
-        Whether the model reads how often each channel has been observed.
-    preprocessing_ : dict
-        The choices that depended on the data. Printed, it gives the reason for each.
-    net_ : skorch.NeuralNet
-        The trained net. Its torch model is ``net_.module_``.
-    history_ : skorch.history.History
-        A row per epoch, as in ``history_[:, "train_loss"]``.
+        Whether the model reads how often each channel has been observed.{COMMON_ATTRIBUTES}
     engine_ : str
         The engine that ran: ``"fused"``, ``"torch"`` or ``"torchsde"``."""
 
 
-@dataclass(kw_only=True, init=False, repr=False, eq=False)
+@dataclass(kw_only=True, repr=False, eq=False)
 class SeriesEstimator(Supervised):
     """The parameters of a `SeriesInput`."""
 

@@ -1,7 +1,6 @@
 """The fit of every estimator that maps a sample to a vector: an input, a task and a family."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from sklearn.utils.validation import check_is_fitted
@@ -33,7 +32,7 @@ from sk_nrsde.nn.regularizers import REGULARIZERS, Dropout
 from sk_nrsde.nn.solvers import SDE_SOLVERS, SOLVERS, Solver
 
 
-@dataclass(kw_only=True, init=False, repr=False, eq=False)
+@dataclass(kw_only=True, repr=False, eq=False)
 class Supervised(Estimator):
     """A subclass names its `_input`, its `_task` and its `_family`."""
 
@@ -53,11 +52,7 @@ class Supervised(Estimator):
         the probability that a unit is dropped. For the jumps, the probability that a unit jumps
         within T / 10. For 'steer', the most by which the end time moves, as a share of it.""",
     )
-    m: float = parameter(
-        10,
-        POSITIVE,
-        CYCLES_DOC,
-    )
+    m: float = parameter(10, POSITIVE, CYCLES_DOC)
     n_mc: int = parameter(
         10,
         integer(0),
@@ -91,21 +86,8 @@ class Supervised(Estimator):
         The gradients are the same.""",
     )
 
-    _SAVED: ClassVar[tuple[str, ...]] = (
-        *Estimator._SAVED,
-        "_layout",
-        "_encoder",
-        "_seed",
-        "_targets",
-        "classes_",
-    )
-    _DERIVED: ClassVar[tuple[str, ...]] = (
-        *Estimator._DERIVED,
-        "engine_",
-        "intensity_",
-        "n_classes_",
-        "n_outputs_",
-    )
+    _SAVED = (*Estimator._SAVED, "_layout", "_encoder", "_seed", "_targets", "classes_")
+    _DERIVED = (*Estimator._DERIVED, "engine_", "intensity_", "n_classes_", "n_outputs_")
 
     @property
     def _input(self) -> Input:
@@ -143,17 +125,9 @@ class Supervised(Estimator):
                     source.scale(model, encoder, data)
                 originals, valid_set = fit.split(data, held)
                 train_set = source.augmented(originals, encoder, samples, fit.streams.variants)
-                choices = {**targets.choices, "augment": train_set is not originals}
                 fit.give_up_earlier()
-                fit.train(
-                    targets.make_net,
-                    model,
-                    train_set,
-                    valid_set,
-                    source.budget,
-                    replay=replay,
-                    choices=choices,
-                )
+                fit.train(targets.make_net, model, (train_set, valid_set), source.budget, replay)
+            self._training_choices |= {**targets.choices, "augment": train_set is not originals}
             self.__dict__.update(_layout=layout, _encoder=encoder, _seed=seed)
             self.n_features_in_: int = layout.n_features
             setattr(self, task.attribute, targets.layout)
