@@ -1,3 +1,4 @@
+import gc
 import os
 import runpy
 import sys
@@ -5,6 +6,8 @@ from pathlib import Path
 
 # sklearn skips its array API check without this, and scipy reads it on import.
 os.environ["SCIPY_ARRAY_API"] = "1"
+# Each worker has one core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 import pandas as pd
@@ -13,6 +16,11 @@ import torch
 
 import sk_nrsde
 from sk_nrsde.nn.sde_fields import KINDS
+
+
+def pytest_collection_finish():
+    # Otherwise every full collection walks through all of torch and sktime.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -47,9 +55,13 @@ FAMILIES = {
     "ode-rnn": ("ODERNN", {}),
     **{kind: ("NeuralSDE", {"kind": kind}) for kind in [*KINDS, "general"]},
 }
+# These share their field with "lnsde", and `nn/test_fields.py` has each one's equation.
+_REPEATS = ("lsde", "gsde", "additive", "multiplicative")
 
 
-@pytest.fixture(params=FAMILIES)
+@pytest.fixture(
+    params=[pytest.param(x, marks=[pytest.mark.exhaustive] * (x in _REPEATS)) for x in FAMILIES]
+)
 def family(request):
     """The name of each model family in turn, as `small` takes it."""
     return request.param

@@ -2,12 +2,14 @@ import os
 
 import joblib
 import numpy as np
+import pytest
 from distributed import Client, LocalCluster
 from sklearn.model_selection import GridSearchCV
 
 from sk_nrsde import from_long
 
 
+@pytest.mark.exhaustive  # `test_ecosystem.py` has the same with joblib's own processes.
 def test_a_search_on_dask_gives_the_scores_of_a_local_one(small, ward, tmp_path):
     X, y = from_long(ward(40), "bed", "at", static=["age", "unit"], target="died")
     scoring = {"loss": "neg_log_loss", "process": lambda *_: os.getpid()}

@@ -36,6 +36,17 @@ WAIVED = {
 }
 
 
+# One for each of the classes that hold `fit` and `predict`. The others differ in their family.
+FIRST = (
+    "NeuralCDEClassifier",
+    "NeuralSDERegressor",
+    "NeuralDEImageClassifier",
+    "NeuralSDEForecaster",
+    "LatentSDEImputer",
+    "ITDSampler",
+)
+
+
 def test_no_estimator_is_left_out(small):
     names = [x.name for x in pkgutil.iter_modules(sk_nrsde.__path__) if x.name[0] != "_"]
     defined = {
@@ -52,8 +63,22 @@ def test_no_estimator_is_left_out(small):
 
 
 @pytest.mark.filterwarnings("ignore:The .* columns of X are no square")
-@sklearn_checks(INSTANCES, expected_failed_checks=lambda _: WAIVED)
+@sklearn_checks(
+    [x for x in INSTANCES if type(x).__name__ in FIRST], expected_failed_checks=lambda _: WAIVED
+)
 def test_sklearn_check(estimator, check):
+    run_check(estimator, check)
+
+
+@pytest.mark.exhaustive
+@sklearn_checks(
+    [x for x in INSTANCES if type(x).__name__ not in FIRST], expected_failed_checks=lambda _: WAIVED
+)
+def test_sklearn_check_of_a_further_family(estimator, check):
+    run_check(estimator, check)
+
+
+def run_check(estimator, check):
     if epochs := NEED_ACCURACY.get(getattr(check, "func", check).__name__):
         estimator = sklearn.base.clone(estimator).set_params(max_epochs=epochs)
     check(estimator)
@@ -74,7 +99,13 @@ def test_sklearn_leaves_out_no_suite(estimator):
 
 
 @pytest.mark.filterwarnings("ignore:y has a single label")
-@pytest.mark.parametrize("estimator", IN_SKTIME)
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        pytest.param(x, marks=[pytest.mark.exhaustive] * (x.__name__ not in FIRST))
+        for x in IN_SKTIME
+    ],
+)
 def test_sktime_checks(estimator):
     results = sktime_checks(estimator, verbose=False)
     assert not {name: result for name, result in results.items() if result != "PASSED"}

@@ -62,7 +62,7 @@ def test_the_likelihood_is_below_the_kalman_filters_and_close_to_it(trained, kin
     assert 0 < (exact - bound).mean() / 23 < 0.02
 
 
-@pytest.mark.parametrize("kind", ["latent", "channels"])
+@pytest.mark.parametrize("kind", ["latent", pytest.param("channels", marks=pytest.mark.exhaustive)])
 def test_a_latent_jump_process_with_gaps(trained, kind, rng):
     truth = np.log(np.concatenate(process("jump", 320))) + rng.normal(0, 0.005, (640, 1, 33))
     gappy = np.where(rng.random(truth.shape) < 0.4, np.nan, truth)
