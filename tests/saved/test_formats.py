@@ -4,6 +4,7 @@ import json
 import pickle
 import pkgutil
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -125,3 +126,12 @@ def test_a_pickled_frame_of_from_long_opens():
     pd.testing.assert_frame_equal(frame[["age"]], fresh[["age"]], check_column_type=False)
     file = FOLDER / "format-1" / "hard" / "static-covariates.safetensors"
     assert_as_written(opened(file).predict(frame), file)
+
+
+def test_a_classifier_of_several_columns_is_migrated_in_each():
+    X = np.sin(np.arange(96.0).reshape(12, 1, 8) ** 2)
+    y = pd.DataFrame({"a": np.arange(12) % 2, "b": np.arange(12) % 3})
+    model = opened(file := FOLDER / "format-1" / "columns" / "two-columns.safetensors")
+    assert_as_written(model.predict_proba(X[:2]), file)
+    model.set_params(warm_start=True, max_epochs=1).fit(X, y)
+    assert [len(x.history_) for x in model.classifiers_.iloc[0]] == [4, 4]
