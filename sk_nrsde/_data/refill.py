@@ -1,4 +1,4 @@
-"""Put values back into the form that `forms.read_rows` took them from."""
+"""Put values back into the form that `read_rows` took them from."""
 
 from typing import Any
 
