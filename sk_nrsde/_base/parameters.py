@@ -53,7 +53,6 @@ NON_NEGATIVE = Constraint(lambda x: is_real(x) and x >= 0, "a number >= 0")
 SHARE = Constraint(lambda x: is_real(x) and 0 <= x < 1, "a number in [0, 1)")
 PROPER_SHARE = Constraint(lambda x: is_real(x) and 0 < x < 1, "a number in (0, 1)")
 BOOLEAN = Constraint(lambda x: isinstance(x, bool | np.bool_), "True or False")
-OVERRIDES = Constraint(lambda x: isinstance(x, Mapping), "a dict") | one_of(None)
 
 
 def parameter(default: _Value, constraint: Constraint, doc: str, fixed: bool = False) -> _Value:
@@ -69,6 +68,14 @@ def redeclared(owner: type, name: str, default: object = ..., **changes: Any) ->
     """The parameter `name` of `owner`, with other arguments of `parameter`."""
     field = next(field for field in dataclasses.fields(owner) if field.name == name)
     return parameter(field.default if default is ... else default, **field.metadata | changes)
+
+
+def overrides_parameter(examples: str) -> Mapping[str, object] | None:
+    """The `preprocessing` parameter of an estimator whose rules include those `examples`."""
+    doc = f"""Choices to make in place of the rules that ``preprocessing_`` shows, such as
+    {examples}. A choice of channels is a list of them, or True or False for all."""
+    constraint = Constraint(lambda x: isinstance(x, Mapping), "a dict") | one_of(None)
+    return parameter(None, constraint, doc, fixed=True)
 
 
 def check_parameters(estimator: Any, *names: str) -> None:

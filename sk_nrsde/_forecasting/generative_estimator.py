@@ -11,7 +11,6 @@ from numpy import ndarray
 from sk_nrsde._base.estimator import COMMON_ATTRIBUTES, CYCLES_DOC, Estimator
 from sk_nrsde._base.parameters import (
     BOOLEAN,
-    OVERRIDES,
     POSITIVE,
     PROPER_SHARE,
     SHARE,
@@ -19,6 +18,7 @@ from sk_nrsde._base.parameters import (
     integer,
     is_real,
     one_of,
+    overrides_parameter,
     parameter,
     redeclared,
 )
@@ -131,14 +131,7 @@ class GenerativeEstimator(Estimator):
         Unless this is False, a channel that has never been negative stays so.""",
         fixed=True,
     )
-    preprocessing: Mapping[str, object] | None = parameter(
-        None,
-        OVERRIDES,
-        """Choices to make in place of the rules that ``preprocessing_`` shows, such as
-        logarithms or cycles. A choice of channels is a list of them, or True
-        or False for all.""",
-        fixed=True,
-    )
+    preprocessing: Mapping[str, object] | None = overrides_parameter("logarithms or cycles")
 
     _SAVED = (*Estimator._SAVED, "_encoder", "_plan", "_context", "_seed")
     _DERIVED = (*Estimator._DERIVED, "_predictor", "engine_", "sp_", "log_transform_", "step_")

@@ -7,10 +7,10 @@ from typing import Literal, get_args
 from sk_nrsde._base.estimator import COMMON_ATTRIBUTES
 from sk_nrsde._base.parameters import (
     BOOLEAN,
-    OVERRIDES,
     POSITIVE,
     integer,
     one_of,
+    overrides_parameter,
     parameter,
     redeclared,
 )
@@ -84,14 +84,7 @@ class SeriesEstimator(Supervised):
         """On CUDA, record the forward and backward pass once and replay it, which spares the
         launches. It has no effect on the CPU, and has not been run on a GPU yet.""",
     )
-    preprocessing: Mapping[str, object] | None = parameter(
-        None,
-        OVERRIDES,
-        """Choices to make in place of the rules that ``preprocessing_`` shows, such as
-        heavy_tails or shared_shape. A choice of channels is a list of them, or True
-        or False for all.""",
-        fixed=True,
-    )
+    preprocessing: Mapping[str, object] | None = overrides_parameter("heavy_tails or shared_shape")
 
     def _derive(self) -> None:
         super()._derive()

@@ -127,6 +127,8 @@ class SeriesInput(Input[Series, Layout, SeriesEncoder]):
         rng: np.random.Generator,
     ) -> DeviceDataset:
         """With random variants, which are encoded once, before the first epoch."""
+        if not self.augment:
+            return train_set
         size = max(encoder.steps(samples).sum(), 1) * encoder.bytes_a_step
         count = rules.affordable_variants(
             len(samples), size, samples.lengths.sum() * encoder.channels

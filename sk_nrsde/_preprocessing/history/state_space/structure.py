@@ -83,11 +83,10 @@ class Structure:
             overrides.channel(n, rules.shared_modes, c.varies) for n, c in enumerate(channels)
         ]
         ties = np.where(np.outer(sharing, sharing), correlation, np.eye(len(sharing)))
+        is_panel = rules.reads_age(grid)
         reads_level = [
             channel.pooled
-            and overrides.channel(
-                n, rules.reads_level, x[:, n], _VALUES_TO_READ_LEVEL, rules.reads_age(grid)
-            )
+            and overrides.channel(n, rules.reads_level, x[:, n], _VALUES_TO_READ_LEVEL, is_panel)
             for n, channel in enumerate(channels)
         ]
         return cls(
