@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import sk_nrsde
+from sk_nrsde._base.parameters import constraint_of
 
 MODULES = ["sk_nrsde.nn", "sk_nrsde.datasets", "sk_nrsde.metrics", "sk_nrsde.plotting"]
 PUBLIC = {name: getattr(sk_nrsde, name) for name in sk_nrsde.__all__}
@@ -72,7 +73,7 @@ def estimator_tables() -> Iterator[str]:
     parameters, methods = defaultdict(set), defaultdict(set)
     for name, estimator in ESTIMATORS.items():
         for field in dataclasses.fields(estimator):
-            doc, allowed = field.metadata["doc"], field.metadata["constraint"].text
+            doc, allowed = field.metadata["doc"], constraint_of(field).text
             meaning = one_line(f"{doc} Takes {allowed}.")
             parameters[f"`{field.name}={field.default!r}`", meaning].add(name)
         for method_name, method in own_methods(estimator):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sk_nrsde._base.parameters import documented, one_of, parameter, redeclared
+from sk_nrsde._base.parameters import documented, parameter, redeclared
 from sk_nrsde._forecasting.forecaster import Forecaster
 from sk_nrsde._forecasting.generative_estimator import LatentSDEEstimator, SDEEstimator
 from sk_nrsde._forecasting.generative_families import (
@@ -12,7 +12,6 @@ from sk_nrsde._forecasting.generative_families import (
     LatentSDE,
     ObservedSDE,
 )
-from sk_nrsde.nn.solvers import SOLVERS
 
 __all__ = ["GANSDEForecaster", "LatentODEForecaster", "LatentSDEForecaster", "NeuralSDEForecaster"]
 
@@ -111,11 +110,10 @@ class LatentODEForecaster(Forecaster):
     """
 
     solver: Literal["euler", "midpoint", "heun", "rk4"] = parameter(
-        "euler", one_of(*SOLVERS), "The Runge-Kutta method."
+        "euler", "The Runge-Kutta method."
     )
     engine: Literal["auto", "fused", "torch"] = parameter(
         "auto",
-        one_of("auto", "fused", "torch"),
         "'fused' is the compiled CPU solver, and 'torch' is a loop. 'auto' takes the faster.",
     )
 

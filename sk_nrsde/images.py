@@ -10,17 +10,7 @@ from sklearn.utils import Tags
 from torch import nn
 
 from sk_nrsde._base.estimator import COMMON_ATTRIBUTES
-from sk_nrsde._base.parameters import (
-    BOOLEAN,
-    POSITIVE,
-    SHARE,
-    Constraint,
-    documented,
-    integer,
-    one_of,
-    parameter,
-    redeclared,
-)
+from sk_nrsde._base.parameters import SHARE, Constraint, documented, integer, parameter, redeclared
 from sk_nrsde._base.sklearn_adapter import BaseEstimator, ClassifierMixin
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._supervised.classifier import Classifier
@@ -82,44 +72,39 @@ class NeuralDEImageClassifier(Classifier, ClassifierMixin, BaseEstimator):
     batch_size: int = redeclared(Supervised, "batch_size", 64)
     noise: Literal["additive", "multiplicative"] | None = parameter(
         None,
-        one_of("additive", "multiplicative", None),
         "None is an ODE. An SDE adds sigma(t) dW, or sigma(t) z dW, in the Ito sense.",
         fixed=True,
     )
-    duration: float = parameter(
-        1.0, POSITIVE, "The time T for which the equation is solved.", fixed=True
-    )
-    step_size: float = parameter(
-        0.1, POSITIVE, "The longest step, in the units of duration.", fixed=True
-    )
+    duration: float = parameter(1.0, "The time T for which the equation is solved.", fixed=True)
+    step_size: float = parameter(0.1, "The longest step, in the units of duration.", fixed=True)
     conv_channels: Sequence[int] = parameter(
         (16, 32, 64),
-        _WIDTHS,
         """The channels of each convolutional block. A block is a 3 x 3 convolution, a 2 x 2
         maximum, batch normalisation and a ReLU.""",
+        _WIDTHS,
         fixed=True,
     )
     backbone: nn.Module | None = parameter(
         None,
-        _MODULE | one_of(None),
         """Replaces the convolutional blocks. It gets standardised (batch, channels, height, width)
         images and returns features of any shape. A copy is trained, from its present weights.""",
+        _MODULE,
         fixed=True,
     )
     crop: float = parameter(
         0.1,
-        SHARE,
         """In training, crop each image at a random offset, of up to this share of each side. Edge
         pixels fill the gap.""",
+        SHARE,
     )
     flip: bool = parameter(
-        False, BOOLEAN, "In training, mirror half of the images: good for photos, bad for writing."
+        False, "In training, mirror half of the images: good for photos, bad for writing."
     )
     channel_axis: int | Literal["auto"] = parameter(
         "auto",
-        _AXIS | one_of("auto"),
         """The axis of a 4D X that holds the channels. 'auto' takes whichever of the two has at most
         4 entries, and refuses X if both or neither have.""",
+        _AXIS,
     )
 
     def __sklearn_tags__(self) -> Tags:

@@ -8,15 +8,7 @@ import pandas as pd
 from sklearn.utils import Tags, TransformerTags
 
 from sk_nrsde._base.fitting import fitting
-from sk_nrsde._base.parameters import (
-    BOOLEAN,
-    Constraint,
-    check_parameters,
-    documented,
-    integer,
-    one_of,
-    parameter,
-)
+from sk_nrsde._base.parameters import Constraint, check_parameters, documented, integer, parameter
 from sk_nrsde._base.runtime import new_rng
 from sk_nrsde._base.sktime_adapter import SktimeImputer
 from sk_nrsde._data import rules
@@ -70,14 +62,13 @@ class LatentSDEImputer(LatentSDEEstimator, SktimeImputer):
 
     time_axis: int | Literal["auto"] = parameter(
         "auto",
-        Constraint(lambda x: integer(0).allows(x) and x <= 1, "0, 1") | one_of("auto"),
         """Where time runs in a 2D table: 0 is one (time, channels) series, and 1 is a series in
         each row. 'auto' is 0 for a single column, or for an index of datetimes, timedeltas or
         periods.""",
+        Constraint(lambda x: integer(0).allows(x) and x <= 1, "0, 1"),
     )
     sample_posterior: bool = parameter(
         False,
-        BOOLEAN,
         """Fill with a random draw, which is as rough as the data, and not with the posterior's
         centre. The draw comes from random_state, which can be changed after fit.""",
     )

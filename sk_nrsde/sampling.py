@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from sk_nrsde._base.estimator import COMMON_ATTRIBUTES, Estimator
 from sk_nrsde._base.fitting import fitting
 from sk_nrsde._base.parameters import (
-    BOOLEAN,
     PROPER_SHARE,
     check_count,
     check_parameters,
@@ -80,14 +79,13 @@ class ITDSampler(Estimator):
     warm_start: bool = redeclared(
         Estimator, "warm_start", doc="Let fit go on from the last fit's weights and scaling."
     )
-    itd_p: float = parameter(0.5, PROPER_SHARE, "The dropout rate, in training and in sampling.")
-    width: int = parameter(64, integer(1), "The size of the ReLU layers.", fixed=True)
+    itd_p: float = parameter(0.5, "The dropout rate, in training and in sampling.", PROPER_SHARE)
+    width: int = parameter(64, "The size of the ReLU layers.", fixed=True)
     depth: int = parameter(
-        5, integer(2), "The number of ReLU layers. Dropout lies between them.", fixed=True
+        5, "The number of ReLU layers. Dropout lies between them.", integer(2), fixed=True
     )
     bounded: bool = parameter(
         True,
-        BOOLEAN,
         """Keep the draws within each column's training range, by reflecting them at its ends. That
         respects any bounded support. False lets the tails reach further than the data.""",
     )

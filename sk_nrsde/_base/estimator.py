@@ -14,11 +14,9 @@ import torch
 from sk_nrsde._base.parameters import (
     BOOLEAN,
     NON_NEGATIVE,
-    POSITIVE,
     PROPER_SHARE,
     Constraint,
     integer,
-    one_of,
     parameter,
 )
 from sk_nrsde._base.sklearn_adapter import OUTPUT_CONFIG, BaseEstimator
@@ -57,45 +55,42 @@ class Estimator(BaseEstimator):
 
     max_epochs: int | Literal["auto"] = parameter(
         "auto",
-        integer(1) | one_of("auto"),
         "The passes over the training set. 'auto' is enough for 500 updates, and at least 5.",
     )
-    batch_size: int = parameter(32, integer(1), "The most samples in one update.")
-    lr: float = parameter(0.01, POSITIVE, "AdamW's learning rate, at the peak of one cycle.")
-    weight_decay: float = parameter(0.2, NON_NEGATIVE, "AdamW's weight decay.")
+    batch_size: int = parameter(32, "The most samples in one update.")
+    lr: float = parameter(0.01, "AdamW's learning rate, at the peak of one cycle.")
+    weight_decay: float = parameter(0.2, "AdamW's weight decay.", NON_NEGATIVE)
     early_stopping: bool = parameter(
         False,
-        BOOLEAN,
         """Hold out validation data, stop when their loss has not improved for a quarter of the
         epochs (at least 10), and restore the best weights.""",
     )
     validation_fraction: float = parameter(
         0.1,
-        PROPER_SHARE,
         "The share of samples held out, if early_stopping or a callback needs validation data.",
+        PROPER_SHARE,
     )
     warm_start: bool = parameter(
         False,
-        BOOLEAN,
         """Let fit go on from the last fit's weights, scaling and classes, with a new cycle of the
         learning rate.""",
     )
     callbacks: Sequence[object] | None = parameter(
         None,
-        Constraint(are_callbacks, "a list of skorch callbacks") | one_of(None),
         "Run after the built-in ones. An LRScheduler among them replaces the one-cycle schedule.",
+        Constraint(are_callbacks, "a list of skorch callbacks"),
     )
     device: str | torch.device = parameter(
-        "auto", _DEVICE, "Where to compute. 'auto' is CUDA if there is one."
+        "auto", "Where to compute. 'auto' is CUDA if there is one.", _DEVICE
     )
     random_state: Seed = parameter(
         None,
-        integer(0) | _GENERATOR | one_of(None),
         """The source of the weights, the shuffling, the gates and the noise. The global generators
         of numpy and torch are left alone.""",
+        integer(0) | _GENERATOR,
     )
     verbose: int = parameter(
-        0, integer(0) | BOOLEAN, "1 shows a progress bar, and 2 a table with a row per epoch."
+        0, "1 shows a progress bar, and 2 a table with a row per epoch.", integer(0) | BOOLEAN
     )
 
     # The format has these without their outer underscores.

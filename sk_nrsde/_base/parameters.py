@@ -1,12 +1,13 @@
-"""Declare a parameter once: its default, the values it takes, and its documentation."""
+"""Declare a parameter once: its type, its default and its documentation."""
 
 import dataclasses
 import inspect
 import math
 import textwrap
 from collections.abc import Callable, Mapping
+from functools import cache, reduce
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 import numpy as np
 
@@ -53,15 +54,30 @@ NON_NEGATIVE = Constraint(lambda x: is_real(x) and x >= 0, "a number >= 0")
 SHARE = Constraint(lambda x: is_real(x) and 0 <= x < 1, "a number in [0, 1)")
 PROPER_SHARE = Constraint(lambda x: is_real(x) and 0 < x < 1, "a number in (0, 1)")
 BOOLEAN = Constraint(lambda x: isinstance(x, bool | np.bool_), "True or False")
+_OF_TYPES = {bool: BOOLEAN, int: integer(1), float: POSITIVE}
 
 
-def parameter(default: _Value, constraint: Constraint, doc: str, fixed: bool = False) -> _Value:
+def parameter(
+    default: _Value, doc: str, takes: Constraint | None = None, fixed: bool = False
+) -> _Value:
     """A dataclass field that `check_parameters` checks and `documented` documents.
 
+    It takes the words of its type, and its numbers if they are positive. Other values need `takes`.
     A warm start cannot change one that is `fixed`.
     """
-    metadata = {"constraint": constraint, "doc": doc, "fixed": fixed}
-    return dataclasses.field(default=default, metadata=metadata)
+    return dataclasses.field(default=default, metadata={"doc": doc, "takes": takes, "fixed": fixed})
+
+
+@cache
+def constraint_of(field: dataclasses.Field[Any]) -> Constraint:
+    """The values of a `parameter`."""
+    types, takes = get_args(field.type) or (field.type,), field.metadata["takes"]
+    if get_origin(field.type) is Literal:
+        return takes or one_of(*types)
+    words = [word for x in types if get_origin(x) is Literal for word in get_args(x)]
+    words += [None] * (type(None) in types)
+    others = [takes] if takes else [_OF_TYPES[x] for x in types if x in _OF_TYPES]
+    return reduce(Constraint.__or__, others + [one_of(*words)] * bool(words))
 
 
 def redeclared(owner: type, name: str, default: object = ..., **changes: Any) -> Any:
@@ -74,14 +90,13 @@ def overrides_parameter(examples: str) -> Mapping[str, object] | None:
     """The `preprocessing` parameter of an estimator whose rules include those `examples`."""
     doc = f"""Choices to make in place of the rules that ``preprocessing_`` shows, such as
     {examples}. A choice of channels is a list of them, or True or False for all."""
-    constraint = Constraint(lambda x: isinstance(x, Mapping), "a dict") | one_of(None)
-    return parameter(None, constraint, doc, fixed=True)
+    return parameter(None, doc, Constraint(lambda x: isinstance(x, Mapping), "a dict"), fixed=True)
 
 
 def check_parameters(estimator: Any, *names: str) -> None:
     """Raise ValueError at the first bad parameter among `names`, or among all."""
     for field in dataclasses.fields(estimator):
-        constraint, value = field.metadata["constraint"], getattr(estimator, field.name)
+        constraint, value = constraint_of(field), getattr(estimator, field.name)
         if (not names or field.name in names) and not constraint.allows(value):
             raise ValueError(
                 f"The {field.name!r} parameter of {type(estimator).__name__} must be "
@@ -124,4 +139,4 @@ def documented(**sections: str) -> Callable[[_Class], _Class]:
 
 def _entry(field: dataclasses.Field[object]) -> str:
     doc = textwrap.indent(textwrap.fill(" ".join(field.metadata["doc"].split()), 84), "    ")
-    return f"{field.name} : {field.metadata['constraint'].text}, default={field.default!r}\n{doc}"
+    return f"{field.name} : {constraint_of(field).text}, default={field.default!r}\n{doc}"

@@ -18,7 +18,7 @@ from sklearn.utils import Tags
 from sktime.forecasting.base import ForecastingHorizon
 
 from sk_nrsde._base.fitting import Fit, all_or_nothing, fitting
-from sk_nrsde._base.parameters import check_count, check_parameters, integer, one_of, parameter
+from sk_nrsde._base.parameters import check_count, check_parameters, integer, parameter
 from sk_nrsde._base.runtime import new_rng
 from sk_nrsde._base.sktime_adapter import SktimeForecaster
 from sk_nrsde._data.argument_types import Data, Seed
@@ -49,18 +49,16 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
 
     horizon: int | None = parameter(
         None,
-        integer(1) | one_of(None),
         """The typical steps that predict(past) returns and score(paths) holds out. None is the
         length of `future` in fit(past, future), or else 10.""",
     )
     n_mc: int = parameter(
         1000,
-        integer(2),
         "The paths behind a mean, quantile or variance. It can be changed after fit.",
+        integer(2),
     )
     point: Literal["mean", "median"] = parameter(
         "mean",
-        one_of("mean", "median"),
         """What predict returns. The mean has the lowest squared error and adds up over series, and
         the median has the lowest absolute error. It can be changed after fit.""",
     )

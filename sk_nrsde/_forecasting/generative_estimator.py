@@ -10,14 +10,11 @@ from numpy import ndarray
 
 from sk_nrsde._base.estimator import COMMON_ATTRIBUTES, CYCLES_DOC, Estimator
 from sk_nrsde._base.parameters import (
-    BOOLEAN,
-    POSITIVE,
     PROPER_SHARE,
     SHARE,
     Constraint,
     integer,
     is_real,
-    one_of,
     overrides_parameter,
     parameter,
     redeclared,
@@ -86,46 +83,42 @@ class GenerativeEstimator(Estimator):
     )
     dropout: Literal["nrsde"] | None = parameter(
         "nrsde",
-        one_of("nrsde", None),
         """'nrsde' switches each hidden unit off for random stretches of time. With
         latent_state='modes' it acts in training alone. Otherwise every path has a gate of its
         own.""",
     )
     p: float = parameter(
         0,
-        SHARE,
         """The probability that a unit is off at time T, the span of a training window. 0 is the
         same as dropout=None.""",
+        SHARE,
     )
-    m: float = parameter(10, POSITIVE, CYCLES_DOC)
+    m: float = parameter(10, CYCLES_DOC)
     hidden_size: int = parameter(
         8,
-        integer(1),
         """The learned features that the model remembers. With latent_state='modes', the
         network's shifts that the channels share.""",
         fixed=True,
     )
-    width: int = parameter(32, integer(1), "The size of the networks' layers.", fixed=True)
-    depth: int = parameter(1, integer(1), "The networks' hidden layers.", fixed=True)
+    width: int = parameter(32, "The size of the networks' layers.", fixed=True)
+    depth: int = parameter(1, "The networks' hidden layers.", fixed=True)
     window: int = parameter(
         64,
-        integer(2),
         """The solver steps in a training window, and of the history that the networks read before
         a forecast. Seasons are read from the whole history. With latent_state='modes', it is the
         longest horizon in training, in rows.""",
+        integer(2),
         fixed=True,
     )
     sp: float | Sequence[float] | Literal["auto"] | None = parameter(
         "auto",
-        _one_or_several(Constraint(lambda x: is_real(x) and x >= 1, "a number >= 1"))
-        | one_of("auto", None),
         """The seasonal periods, in typical steps; None or 1 is no season. 'auto' looks for up to
         three in each channel.""",
+        _one_or_several(Constraint(lambda x: is_real(x) and x >= 1, "a number >= 1")),
         fixed=True,
     )
     log_transform: bool | Literal["auto"] = parameter(
         "auto",
-        BOOLEAN | one_of("auto"),
         """Model logarithms. 'auto' does so if a channel's increments clearly grow with its
         level, or if it is positive, its level ranges widely and they are not clearly additive.
         Unless this is False, a channel that has never been negative stays so.""",
@@ -184,28 +177,27 @@ class SDEEstimator(GenerativeEstimator):
 
     itd: bool = parameter(
         True,
-        BOOLEAN,
         "Learn the law of the noise, with a dropout network. False is Brownian motion.",
         fixed=True,
     )
     itd_p: float | Sequence[float] = parameter(
         0.5,
-        _one_or_several(PROPER_SHARE),
         "That network's dropout rate. A tuple gives parallel branches, with one rate each.",
+        _one_or_several(PROPER_SHARE),
         fixed=True,
     )
     itd_masks: int | Literal["fresh"] = parameter(
         64,
-        integer(2) | one_of("fresh"),
         """The dropout masks that are drawn once, of which each step picks one. With 'fresh', each
         step draws new ones, and the likelihood is an estimate.""",
+        integer(2),
         fixed=True,
     )
     step_size: float | None = parameter(
         None,
-        Constraint(lambda x: is_real(x) and 0.01 <= x <= 1, "a number in [0.01, 1]") | one_of(None),
         """The longest solver step, as a share of the usual time between values. None is 1, or 0.25
         for objective='girsanov'. latent_state='modes' is solved exactly, and ignores it.""",
+        Constraint(lambda x: is_real(x) and 0.01 <= x <= 1, "a number in [0.01, 1]"),
         fixed=True,
     )
 
@@ -216,7 +208,6 @@ class LatentSDEEstimator(SDEEstimator):
 
     objective: Literal["elbo", "girsanov"] = parameter(
         "elbo",
-        one_of("elbo", "girsanov"),
         """For latent_state='channels'. 'elbo' compares the posterior's and the prior's density of
         each step. 'girsanov' is the Latent SDE of Li et al., whose posterior changes the drift
         alone; it needs itd=False.""",
@@ -224,7 +215,6 @@ class LatentSDEEstimator(SDEEstimator):
     )
     latent_state: Literal["auto", "modes", "channels"] = parameter(
         "auto",
-        one_of("auto", "modes", "channels"),
         """What is hidden. 'modes' is a level, a damped trend, reverting modes and cycles, which
         cannot run away. 'channels' is the first release's model: one coordinate for each channel,
         with a network as its drift and diffusion. 'auto' is 'modes', unless

@@ -8,7 +8,7 @@ from numpy import ndarray
 from scipy.special import softmax
 from sklearn.metrics import accuracy_score
 
-from sk_nrsde._base.parameters import NON_NEGATIVE, SHARE, Constraint, one_of, parameter
+from sk_nrsde._base.parameters import NON_NEGATIVE, SHARE, Constraint, parameter
 from sk_nrsde._data.argument_types import Data, Seed
 from sk_nrsde._data.targets import check_order
 from sk_nrsde._preprocessing.choices import Choices
@@ -28,15 +28,15 @@ class Classifier(Supervised):
 
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = parameter(
         None,
-        _CLASS_WEIGHTS | one_of("balanced", None),
         """A weight for each label, which multiplies sample_weight. 'balanced' gives every class
         the same total.""",
+        _CLASS_WEIGHTS,
     )
     label_smoothing: float | Literal["auto"] = parameter(
         "auto",
-        SHARE | one_of("auto"),
         """The share of each target that is spread over all classes. 'auto' is 0.1 up to 200
         samples and 20 / n beyond, so that it does not bias the probabilities of a large set.""",
+        SHARE,
     )
 
     def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:

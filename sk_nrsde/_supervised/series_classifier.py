@@ -11,7 +11,7 @@ from numpy import ndarray
 from scipy.special import softmax
 from sklearn.model_selection import KFold, cross_val_predict
 
-from sk_nrsde._base.parameters import BOOLEAN, check_parameters, one_of, parameter
+from sk_nrsde._base.parameters import check_parameters, parameter
 from sk_nrsde._base.runtime import new_rng
 from sk_nrsde._base.sktime_adapter import SktimeClassifier, mark_fitted
 from sk_nrsde._data.argument_types import Data
@@ -38,14 +38,12 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
 
     augment: bool | Literal["auto"] = parameter(
         "auto",
-        BOOLEAN | one_of("auto"),
         """Train mostly on variants of the series, which are shifted, warped in time and rescaled.
         'auto' does so for up to 600 series of modest size, unless all share a shape or
         train_on_prefixes is set.""",
     )
     train_on_prefixes: bool = parameter(
         False,
-        BOOLEAN,
         """Train the output at every step towards the series' label, and not only the last, so that
         the early rows of predict_proba_path mean something. It needs
         interpolation='rectilinear'.""",

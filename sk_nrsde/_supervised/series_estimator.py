@@ -2,23 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 from sk_nrsde._base.estimator import COMMON_ATTRIBUTES
-from sk_nrsde._base.parameters import (
-    BOOLEAN,
-    POSITIVE,
-    integer,
-    one_of,
-    overrides_parameter,
-    parameter,
-    redeclared,
-)
-from sk_nrsde._preprocessing.series.series_encoder import FIELD_INPUTS, FieldInput
+from sk_nrsde._base.parameters import integer, overrides_parameter, parameter, redeclared
+from sk_nrsde._preprocessing.series.series_encoder import FieldInput
 from sk_nrsde._supervised.families import SDEKind
 from sk_nrsde._supervised.supervised import Supervised
-from sk_nrsde.nn.paths import INTERPOLATIONS, Interpolation
-from sk_nrsde.nn.readouts import READOUTS, Readout
+from sk_nrsde.nn.paths import Interpolation
+from sk_nrsde.nn.readouts import Readout
 
 SERIES_ATTRIBUTES = f"""
     n_features_in_ : int
@@ -35,7 +27,6 @@ class SeriesEstimator(Supervised):
 
     field_input: FieldInput = parameter(
         "lags",
-        one_of(*FIELD_INPUTS),
         """What the vector field reads besides the hidden state: nothing, 'time', time and the
         current value ('value'), or those and the change over 1, 2, 4, 8 and 16 typical steps
         ('lags'). 'lags' also adds the roughness of long series, and the departure from a shape that
@@ -44,14 +35,12 @@ class SeriesEstimator(Supervised):
     )
     readout: Readout = parameter(
         "pool",
-        one_of(*READOUTS),
         """What the head reads: the final state ('last'), or that and the hidden path's mean and
         maximum ('pool').""",
         fixed=True,
     )
     interpolation: Interpolation = parameter(
         "linear",
-        one_of(*INTERPOLATIONS),
         """The path through the observations. 'rectilinear' is causal, and gives a CDE two steps per
         observation. 'hermite' has backward differences as slopes. 'cubic' is the natural
         spline.""",
@@ -59,28 +48,25 @@ class SeriesEstimator(Supervised):
     )
     intensity: bool | Literal["auto"] = parameter(
         "auto",
-        BOOLEAN | one_of("auto"),
         """Let the model read how often each channel has been observed so far. 'auto' does so if the
         training series have missing values, or times that are not evenly spaced.""",
         fixed=True,
     )
     step_size: float | None = parameter(
         None,
-        POSITIVE | one_of(None),
         """The longest step, as a share of T. Longer intervals between observations are split,
         as far as max_steps allows.""",
         fixed=True,
     )
     max_steps: int | None = parameter(
         100,
-        integer(2) | one_of(None),
         """The most steps for a series. In a longer one, neighbouring observations are
         averaged.""",
+        integer(2),
         fixed=True,
     )
     cuda_graph: bool = parameter(
         False,
-        BOOLEAN,
         """On CUDA, record the forward and backward pass once and replay it, which spares the
         launches. It has no effect on the CPU, and has not been run on a GPU yet.""",
     )
@@ -103,14 +89,14 @@ class SeriesEstimator(Supervised):
 def gru_depth() -> int:
     """The `depth` of a GRU-ODE."""
     doc = "The ReLU layers through which the GRU reads the data. 0 is the plain GRU-ODE."
-    return redeclared(Supervised, "depth", 1, constraint=integer(0), doc=doc)
+    return redeclared(Supervised, "depth", 1, takes=integer(0), doc=doc)
 
 
 def cell_input() -> Literal["lags", "value"]:
     """The `field_input` of an ODE-RNN."""
     doc = """What the cell reads at an observation: time and the value ('value'), or those and the
     change over 1, 2, 4, 8 and 16 typical steps ('lags')."""
-    return redeclared(SeriesEstimator, "field_input", constraint=one_of("lags", "value"), doc=doc)
+    return redeclared(SeriesEstimator, "field_input", doc=doc)
 
 
 def sde_kind() -> SDEKind:
@@ -119,4 +105,4 @@ def sde_kind() -> SDEKind:
     'lnsde' are those two with sigma bounded by a tanh, and in 'lsde' f does not read time.
     'gsde' is 'lnsde' with f multiplied by z. In 'general', g is a network of z and u that mixes
     four Brownian motions."""
-    return parameter("lnsde", one_of(*get_args(SDEKind)), doc, fixed=True)
+    return parameter("lnsde", doc, fixed=True)

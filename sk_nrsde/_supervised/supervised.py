@@ -8,8 +8,6 @@ from sklearn.utils.validation import check_is_fitted
 from sk_nrsde._base.estimator import CYCLES_DOC, Estimator
 from sk_nrsde._base.fitting import fitting
 from sk_nrsde._base.parameters import (
-    BOOLEAN,
-    POSITIVE,
     SHARE,
     check_parameters,
     integer,
@@ -26,10 +24,10 @@ from sk_nrsde._supervised.predictor import Predictor
 from sk_nrsde._supervised.tasks import Task
 from sk_nrsde._training.net import Net
 from sk_nrsde._training.train import seeded_generator
-from sk_nrsde.nn._engines import ENGINES, EngineName
+from sk_nrsde.nn._engines import EngineName
 from sk_nrsde.nn.models import Model, Settings
 from sk_nrsde.nn.regularizers import REGULARIZERS, Dropout
-from sk_nrsde.nn.solvers import SDE_SOLVERS, SOLVERS, Solver
+from sk_nrsde.nn.solvers import SOLVERS, Solver
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -38,7 +36,6 @@ class Supervised(Estimator):
 
     dropout: Dropout = parameter(
         "nrsde",
-        one_of(*REGULARIZERS),
         """'nrsde' switches each hidden unit off for random stretches of time. Its rivals are plain
         dropout in the field's ReLU layers ('drift') or before the head ('head'), the jump noise of
         Liu et al. in training ('jump') or in prediction too ('jump_ttn'), and a random end time
@@ -46,42 +43,36 @@ class Supervised(Estimator):
     )
     p: float = parameter(
         0.2,
-        SHARE,
         """The strength of dropout; 0 is the same as dropout=None. For 'nrsde', the probability that
         a unit is off at time T, the longest span of a solve in training. For 'drift' and 'head',
         the probability that a unit is dropped. For the jumps, the probability that a unit jumps
         within T / 10. For 'steer', the most by which the end time moves, as a share of it.""",
+        SHARE,
     )
-    m: float = parameter(10, POSITIVE, CYCLES_DOC)
+    m: float = parameter(10, CYCLES_DOC)
     n_mc: int = parameter(
         10,
-        integer(0),
         """The random solves that a prediction averages; 0 is one solve with no gate and no noise.
         It can be changed after fit.""",
+        integer(0),
     )
-    hidden_size: int = parameter(64, integer(1), "The size of the hidden state.", fixed=True)
-    width: int = parameter(
-        64, integer(1), "The size of the vector field's ReLU layers.", fixed=True
-    )
-    depth: int = parameter(
-        2, integer(1), "The number of the vector field's ReLU layers.", fixed=True
-    )
+    hidden_size: int = parameter(64, "The size of the hidden state.", fixed=True)
+    width: int = parameter(64, "The size of the vector field's ReLU layers.", fixed=True)
+    depth: int = parameter(2, "The number of the vector field's ReLU layers.", fixed=True)
     head_depth: int = parameter(
         0,
-        integer(0),
         "The ReLU layers of the head, each of `width` units. 0 is a linear head.",
+        integer(0),
         fixed=True,
     )
-    solver: Solver = parameter("euler", one_of(*SOLVERS), "The Runge-Kutta method.", fixed=True)
+    solver: Solver = parameter("euler", "The Runge-Kutta method.", one_of(*SOLVERS), fixed=True)
     engine: EngineName = parameter(
         "auto",
-        one_of("auto", *ENGINES),
         """'fused' is the compiled CPU solver, 'torch' is a loop, and 'torchsde' runs SDEs through
         that library. 'auto' takes the fastest that has the model and the solver.""",
     )
     adjoint: bool = parameter(
         False,
-        BOOLEAN,
         """Save memory on long solves: keep no activations, and solve again in the backward pass.
         The gradients are the same.""",
     )
@@ -172,10 +163,6 @@ class Supervised(Estimator):
 
 def sde_solver() -> Solver:
     """The `solver` parameter of an estimator that may have noise."""
-    return redeclared(
-        Supervised,
-        "solver",
-        constraint=one_of(*SOLVERS, *SDE_SOLVERS),
-        doc="""The method; all converge to the same Ito SDE. 'milstein', 'srk' and 'reversible_heun'
-        run through torchsde.""",
-    )
+    doc = """The method; all converge to the same Ito SDE. 'milstein', 'srk' and 'reversible_heun'
+    run through torchsde."""
+    return redeclared(Supervised, "solver", takes=None, doc=doc)

@@ -2,33 +2,44 @@
 
 import dataclasses
 import inspect
-import typing
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import sk_nrsde
+from sk_nrsde._base.parameters import constraint_of
+from sk_nrsde._preprocessing.series.series_encoder import FIELD_INPUTS
+from sk_nrsde.nn._engines import ENGINES
+from sk_nrsde.nn.paths import INTERPOLATIONS
+from sk_nrsde.nn.readouts import READOUTS
+from sk_nrsde.nn.regularizers import REGULARIZERS
+from sk_nrsde.nn.sde_fields import KINDS
+from sk_nrsde.nn.solvers import SDE_SOLVERS, SOLVERS
 
 ESTIMATORS = [getattr(sk_nrsde, name) for name in sk_nrsde.__all__ if name[0].isupper()]
 
 
-def words(annotation):
-    if typing.get_origin(annotation) is typing.Literal:
-        return set(typing.get_args(annotation))
-    return {word for part in typing.get_args(annotation) for word in words(part)}
-
-
 @pytest.mark.parametrize("estimator", ESTIMATORS)
-def test_a_parameters_type_has_the_words_that_it_takes(estimator):
+def test_the_signature_has_every_parameter(estimator):
     assert inspect.signature(estimator).parameters.keys() == estimator().get_params().keys()
-    for field in dataclasses.fields(estimator):
-        taken = set(field.metadata["constraint"].text.split("'")[1::2])
-        # A device has a number, and an ODE shares the type of its solver with the SDEs.
-        if field.name == "solver":
-            assert taken <= words(field.type)
-        elif field.name != "device":
-            assert taken == words(field.type), field.name
+
+
+@pytest.mark.parametrize(
+    ("name", "table"),
+    [
+        ("dropout", REGULARIZERS),
+        ("engine", ["auto", *ENGINES]),
+        ("field_input", FIELD_INPUTS),
+        ("interpolation", INTERPOLATIONS),
+        ("kind", [*KINDS, "general"]),
+        ("readout", READOUTS),
+        ("solver", [*SOLVERS, *SDE_SOLVERS]),
+    ],
+)
+def test_a_parameters_type_has_the_words_that_the_package_implements(name, table):
+    fields = {x.name: x for x in dataclasses.fields(sk_nrsde.NeuralSDEClassifier)}
+    assert set(constraint_of(fields[name]).text.split("'")[1::2]) == set(table) - {None}
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
-from sk_nrsde._base.parameters import POSITIVE, parameter
+from sk_nrsde._base.parameters import parameter
 from sk_nrsde._supervised.families import Family
 from sk_nrsde._supervised.series_classifier import SeriesClassifier
 from sk_nrsde._supervised.series_regressor import SeriesRegressor
@@ -34,7 +34,7 @@ class Leaky(Family):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class LeakyClassifier(SeriesClassifier):
-    leak: float = parameter(0.3, POSITIVE, "The rate at which the state fades.", fixed=True)
+    leak: float = parameter(0.3, "The rate at which the state fades.", fixed=True)
     _family = property(lambda self: Leaky(self.leak))
 
 
