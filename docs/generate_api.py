@@ -51,16 +51,19 @@ def own_methods(owner: type) -> Iterator[tuple[str, Any]]:
             yield name, method
 
 
-def described(names: set[str]) -> str:
+def grouped(names: set[str]) -> list[str]:
     """The estimators, by their groups as far as those reach."""
     parts = []
     for group, members in GROUPS.items():
         if members <= names:
             parts, names = [*parts, group], names - members
-    others = sorted(GROUPS["all"] - names)
-    if not parts and len(others) < len(names):
-        return "all but " + described(set(others))
-    return ", ".join(parts + [f"`{name}`" for name in sorted(names)])
+    return parts + [f"`{name}`" for name in sorted(names)]
+
+
+def described(names: set[str]) -> str:
+    """Those or the others, whichever are fewer."""
+    own, others = grouped(names), grouped(GROUPS["all"] - names)
+    return "all but " + ", ".join(others) if 0 < len(others) < len(own) else ", ".join(own)
 
 
 def table(title: str, columns: list[str], rows: list[tuple[str, ...]]) -> str:

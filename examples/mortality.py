@@ -1,14 +1,13 @@
 """Predict death in hospital from 48 hours of PhysioNet 2012. FOLDER: set-a/, Outcomes-a.txt."""
 
 import sys
-from itertools import product
 from pathlib import Path
 
 import pandas as pd
-from sklearn.ensemble import HistGradientBoostingClassifier, VotingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import StratifiedShuffleSplit, cross_validate
 
-from sk_nrsde import GRUODEClassifier, NeuralODEClassifier, from_long
+from sk_nrsde import NeuralODEClassifier, from_long
 
 folder = Path(sys.argv[1])
 files = {int(file.stem): pd.read_csv(file, na_values=-1) for file in folder.glob("set-a/*.txt")}
@@ -19,12 +18,9 @@ X, y = from_long(rows, "id", "Time", "Parameter", "Value", static=static, target
 X = X.astype({"ICUType": "category"})
 values = rows.groupby(["id", "Parameter"])["Value"]
 table = values.agg(["first", "last", "min", "max", "mean", "count"]).unstack().to_numpy()
-kinds = product([NeuralODEClassifier, GRUODEClassifier], ["lags", "value"], [True, False])
-small = {"hidden_size": 32, "max_epochs": 3, "random_state": 0}
-odes = [ode(field_input=u, intensity=on, **small) for ode, u, on in kinds]
-vote = VotingClassifier([(str(n), ode) for n, ode in enumerate(odes)], voting="soft")
 boosting = HistGradientBoostingClassifier(learning_rate=0.05, random_state=0)
 splits = StratifiedShuffleSplit(3, test_size=0.2, random_state=0)
-for name, model, data in [("eight ODEs", vote, X), ("gradient boosting", boosting, table)]:
+ours = NeuralODEClassifier(random_state=0)
+for name, model, data in [("neural ODE", ours, X), ("gradient boosting", boosting, table)]:
     run = cross_validate(model, data, y, cv=splits, scoring="roc_auc", error_score="raise")
     print(f"{name}: AUROC {run['test_score'].mean():.3f}, {run['fit_time'].mean():.0f} s a fit")

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     )
     from sk_nrsde.sampling import ITDSampler
     from sk_nrsde.tables import from_long
+    from sk_nrsde.transformation import LinearCDETransformer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "LatentODEForecaster",
     "LatentSDEForecaster",
     "LatentSDEImputer",
+    "LinearCDETransformer",
     "NeuralCDEClassifier",
     "NeuralCDERegressor",
     "NeuralDEImageClassifier",
@@ -67,6 +69,7 @@ _MODULES = (
     "images",
     "imputation",
     "sampling",
+    "transformation",
     "files",
 )
 

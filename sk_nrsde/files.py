@@ -16,9 +16,9 @@ from numpy import ndarray
 from sklearn.utils.validation import check_is_fitted
 
 import sk_nrsde
-from sk_nrsde._base.estimator import Estimator
 from sk_nrsde._base.parameters import check_parameters
 from sk_nrsde._base.runtime import resolve_device
+from sk_nrsde._base.saved_state import Saved, described, restore
 from sk_nrsde._serialization.codec import Codec, Tree
 from sk_nrsde._serialization.migrations import FORMAT, check_format
 
@@ -27,7 +27,7 @@ __all__ = ["load", "save"]
 _BACKBONES = ("parameters/backbone", "fit/parameters/backbone")
 
 
-def save(estimator: Estimator, path: str | os.PathLike[str]) -> None:
+def save(estimator: Saved, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator to one file, which every later release can `load`.
 
     The file is replaced in one step, so a save that fails leaves an earlier one whole. It holds no
@@ -48,14 +48,14 @@ def save(estimator: Estimator, path: str | os.PathLike[str]) -> None:
         )
     check_is_fitted(estimator)
     codec = Codec()
-    tree = estimator._described(codec, callbacks=None)
+    tree = described(estimator, codec, without="callbacks")
     for place, value in codec.objects.items():
         if not place.endswith(_BACKBONES[0]):
             raise TypeError(
                 f"A model file cannot hold {value!r}, the {type(value).__name__} at {place}. Use "
                 "strings, numbers or times as labels and names, or else pickle the estimator."
             )
-    if estimator.callbacks:
+    if getattr(estimator, "callbacks", None):
         warnings.warn("callbacks are code, so the file has callbacks=None.", stacklevel=2)
     header = json.dumps({"estimator": name, **tree}, allow_nan=False)
     metadata = {
@@ -101,7 +101,7 @@ def _built(
     path: object,
     device: str | torch.device | None,
     backbone: object,
-) -> Estimator:
+) -> Saved:
     if (cls := _public_class(tree["estimator"])) is None:
         raise ValueError(f"{path} holds a {tree['estimator']}, which is unknown. Upgrade sk_nrsde.")
     fitted_with = tree["fit"].get("parameters", tree["parameters"])
@@ -116,16 +116,16 @@ def _built(
     if device is not None:
         check_parameters(cls(device=device), "device")
         target = resolve_device(device, fitted_with.get("engine", "auto"))
-    estimator = object.__new__(cls)
-    estimator._restore(tree, Codec(arrays, dict.fromkeys(_BACKBONES, backbone)), target)
+    estimator: Saved = object.__new__(cls)
+    restore(estimator, tree, Codec(arrays, dict.fromkeys(_BACKBONES, backbone)), target)
     if device is not None:
-        estimator.device = device
+        vars(estimator)["device"] = device
     return estimator
 
 
-def _public_class(name: str) -> type[Estimator] | None:
+def _public_class(name: str) -> type | None:
     cls = getattr(sk_nrsde, name) if name in sk_nrsde.__all__ else None
-    return cls if isinstance(cls, type) and issubclass(cls, Estimator) else None
+    return cls if isinstance(cls, type) else None
 
 
 def _read(path: Path) -> tuple[Tree, dict[str, ndarray]]:

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.utils import Tags, TransformerTags
 
 from sk_nrsde._base.fitting import fitting
-from sk_nrsde._base.parameters import Constraint, check_parameters, documented, integer, parameter
+from sk_nrsde._base.parameters import check_parameters, documented, parameter, time_axis_parameter
 from sk_nrsde._base.runtime import new_rng
 from sk_nrsde._base.sktime_adapter import SktimeImputer
 from sk_nrsde._data import rules
@@ -17,7 +16,7 @@ from sk_nrsde._data.clock import Clock
 from sk_nrsde._data.columns import reordering
 from sk_nrsde._data.convert import Layout
 from sk_nrsde._data.history import History, read_table
-from sk_nrsde._data.input_rows import as_series, is_flat_frame
+from sk_nrsde._data.input_rows import along_axis, is_flat_frame, refuse_text
 from sk_nrsde._data.refill import refilled_as
 from sk_nrsde._forecasting.generative_estimator import (
     GENERATIVE_ATTRIBUTES,
@@ -60,13 +59,7 @@ class LatentSDEImputer(LatentSDEEstimator, SktimeImputer):
     False
     """
 
-    time_axis: int | Literal["auto"] = parameter(
-        "auto",
-        """Where time runs in a 2D table: 0 is one (time, channels) series, and 1 is a series in
-        each row. 'auto' is 0 for a single column, or for an index of datetimes, timedeltas or
-        periods.""",
-        Constraint(lambda x: integer(0).allows(x) and x <= 1, "0, 1"),
-    )
+    time_axis: int | Literal["auto"] = time_axis_parameter()
     sample_posterior: bool = parameter(
         False,
         """Fill with a random draw, which is as rough as the data, and not with the posterior's
@@ -94,11 +87,11 @@ class LatentSDEImputer(LatentSDEEstimator, SktimeImputer):
         self
         """
         with fitting(self) as fit:
-            _refuse_text(X)
+            refuse_text(X)
             earlier, owner = fit.earlier, type(self).__name__
             down_rows = earlier._down_rows if earlier else rules.time_axis(self.time_axis, X) == 0
             known = (*earlier._reading, earlier._encoder.step) if earlier else ()
-            table, clock, layout = read_table(_as_series(X, down_rows), "X", owner, *known)
+            table, clock, layout = read_table(along_axis(X, down_rows), "X", owner, *known)
             learn(self, fit, History(table), layout)
             self._reading: tuple[Clock, Layout] = clock, layout
             self._down_rows: bool = down_rows
@@ -114,7 +107,7 @@ class LatentSDEImputer(LatentSDEEstimator, SktimeImputer):
         self.check_is_fitted("transform")
         check_parameters(self, "sample_posterior", "random_state")
         clock, layout = self._reading
-        series = _as_series(X, self._down_rows)
+        series = along_axis(X, self._down_rows)
         if is_flat_frame(series) and (
             order := reordering(tuple(series.columns), layout.table_columns)
         ):
@@ -150,17 +143,3 @@ class LatentSDEImputer(LatentSDEEstimator, SktimeImputer):
             {**TINY_SETTINGS, "time_axis": 0},
             {**TINY_SETTINGS, "time_axis": 0, "itd": False, "p": 0.2},
         ]
-
-
-def _refuse_text(X: Data) -> None:
-    if is_flat_frame(X) or isinstance(X, pd.Series):
-        for name, column in pd.DataFrame(X).items():
-            if pd.api.types.infer_dtype(column) in ("string", "categorical"):
-                raise TypeError(
-                    f"Column {name!r} of X is text or categorical, and only numbers can be "
-                    "imputed. Leave it out, or convert it with pd.to_numeric."
-                )
-
-
-def _as_series(X: Data, down_rows: bool) -> Data:
-    return as_series(X, "X") if down_rows or isinstance(X, pd.Series) else X

@@ -1,5 +1,7 @@
+import functools
 import gc
 import os
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -21,6 +23,13 @@ from sk_nrsde.nn.sde_fields import KINDS
 def pytest_collection_finish():
     # Otherwise every full collection walks through all of torch and sktime.
     gc.freeze()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:  # All families share the example in their docstrings.
+        if re.fullmatch(r"sk_nrsde\.(classification|regression)\.(?!NeuralCDE)\w+", item.name):
+            item.add_marker("exhaustive")
 
 
 @pytest.fixture(autouse=True)
@@ -69,15 +78,22 @@ def family(request):
 
 @pytest.fixture(scope="session")
 def small():
-    """Make a seeded estimator that trains in a moment."""
+    """Make a seeded estimator that trains in a moment. A memory would hide its network's faults."""
 
     def make(family="cde", task="Classifier", **params):
         prefix, own = FAMILIES[family]
         settings = {"hidden_size": 8, "width": 16, "max_epochs": 5, "random_state": 0}
-        return getattr(sk_nrsde, prefix + task)(**{**settings, "device": "cpu", **own, **params})
+        settings |= {"memory": False, "device": "cpu"}
+        return getattr(sk_nrsde, prefix + task)(**{**settings, **own, **params})
 
     make.families = FAMILIES
     return make
+
+
+@pytest.fixture(scope="session")
+def whole(small):
+    """Likewise, with the memory that the defaults have."""
+    return functools.partial(small, memory=True)
 
 
 FORECASTERS = {

@@ -49,8 +49,8 @@ def test_timestamps_alone_can_tell_the_classes_apart(small, rng):
 
 
 @pytest.mark.parametrize("state", [int, np.random.RandomState, np.random.default_rng])
-def test_the_same_random_state_gives_the_same_model(small, messy, state):
-    first, same, other = (small(random_state=state(n)).fit(*messy) for n in (1, 1, 2))
+def test_the_same_random_state_gives_the_same_model(whole, messy, state):
+    first, same, other = (whole(random_state=state(n)).fit(*messy) for n in (1, 1, 2))
     torch.testing.assert_close(
         first.net_.module_.state_dict(), same.net_.module_.state_dict(), atol=0, rtol=0
     )
@@ -59,14 +59,14 @@ def test_the_same_random_state_gives_the_same_model(small, messy, state):
 
 
 @pytest.mark.parametrize("random_state", [0, None])
-def test_global_state_is_left_alone(small, messy, random_state):
+def test_global_state_is_left_alone(whole, messy, random_state):
     def snapshot():
         generators = random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()  # noqa: NPY002
         return pickle.dumps((generators, torch.get_num_threads()))
 
     torch.set_num_threads(2)
     before = snapshot()
-    small(random_state=random_state, early_stopping=True).fit(*messy).predict(messy[0])
+    whole(random_state=random_state, early_stopping=True).fit(*messy).predict(messy[0])
     assert snapshot() == before
 
 
@@ -88,9 +88,9 @@ def test_both_engines_train_the_same_model(small, messy, solver):
 
 @pytest.mark.parametrize("engine", ["fused", "torch"])
 @pytest.mark.parametrize("interpolation", INTERPOLATIONS)
-def test_a_prediction_depends_on_its_own_series_alone(small, messy, interpolation, engine):
+def test_a_prediction_depends_on_its_own_series_alone(whole, messy, interpolation, engine):
     X, y = messy
-    classifier = small(interpolation=interpolation, engine=engine, max_steps=24).fit(X, y)
+    classifier = whole(interpolation=interpolation, engine=engine, max_steps=24).fit(X, y)
     together = classifier.predict_proba(X)
     alone = np.vstack([classifier.predict_proba([x]) for x in X])
     assert_allclose(alone, together, rtol=0, atol=1e-12)
@@ -100,13 +100,13 @@ def test_a_prediction_depends_on_its_own_series_alone(small, messy, interpolatio
 
 @pytest.mark.parametrize("interpolation", INTERPOLATIONS)
 @pytest.mark.parametrize("channels", [0, slice(None)], ids=["2D", "3D"])
-def test_padding_does_not_change_a_prediction(small, waves, interpolation, channels):
+def test_padding_does_not_change_a_prediction(whole, waves, interpolation, channels):
     X, y = waves()
     padded = np.pad(X, [(0, 0), (0, 0), (0, 5)], constant_values=np.nan)[:, channels]
     X = X[:, channels]
-    expected = small(interpolation=interpolation).fit(X, y).predict_proba(X)
+    expected = whole(interpolation=interpolation).fit(X, y).predict_proba(X)
     for training in (X, padded):
-        classifier = small(interpolation=interpolation).fit(training, y)
+        classifier = whole(interpolation=interpolation).fit(training, y)
         assert_array_equal(classifier.predict_proba(padded), expected)
         assert_array_equal(classifier.predict_proba(X), expected)
 
@@ -132,12 +132,12 @@ def test_every_observation_can_change_the_output(small, waves, interpolation, ma
     interpolation=st.sampled_from(INTERPOLATIONS),
 )
 def test_units_and_origins_do_not_matter(
-    small, messy, scale, offset, time_unit, origin, interpolation
+    whole, messy, scale, offset, time_unit, origin, interpolation
 ):
     X, y = messy
     moved = [((x + offset) * scale).set_axis((x.index + origin) * time_unit) for x in X]
     found, expected = (
-        small(interpolation=interpolation).fit(series, y).predict_proba(series)
+        whole(interpolation=interpolation).fit(series, y).predict_proba(series)
         for series in (moved, X)
     )
     assert_allclose(found, expected, atol=1e-3)
@@ -165,30 +165,30 @@ def test_labels_come_back_as_they_were_given(small, waves, labels):
     assert classifier.score(X, labels(y)) == 1
 
 
-def test_one_class_is_always_predicted(small, waves):
+def test_one_class_is_always_predicted(whole, waves):
     X, _ = waves()
     with pytest.warns(UserWarning, match="single label"):
-        classifier = small().fit(X, ["only"] * len(X))
+        classifier = whole().fit(X, ["only"] * len(X))
     assert classifier.predict(X[:2]).tolist() == ["only", "only"]
     assert classifier.predict_proba(X[:2]).tolist() == [[1], [1]]
 
 
-def test_series_of_one_observation_are_classified_by_it(small):
+def test_series_of_one_observation_are_classified_by_it(whole):
     X, y = np.linspace(-1, 1, 20)[:, None], np.arange(20) >= 10
-    assert small(max_epochs=80).fit(X, y).score(X, y) >= 0.95
+    assert whole(max_epochs=80).fit(X, y).score(X, y) >= 0.95
 
 
-def test_a_channel_that_is_never_seen_is_named_and_ignored(small, messy):
+def test_a_channel_that_is_never_seen_is_named_and_ignored(whole, messy):
     X, y = messy
     with pytest.warns(UserWarning, match=r"Channels \['lactate'\] are NaN throughout"):
-        classifier = small().fit([x.assign(lactate=np.nan) for x in X], y)
+        classifier = whole().fit([x.assign(lactate=np.nan) for x in X], y)
     absent, present = ([x.assign(lactate=value) for x in X] for value in (np.nan, 1e9))
     assert_array_equal(classifier.predict_proba(present), classifier.predict_proba(absent))
 
 
-def test_twenty_thousand_steps(small, waves):
+def test_twenty_thousand_steps(whole, waves):
     X, y = waves(n=4, channels=1, length=20_001)
-    classifier = small(max_steps=None, max_epochs=1, interpolation="cubic").fit(X, y)
+    classifier = whole(max_steps=None, max_epochs=1, interpolation="cubic").fit(X, y)
     assert np.isfinite(classifier.predict_proba(X[:1])).all()
 
 
@@ -207,20 +207,20 @@ def test_n_mc_can_be_changed_after_fit(small, messy):
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
-def test_a_copy_predicts_the_same(small, messy, duplicate):
-    classifier = small(early_stopping=True, verbose=1).fit(*messy)
+def test_a_copy_predicts_the_same(whole, messy, duplicate):
+    classifier = whole(early_stopping=True, verbose=1).fit(*messy)
     expected = classifier.predict_proba(messy[0])
     assert_array_equal(duplicate(classifier).predict_proba(messy[0]), expected)
 
 
-def test_a_fitted_model_holds_no_training_data(small, waves):
+def test_a_fitted_model_holds_no_training_data(whole, waves):
     few, many = (
-        len(pickle.dumps(small(early_stopping=True, batch_size=999).fit(*waves(n=n))))
+        len(pickle.dumps(whole(early_stopping=True, batch_size=999).fit(*waves(n=n))))
         for n in (20, 400)
     )
     assert many < 1.05 * few
 
 
-def test_a_list_of_arrays_of_unequal_lengths_fits(small, rng):
+def test_a_list_of_arrays_of_unequal_lengths_fits(whole, rng):
     X = [rng.normal(size=(2, length)) for length in (5, 9, 7)]
-    assert small(max_epochs=40).fit(X, [0, 1, 0]).predict(X).tolist() == [0, 1, 0]
+    assert whole(max_epochs=40).fit(X, [0, 1, 0]).predict(X).tolist() == [0, 1, 0]

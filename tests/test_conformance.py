@@ -22,6 +22,7 @@ INSTANCES = [cls(hidden_size=8, width=16, max_epochs=3) for cls in OF_SERIES]
 INSTANCES += [sk_nrsde.NeuralDEImageClassifier(hidden_size=8, conv_channels=(16,), max_epochs=3)]
 SUPERVISED = list(INSTANCES)
 INSTANCES += [sk_nrsde.LatentSDEImputer(max_epochs=1), sk_nrsde.ITDSampler(width=8, max_epochs=2)]
+INSTANCES += [sk_nrsde.LinearCDETransformer(n_units=20)]
 # The epochs for the checks that ask for a good fit. The others are quicker with a poor one.
 NEED_ACCURACY = {
     "check_classifiers_train": 15,
@@ -44,6 +45,7 @@ FIRST = (
     "NeuralSDEForecaster",
     "LatentSDEImputer",
     "ITDSampler",
+    "LinearCDETransformer",
 )
 
 
@@ -102,9 +104,11 @@ def test_sklearn_leaves_out_no_suite(estimator):
 @pytest.mark.parametrize(
     "estimator",
     [
-        pytest.param(x, marks=[pytest.mark.exhaustive] * (x.__name__ not in FIRST))
-        for x in IN_SKTIME
+        # A class repeats each check for every one of its settings.
+        *(x.create_test_instance() for x in IN_SKTIME if x.__name__ in FIRST),
+        *(pytest.param(x, marks=pytest.mark.exhaustive) for x in IN_SKTIME),
     ],
+    ids=lambda x: getattr(x, "__name__", f"one {type(x).__name__}"),
 )
 def test_sktime_checks(estimator):
     results = sktime_checks(estimator, verbose=False)

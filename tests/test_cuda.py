@@ -44,6 +44,10 @@ def test_torchsde_on_cuda(small, waves, solver):
     assert_same_on_the_cpu(small("lnsde", device="cuda", solver=solver).fit(X, y), X)
 
 
+def test_the_memory_on_cuda(whole, messy):
+    assert_same_on_the_cpu(whole(device="cuda").fit(*messy), messy[0])
+
+
 def test_images_on_cuda(rng):
     X, y = rng.random((16, 8, 8)), np.arange(16) % 2
     classifier = NeuralDEImageClassifier(device="cuda", noise="additive", flip=True, max_epochs=2)
@@ -76,7 +80,12 @@ def test_a_model_saved_on_one_device_loads_on_the_other(name, saved_on, loaded_o
     model = cases.fitted(name, device=saved_on)
     sk_nrsde.save(model, tmp_path / "model")
     moved = sk_nrsde.load(tmp_path / "model", device=loaded_on)
-    assert {x.device.type for x in moved.net_.module_.parameters()} == {loaded_on}
+    places = (
+        moved.net_.module_.parameters()
+        if hasattr(moved, "net_")
+        else [torch.empty(0, device=moved._device)]
+    )
+    assert {x.device.type for x in places} == {loaded_on}
     np.testing.assert_allclose(cases.answers(moved), cases.answers(model), rtol=1e-3, atol=1e-3)
 
 

@@ -39,13 +39,14 @@ def test_pipeline(classifier, data):
 
 
 def test_a_parallel_search_gives_the_serial_scores_and_leaves_no_files(
-    small, tmp_path, monkeypatch
+    whole, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     X, y = load_UCR_UEA_dataset("JapaneseVowels", split="train")
+    X, y = X[::2], y[::2]
     parallel, serial = (
         GridSearchCV(
-            small(early_stopping=True, hidden_size=32),
+            whole(early_stopping=True, hidden_size=32),
             {"p": [0.1, 0.3], "m": [5, 10]},
             scoring="neg_log_loss",
             cv=2,

@@ -44,8 +44,10 @@ def test_gaps_and_unequal_lengths(regressor, family, messy):
 
 def test_the_units_of_the_target_do_not_matter(regressor, walks):
     X, y = walks[0], walks[0][:, 0, -1]
-    expected = regressor().fit(X, y).predict(X)
-    assert_allclose(regressor().fit(X, 1e12 + 1e8 * y).predict(X), 1e12 + 1e8 * expected, rtol=1e-7)
+    expected = regressor(memory=True).fit(X, y).predict(X)
+    assert_allclose(
+        regressor(memory=True).fit(X, 1e12 + 1e8 * y).predict(X), 1e12 + 1e8 * expected, rtol=1e-7
+    )
 
 
 @pytest.mark.parametrize(
@@ -82,8 +84,10 @@ def test_named_targets_keep_their_names_and_are_matched_by_them(regressor, walks
 
 def test_a_constant_target_is_predicted_exactly(regressor, walks):
     X, y = walks
-    assert_allclose(regressor().fit(X, y.assign(peak=0.1)).predict(X)["peak"], 0.1, rtol=1e-15)
-    assert_allclose(regressor().fit(X, np.full(len(X), 7)).predict(X), 7, rtol=1e-15)
+    assert_allclose(
+        regressor(memory=True).fit(X, y.assign(peak=0.1)).predict(X)["peak"], 0.1, rtol=1e-15
+    )
+    assert_allclose(regressor(memory=True).fit(X, np.full(len(X), 7)).predict(X), 7, rtol=1e-15)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -96,15 +100,15 @@ def test_a_series_far_longer_than_any_in_training_gets_a_warning(regressor, walk
 
 def test_weights_move_the_fit_to_the_weighted_mean(regressor):
     X, y = np.zeros((40, 1, 4)), np.arange(40) % 2 * 10.0
-    fitted = regressor(max_epochs=100, batch_size=40, dropout=None, weight_decay=0)
+    fitted = regressor(memory=True, max_epochs=100, batch_size=40, dropout=None, weight_decay=0)
     assert_allclose(fitted.fit(X, y, 1 + 0.3 * y).predict(X), 8, atol=0.1)
 
 
 def test_a_series_of_weight_zero_is_left_out(regressor, walks):
     X, y = walks[0], walks[0][:, 0, -1].copy()
-    expected = regressor().fit(X[1:], y[1:]).predict(X)
+    expected = regressor(memory=True).fit(X[1:], y[1:]).predict(X)
     y[0] = 1e300
-    assert_array_equal(regressor().fit(X, y, np.arange(len(y)) > 0).predict(X), expected)
+    assert_array_equal(regressor(memory=True).fit(X, y, np.arange(len(y)) > 0).predict(X), expected)
 
 
 def test_early_stopping_and_scoring_callbacks(regressor, walks):

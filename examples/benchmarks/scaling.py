@@ -24,6 +24,7 @@ def jobs(series: int, length: int) -> dict[str, tuple[list[int], bool]]:
         "Ten times the series": ([length] * series * 10, True),
         "Ten times the length": ([length * 10] * series, True),
         "One series 100 times as long": ([length * 100] + [length] * (series - 1), True),
+        f"{series * 100:,} series of {length // 10} rows": ([length // 10] * series * 100, True),
         "No time shared by two series": ([length] * series, False),
     }
 

@@ -1,8 +1,6 @@
 """The base of every estimator: the parameters of training, and what is saved of a fit."""
 
-import dataclasses
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Number
@@ -11,6 +9,7 @@ from typing import ClassVar, Literal
 import numpy as np
 import torch
 
+from sk_nrsde._base import saved_state
 from sk_nrsde._base.parameters import (
     BOOLEAN,
     NON_NEGATIVE,
@@ -19,12 +18,11 @@ from sk_nrsde._base.parameters import (
     integer,
     parameter,
 )
-from sk_nrsde._base.sklearn_adapter import OUTPUT_CONFIG, BaseEstimator
+from sk_nrsde._base.sklearn_adapter import BaseEstimator
 from sk_nrsde._base.sktime_adapter import FITTED_ATTRIBUTES, mark_fitted
 from sk_nrsde._data.argument_types import Seed
 from sk_nrsde._preprocessing.choices import Choices, Preprocessing
-from sk_nrsde._serialization.codec import Codec, Tree
-from sk_nrsde._serialization.migrations import FORMAT, check_format, migrated
+from sk_nrsde._serialization.codec import Tree
 from sk_nrsde._training import rules
 from sk_nrsde._training.callbacks import are_callbacks
 from sk_nrsde._training.net import Net
@@ -55,7 +53,8 @@ class Estimator(BaseEstimator):
 
     max_epochs: int | Literal["auto"] = parameter(
         "auto",
-        "The passes over the training set. 'auto' is enough for 500 updates, and at least 5.",
+        """The passes over the training set. 'auto' is enough for 500 updates, and at least 5, or 2
+        beside a linear memory.""",
     )
     batch_size: int = parameter(32, "The most samples in one update.")
     lr: float = parameter(0.01, "AdamW's learning rate, at the peak of one cycle.")
@@ -93,9 +92,15 @@ class Estimator(BaseEstimator):
         0, "1 shows a progress bar, and 2 a table with a row per epoch.", integer(0) | BOOLEAN
     )
 
-    # The format has these without their outer underscores.
     _SAVED: ClassVar[tuple[str, ...]] = ("_training_choices", "n_features_in_", "fit_time_")
-    _DERIVED: ClassVar[tuple[str, ...]] = ("history_", "preprocessing_", *FITTED_ATTRIBUTES)
+    _DERIVED: ClassVar[tuple[str, ...]] = (
+        "net_",
+        "_fitted_with",
+        "history_",
+        "preprocessing_",
+        *FITTED_ATTRIBUTES,
+    )
+    __getstate__, __setstate__ = saved_state.get_state, saved_state.set_state
 
     def _new_net(self, fit: Tree) -> tuple[type[Net], torch.nn.Module]:
         """The class of the net, and a module of the fitted shape. `_SAVED` is in place."""
@@ -118,7 +123,7 @@ class Estimator(BaseEstimator):
             return None
         weights = self.net_.module_.state_dict()
         return {
-            **{name.strip("_"): vars(self)[name] for name in self._SAVED if name in vars(self)},
+            **saved_state.saved_attributes(self),
             "parameters": self._fitted_with,
             "device": str(self.net_.device),
             "weights": {name: tensor.cpu().numpy() for name, tensor in weights.items()},
@@ -127,69 +132,17 @@ class Estimator(BaseEstimator):
 
     @torch.inference_mode(False)
     def _restore_fit(self, fit: Tree, device: torch.device | None) -> None:
-        self.__dict__.update({x: fit[x.strip("_")] for x in self._SAVED if x.strip("_") in fit})
+        saved_state.restore_attributes(self, fit)
         # The model has the parameters of its fit, whatever they have been set to since.
         self._fitted_with: Tree = fit["parameters"]
         current = {name: getattr(self, name) for name in self._fitted_with}
-        self._set_parameters(self._fitted_with)
+        saved_state.set_parameters(self, self._fitted_with)
         net_class, module = self._new_net(fit)
-        self._set_parameters(current)
+        saved_state.set_parameters(self, current)
         module.load_state_dict({name: torch.tensor(x) for name, x in fit["weights"].items()})
-        self.net_: Net = net_class.around(module, fit["epochs"], device or _nearest(fit["device"]))
+        device = device or saved_state.nearest_device(fit["device"])
+        self.net_: Net = net_class.around(module, fit["epochs"], device)
         self._derive()
-
-    def _parameters(self) -> Tree:
-        return {x.name: getattr(self, x.name) for x in dataclasses.fields(self)}
-
-    def _set_parameters(self, values: Tree) -> None:
-        """Those that a subclass has added take their defaults."""
-        known = self._parameters()
-        if unknown := values.keys() - known.keys():
-            raise TypeError(f"{type(self).__name__} has no parameters {sorted(unknown)}")
-        self.__dict__.update(known | values)
-
-    def _described(self, codec: Codec, **replaced: object) -> Tree:
-        """The whole state, with some parameters `replaced`."""
-        return {
-            "format": FORMAT,
-            "parameters": codec.encode(self._parameters() | replaced, "parameters"),
-            "output": codec.encode(vars(self).get(OUTPUT_CONFIG), "output"),
-            "fit": codec.encode(self._fit_state(), "fit"),
-        }
-
-    def _restore(self, tree: Tree, codec: Codec, device: torch.device | None) -> None:
-        """Fill a blank object."""
-        tree = migrated(tree, self._parameters())
-        self._set_parameters(codec.decode(tree["parameters"]))
-        getattr(self, "__post_init__", lambda: None)()
-        if tree["output"] is not None:
-            setattr(self, OUTPUT_CONFIG, codec.decode(tree["output"]))
-        if tree["fit"] is not None:
-            self._restore_fit(codec.decode(tree["fit"]), device)
-
-    def __getstate__(self) -> Tree:
-        codec = Codec()
-        tree = self._described(codec)
-        own = {*tree["parameters"], *self._SAVED, *self._DERIVED, OUTPUT_CONFIG}
-        own |= {"net_", "_fitted_with"}
-        # What a subclass, a user or a meta-estimator has attached.
-        others = {name: value for name, value in vars(self).items() if name not in own}
-        return {**tree, "arrays": codec.arrays, "objects": codec.objects, "others": others}
-
-    def __setstate__(self, state: Tree) -> None:
-        check_format(state.get("format"), f"This pickle of a {type(self).__name__}")
-        self.__dict__.update(state["others"])  # A subclass's parameters, for sktime's constructor.
-        self._restore(state, Codec(state["arrays"], state["objects"]), None)
-        self.__dict__.update(state["others"])
-
-
-def _nearest(name: str) -> torch.device:
-    """The device of the fit if this machine has it, or else the CPU."""
-    device = torch.device(name)
-    if device.type != "cuda" or (device.index or 0) < torch.cuda.device_count():
-        return device
-    warnings.warn(f"The model was on {name}, which is not here, so it is on the CPU.", stacklevel=2)
-    return torch.device("cpu")
 
 
 def _as_log(entry: object) -> object:

@@ -14,6 +14,7 @@ from numpy import ndarray
 from sk_nrsde._base.estimator import Estimator
 from sk_nrsde._base.parameters import check_parameters
 from sk_nrsde._base.runtime import new_rng, resolve_device
+from sk_nrsde._base.saved_state import parameters_of
 from sk_nrsde._training.batches import DeviceDataset
 from sk_nrsde._training.callbacks import need_validation
 from sk_nrsde._training.net import Net
@@ -34,6 +35,7 @@ class Streams(NamedTuple):
     training: np.random.Generator
     foreign: np.random.Generator
     variants: np.random.Generator
+    memory: np.random.Generator
 
 
 @contextmanager
@@ -105,7 +107,7 @@ class Fit(Generic[_Estimator]):
         estimator, earlier = self._estimator, self.earlier.net_ if self.earlier else None
         if earlier:
             model.load_state_dict(earlier.module_.state_dict())
-        parameters, rng = estimator._parameters(), self.streams.training
+        parameters, rng = parameters_of(estimator), self.streams.training
         recipe = Recipe(**{x.name: parameters[x.name] for x in dataclasses.fields(Recipe)})
         history, replay = earlier and earlier.history, replay and self.device.type == "cuda"
         estimator.net_ = train(make_net, model, *data, recipe, rng, budget, history, replay)

@@ -93,6 +93,14 @@ def overrides_parameter(examples: str) -> Mapping[str, object] | None:
     return parameter(None, doc, Constraint(lambda x: isinstance(x, Mapping), "a dict"), fixed=True)
 
 
+def time_axis_parameter() -> int | Literal["auto"]:
+    """The `time_axis` parameter of a transformer."""
+    doc = """Where time runs in a 2D table: 0 is one (time, channels) series, and 1 is a series in
+    each row. 'auto' is 0 for a single column, or for an index of datetimes, timedeltas or
+    periods."""
+    return parameter("auto", doc, Constraint(lambda x: integer(0).allows(x) and x <= 1, "0, 1"))
+
+
 def check_parameters(estimator: Any, *names: str) -> None:
     """Raise ValueError at the first bad parameter among `names`, or among all."""
     for field in dataclasses.fields(estimator):

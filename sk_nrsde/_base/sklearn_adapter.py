@@ -19,7 +19,8 @@ if MYPY:
 
     class TransformerMixin: ...
 
-    class OneToOneFeatureMixin: ...
+    class OneToOneFeatureMixin:
+        get_feature_names_out = INHERITED
 else:
     from sklearn.base import (
         BaseEstimator,

@@ -3,7 +3,7 @@
 Each class here makes an estimator, which is a dataclass, one of both sktime and scikit-learn.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import pandas as pd
@@ -11,6 +11,7 @@ import sklearn.exceptions
 import sktime.exceptions
 from numpy import ndarray
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 from sktime.forecasting.base import ForecastingHorizon
 
 from sk_nrsde._base import sklearn_adapter as sk
@@ -172,6 +173,24 @@ class SktimeImputer(
         "capability:missing_values:removes": True,
         "capability:unequal_length": True,
     }
+
+
+class SktimeTableTransformer(
+    _SktimeEstimator, BaseTransformer, sk.TransformerMixin, sk.BaseEstimator
+):
+    """It returns a row for each series."""
+
+    _tags: ClassVar = _SERIES_TAGS | {
+        "scitype:transform-output": "Primitives",
+        "scitype:instancewise": False,
+        "fit_is_empty": False,
+    }
+
+    @available_if(lambda _: False)  # sktime's own only raises, and sklearn would call it.
+    def inverse_transform(self) -> None: ...
+
+    def _check_input_features(self, names: Sequence[str] | None) -> None:
+        sk.OneToOneFeatureMixin.get_feature_names_out(self, names)
 
 
 class SktimeForecaster(_SktimeEstimator, BaseForecaster, sk.BaseEstimator):

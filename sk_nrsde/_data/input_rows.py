@@ -50,6 +50,17 @@ def series_ids(X: object) -> pd.Index | None:
     return _number_series(X.index)[1] if is_long(X) else X.index
 
 
+def refuse_text(X: Data) -> None:
+    """Raise the TypeError that sktime expects of a transformer, even for words that are numbers."""
+    if is_flat_frame(X) or (isinstance(X, pd.Series) and not is_nested(X)):
+        for name, column in pd.DataFrame(X).items():
+            if pd.api.types.infer_dtype(column) in ("string", "categorical"):
+                raise TypeError(
+                    f"Column {name!r} of X is text or categorical, where numbers are expected. "
+                    "Leave it out, or convert it with pd.to_numeric."
+                )
+
+
 def is_collection(X: object) -> bool:
     """Whether `X` has an entry for each series, as a 3D array, a list or a nested table does."""
     if isinstance(X, list | tuple):
@@ -66,6 +77,11 @@ def as_series(data: Data, name: str = "y") -> Data:
     if isinstance(data, pd.Series | pd.DataFrame):
         return [data]
     return [np.atleast_2d(as_floats(data, name).T)]
+
+
+def along_axis(X: Data, down_rows: bool) -> Data:
+    """A transformer's `X` for `read_rows`. With `down_rows`, a flat table is one series."""
+    return as_series(X, "X") if down_rows or isinstance(X, pd.Series) else X
 
 
 def splittable(X: Data) -> Any:

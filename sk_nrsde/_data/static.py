@@ -47,6 +47,13 @@ class Covariates:
             return cls()
         return cls(tuple(table.columns), tuple(_categories(*item) for item in table.items()))
 
+    @property
+    def columns(self) -> list[str]:
+        """A name for each column of `encode`."""
+        pairs = zip(self.names, self.categories, strict=True)
+        suffixes = ((name, [""] if x is None else map("_{}".format, x)) for name, x in pairs)
+        return [f"{name}{suffix}" for name, own in suffixes for suffix in own]
+
     def encode(self, table: pd.DataFrame | None, n_series: int, owner: str) -> ndarray:
         """(series, columns), with a 0/1 column for each category, and NaN for a missing number."""
         found = () if table is None else tuple(table.columns)

@@ -8,7 +8,13 @@ from typing import TypeGuard
 import numpy as np
 from numpy import ndarray
 
-from sk_nrsde._data.convert import Layout, check_rows, infinity_error, warn_of_empty_series
+from sk_nrsde._data.convert import (
+    Layout,
+    check_rows,
+    infinity_error,
+    to_panel,
+    warn_of_empty_series,
+)
 from sk_nrsde._data.input_rows import read_rows
 from sk_nrsde._data.panel import Panel
 
@@ -29,10 +35,12 @@ class StoredSeries:
     def __len__(self) -> int:
         return len(self.members)
 
-    def take(self, series: ndarray) -> "StoredSeries":
-        """The series at the given positions, still unread."""
-        members, lengths, spans = (x[series] for x in (self.members, self.lengths, self.spans))
-        return replace(self, members=members, lengths=lengths, spans=spans)
+    def take(self, series: ndarray, lengths: ndarray | None = None) -> "StoredSeries":
+        """The series at the given positions, still unread. If cut, their spans are upper bounds."""
+        lengths = self.lengths[series] if lengths is None else lengths
+        return replace(
+            self, members=self.members[series], lengths=lengths, spans=self.spans[series]
+        )
 
     def without(self, channels: ndarray) -> "StoredSeries":
         """As `Panel.without`."""
@@ -42,7 +50,9 @@ class StoredSeries:
         """The series in memory."""
         rows = read_rows(self.array[self.members])
         times = np.tile(np.arange(self.array.shape[2], dtype=np.float64), len(self))
-        return Panel.from_rows(rows.series, times, rows.values, len(self)).without(self.ignored)
+        panel = Panel.from_rows(rows.series, times, rows.values, len(self)).without(self.ignored)
+        is_cut = (self.lengths < panel.lengths).any()
+        return panel.take(np.arange(len(self)), self.lengths) if is_cut else panel
 
     @cached_property
     def survey(self) -> Panel:
@@ -104,3 +114,8 @@ def _scanned(array: ndarray, members: ndarray, ignored: ndarray) -> tuple[Stored
 
 
 Series = Panel | StoredSeries
+
+
+def to_series(X: object, like: Layout | None, owner: str) -> tuple[Series, Layout]:
+    """`to_panel`, unless `X` is to stay in its file."""
+    return to_stored(X, like, owner) if is_stored(X) else to_panel(X, like, owner)

@@ -5,7 +5,12 @@ from collections.abc import Callable, Collection
 from sk_nrsde._serialization.codec import Tree
 
 # Each parameter that format 1 lacks, at the value that gives its behaviour.
-_SINCE_FORMAT_1 = {"latent_state": "channels", "point": "mean", "preprocessing": None}
+_SINCE_FORMAT_1 = {
+    "latent_state": "channels",
+    "memory": False,
+    "point": "mean",
+    "preprocessing": None,
+}
 _RENAMED_SINCE_FORMAT_1 = {"encoding": "encoder", "subject": "past"}
 
 
@@ -18,7 +23,7 @@ def _from_format_1(tree: Tree, parameters: Collection[str]) -> Tree:
         if encoder := fit.get("encoding"):
             baseline = encoder["baseline"] | {"usual_level": None}
             fit = fit | {"encoding": encoder | {"baseline": baseline}}
-        fit = fit | {"parameters": added | fit["parameters"]}
+        fit = fit | {"parameters": added | fit["parameters"], "memory": None}
         return {_RENAMED_SINCE_FORMAT_1.get(name, name): value for name, value in fit.items()}
 
     fit = tree["fit"] and migrate(tree["fit"])

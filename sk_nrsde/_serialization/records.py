@@ -10,6 +10,7 @@ from sk_nrsde._data.history import History, Table
 from sk_nrsde._data.history_reader import HistoryReader, LabelledHistory
 from sk_nrsde._data.image_arrays import ImageLayout
 from sk_nrsde._data.static import Covariates
+from sk_nrsde._kernels.cpu.oscillators import Units
 from sk_nrsde._preprocessing.history.baseline import Baseline
 from sk_nrsde._preprocessing.history.history_encoder import HistoryEncoder
 from sk_nrsde._preprocessing.history.log_transform import LogTransform
@@ -18,6 +19,9 @@ from sk_nrsde._preprocessing.history.seasonality import Season
 from sk_nrsde._preprocessing.history.state_space.blocks import Block
 from sk_nrsde._preprocessing.history.state_space.channel_priors import Channel
 from sk_nrsde._preprocessing.history.state_space.structure import Structure
+from sk_nrsde._preprocessing.memory.bank import MemoryBank
+from sk_nrsde._preprocessing.memory.linear_memory import Blend, LinearMemory
+from sk_nrsde._preprocessing.memory.random_units import Interactions
 from sk_nrsde._preprocessing.pixel_encoder import PixelEncoder
 from sk_nrsde._preprocessing.scaling import Scaler, Tails
 from sk_nrsde._preprocessing.series.derived_channels import DerivedChannels
@@ -28,6 +32,7 @@ from sk_nrsde._preprocessing.target_layout import TargetLayout
 
 RECORDS: dict[str, type] = {
     "baseline": Baseline,
+    "blend": Blend,
     "block": Block,
     "channel": Channel,
     "clock": Clock,
@@ -38,6 +43,10 @@ RECORDS: dict[str, type] = {
     "history encoding": HistoryEncoder,
     "image encoding": PixelEncoder,
     "image layout": ImageLayout,
+    "interactions": Interactions,
+    "linear memory": LinearMemory,
+    "memory bank": MemoryBank,
+    "memory units": Units,
     "reader": HistoryReader,
     "rows": Table,
     "scaler": Scaler,

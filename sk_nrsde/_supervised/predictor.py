@@ -14,6 +14,7 @@ from sk_nrsde._base.parameters import check_count
 from sk_nrsde._base.runtime import new_rng
 from sk_nrsde._data.argument_types import Data, Seed
 from sk_nrsde._data.limits import check_size
+from sk_nrsde._preprocessing.memory.linear_memory import LinearMemory
 from sk_nrsde._supervised.inputs import Input
 from sk_nrsde._supervised.tasks import Samples
 from sk_nrsde._training.net import Net
@@ -30,6 +31,7 @@ class Predictor:
     layout: Any
     encoder: Any
     net: Net
+    memory: LinearMemory | None
     n_mc: int
 
     def read(self, X: Data) -> Samples:
@@ -62,10 +64,10 @@ class Predictor:
 
     def outputs(self, samples: Samples) -> ndarray:
         """The model's (samples, outputs)."""
-        return self.checked(self.final_outputs(samples, self.model()))
+        return self.checked(self._joined(self.final_outputs(samples, self.model()), samples))
 
     def final_outputs(self, samples: Samples, model: Model) -> ndarray:
-        """Those of `samples`, unchecked."""
+        """Those of the network alone, unchecked."""
         outputs = np.empty((len(samples), model.head.linear.out_features))
         for positions, results in self.solved(samples, model, model):
             outputs[positions] = results
@@ -92,7 +94,12 @@ class Predictor:
             model.settings = dataclasses.replace(model.settings, n_mc=int(copies), seed=seed)
             for positions, results in self.solved(samples, model, model.each_solve):
                 outputs[positions, done : done + copies] = results
-        return self.checked(outputs).swapaxes(0, 1)
+        outputs = self._joined(outputs.swapaxes(0, 1), samples)
+        return self.checked(outputs.swapaxes(0, 1)).swapaxes(0, 1)
+
+    def _joined(self, outputs: ndarray, samples: Any) -> ndarray:
+        device = torch.device(self.net.device)
+        return self.memory.joined(outputs, samples, device) if self.memory else outputs
 
     def checked(self, outputs: ndarray, owners: ndarray | None = None) -> ndarray:
         """Refuse outputs that are not finite. `owners` has the sample of each, if they differ."""

@@ -6,6 +6,8 @@ from typing import Literal
 
 from sk_nrsde._base.estimator import COMMON_ATTRIBUTES
 from sk_nrsde._base.parameters import integer, overrides_parameter, parameter, redeclared
+from sk_nrsde._preprocessing.choices import Choices
+from sk_nrsde._preprocessing.series import rules
 from sk_nrsde._preprocessing.series.series_encoder import FieldInput
 from sk_nrsde._supervised.families import SDEKind
 from sk_nrsde._supervised.supervised import Supervised
@@ -25,6 +27,13 @@ SERIES_ATTRIBUTES = f"""
 class SeriesEstimator(Supervised):
     """The parameters of a `SeriesInput`."""
 
+    memory: bool | Literal["auto"] = parameter(
+        "auto",
+        """Add a linear memory: untrained linear CDEs that read every observation, with a ridge
+        head whose outputs are blended with the network's. False is the neural equation alone.
+        'auto' is True if field_input is 'lags', unless train_on_prefixes is set.""",
+        fixed=True,
+    )
     field_input: FieldInput = parameter(
         "lags",
         """What the vector field reads besides the hidden state: nothing, 'time', time and the
@@ -60,8 +69,8 @@ class SeriesEstimator(Supervised):
     )
     max_steps: int | None = parameter(
         100,
-        """The most steps for a series. In a longer one, neighbouring observations are
-        averaged.""",
+        """The most steps for a series. In a longer one, the neural equation reads the means of
+        neighbouring observations. The memory reads them all.""",
         integer(2),
         fixed=True,
     )
@@ -71,6 +80,9 @@ class SeriesEstimator(Supervised):
         launches. It has no effect on the CPU, and has not been run on a GPU yet.""",
     )
     preprocessing: Mapping[str, object] | None = overrides_parameter("heavy_tails or shared_shape")
+
+    def _choices(self) -> Choices:
+        return super()._choices() | {rules.memory: self._memory is not None}
 
     def _derive(self) -> None:
         super()._derive()
@@ -82,7 +94,14 @@ class SeriesEstimator(Supervised):
         small: dict[str, object] = {"hidden_size": 8, "width": 8, "max_steps": 6, "max_epochs": 2}
         return [
             small,
-            {**small, "dropout": None, "interpolation": "cubic", "solver": "heun", "depth": 1},
+            {
+                **small,
+                "memory": False,
+                "dropout": None,
+                "interpolation": "cubic",
+                "solver": "heun",
+                "depth": 1,
+            },
         ]
 
 

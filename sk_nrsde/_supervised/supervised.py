@@ -1,6 +1,6 @@
 """The fit of every estimator that maps a sample to a vector: an input, a task and a family."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from sklearn.utils.validation import check_is_fitted
@@ -77,7 +77,7 @@ class Supervised(Estimator):
         The gradients are the same.""",
     )
 
-    _SAVED = (*Estimator._SAVED, "_layout", "_encoder", "_seed", "_targets", "classes_")
+    _SAVED = (*Estimator._SAVED, "_layout", "_encoder", "_seed", "_memory", "_targets", "classes_")
     _DERIVED = (*Estimator._DERIVED, "engine_", "intensity_", "n_classes_", "n_outputs_")
 
     @property
@@ -109,6 +109,9 @@ class Supervised(Estimator):
             model = self._new_model(layout, encoder, len(targets.baseline), seed, generator)
             model.head.linear.bias.detach().copy_(torch.from_numpy(targets.baseline))
             replay = source.replays(model.to(fit.device))
+            source.check_training(encoder, samples)
+            known = getattr(earlier, "_memory", None), encoder, samples, targets
+            memory = source.memory(*known, fit.streams.memory, fit.device)
 
             with source.threads(model):
                 data = source.dataset(encoder, samples, targets, fit.device)
@@ -118,8 +121,11 @@ class Supervised(Estimator):
                 train_set = source.augmented(originals, encoder, samples, fit.streams.variants)
                 fit.give_up_earlier()
                 fit.train(targets.make_net, model, (train_set, valid_set), source.budget, replay)
+            if memory:
+                loss = self.net_.history[-1, "train_loss"]
+                memory = replace(memory, blend=task.blend(targets, memory.error, loss))
             self._training_choices |= {**targets.choices, "augment": train_set is not originals}
-            self.__dict__.update(_layout=layout, _encoder=encoder, _seed=seed)
+            self.__dict__.update(_layout=layout, _encoder=encoder, _seed=seed, _memory=memory)
             self.n_features_in_: int = layout.n_features
             setattr(self, task.attribute, targets.layout)
 
@@ -158,7 +164,8 @@ class Supervised(Estimator):
             self.check_is_fitted(method)
         check_is_fitted(self)
         check_parameters(self, "n_mc")
-        return Predictor(self._input, self._layout, self._encoder, self.net_, int(self.n_mc))
+        parts = self._layout, self._encoder, self.net_, self._memory
+        return Predictor(self._input, *parts, int(self.n_mc))
 
 
 def sde_solver() -> Solver:

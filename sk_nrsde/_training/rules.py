@@ -22,6 +22,11 @@ def label_smoothing(given: float | str, samples: int) -> float:
     return 20 / max(samples, 200) if given == "auto" else float(given)
 
 
+def budget_of_series(has_memory: bool) -> Budget:
+    """Beside a memory, further passes over a large set gain nothing."""
+    return Budget(updates=500, epochs=2 if has_memory else 5)
+
+
 def budget_of_windows(values: int) -> Budget:
     """More values can support more updates, where networks are the whole model."""
     return Budget(updates=int(min(max(12 * math.sqrt(values), 400), 1200)), epochs=3)

@@ -48,6 +48,15 @@ def test_a_file_gives_the_result_of_an_array(small, waves, rng, on_disk, any_siz
     assert_array_equal(loaded.predict(X), loaded.predict(np.array(X)))
 
 
+@pytest.mark.parametrize("prefixes", [False, True])
+def test_so_it_does_with_a_memory(whole, waves, rng, on_disk, any_size, prefixes):
+    X, y = waves()
+    X[..., 1:][rng.random((24, 2, 19)) < 0.3] = np.nan
+    X, classifier = on_disk(X), whole(interpolation="rectilinear", train_on_prefixes=prefixes)
+    streamed, loaded = (classifier.fit(x, y).predict_proba(x) for x in (X, np.array(X)))
+    assert_allclose(streamed, loaded, atol=1e-4)
+
+
 def test_the_survey_finds_what_only_one_series_has(small, rng, on_disk, any_size, monkeypatch):
     monkeypatch.setattr(stored, "_PIECE_VALUES", 100)
     X = np.full((200, 4, 9), np.nan)

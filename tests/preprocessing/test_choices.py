@@ -33,6 +33,7 @@ def test_a_classifier_shows_its_choices_with_their_reasons(small, records):
         "roughness": ["spiky", "alike"],
         "max_epochs": 1,
         "label_smoothing": 0.1,
+        "memory": False,
         "augment": False,
     }
     assert str(chosen).startswith("heavy_tails = ['spiky']\n    These channels are compressed")

@@ -19,10 +19,12 @@ from sk_nrsde._serialization.migrations import FORMAT
 FOLDER = Path(__file__).parent
 PICKLED = ("NeuralCDEClassifier", "LatentSDEForecaster")
 SMALL = {"hidden_size": 2, "width": 3, "max_epochs": 3, "random_state": 0, "device": "cpu"}
+SMALL |= {"memory": False, "n_units": 5}  # A memory takes 300 kB, so only two models have one.
 OPTIONS = {
+    "NeuralCDERegressor": {"memory": True},
     "ANCDEClassifier": {"interpolation": "cubic", "solver": "heun", "head_depth": 1},
     "GRUODEClassifier": {"interpolation": "rectilinear", "train_on_prefixes": True},
-    "NeuralODEClassifier": {"max_steps": 20},
+    "NeuralODEClassifier": {"max_steps": 20, "memory": True},
     "NeuralODERegressor": {"max_steps": 3, "readout": "last", "dropout": "jump_ttn"},
     "NeuralSDERegressor": {"kind": "general", "step_size": 0.2},
     "NeuralDEImageClassifier": {"conv_channels": (2,), "noise": "additive"},
@@ -66,6 +68,8 @@ def answers(estimator):
         return estimator.predict_quantiles([1, 7], alpha=[0.1, 0.5, 0.9]).to_numpy()
     if name == "ITDSampler":
         return estimator.sample(4)
+    if name == "LinearCDETransformer":
+        return estimator.transform(X).to_numpy()[:2]
     if name == "LatentSDEImputer":
         return estimator.transform(X).loc[0, "b"].to_numpy()
     return (estimator.predict_proba if name.endswith("Classifier") else estimator.predict)(X)

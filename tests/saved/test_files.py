@@ -62,14 +62,17 @@ def test_every_estimator_comes_back_whole(name, reopened):
     for twin in (reopened(model), pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
         assert set(vars(twin)) == set(vars(model))
         assert twin.get_params() == model.get_params()
-        assert twin.history_[:, "train_loss"] == model.history_[:, "train_loss"]
+        if "max_epochs" in model.get_params():
+            assert twin.history_[:, "train_loss"] == model.history_[:, "train_loss"]
         assert_array_equal(answers(twin), expected)
     assert torch.equal(torch.get_rng_state(), before)
     foreign = {x for x in classes_in(pickle.dumps(model)) if not x.startswith("numpy")}
     assert foreign == {f"{type(model).__module__}.{name}"}
 
 
-@pytest.mark.parametrize("name", ["NeuralSDEClassifier", "LatentSDEForecaster", "ITDSampler"])
+@pytest.mark.parametrize(
+    "name", ["NeuralSDEClassifier", "NeuralCDERegressor", "LatentSDEForecaster", "ITDSampler"]
+)
 def test_a_warm_start_goes_on_as_it_would_have(name, reopened):
     model = fitted(name, warm_start=True, random_state=np.random.default_rng(0))
     twin = reopened(model)

@@ -15,6 +15,8 @@ def write(file, content):
         file.write_text(content)
     elif isinstance(content, pd.DataFrame):
         content.to_csv(file)
+    elif isinstance(content, np.ndarray):
+        np.savetxt(file, content)
     elif file.suffix == ".npz":
         np.savez(file, **content)
     else:
@@ -44,7 +46,12 @@ def septic_stay(rng, septic):
 
 def vital_signs(rng):
     rows = {"Time": [f"{n:02}:30" for n in range(48)], "Parameter": "HR", "Value": rng.random(48)}
-    return pd.DataFrame(rows).to_csv(index=False).encode()
+    static = {"Time": "00:00", "Parameter": ["Age", "Gender", "Height", "ICUType"], "Value": 1}
+    return pd.concat(map(pd.DataFrame, (static, rows))).to_csv(index=False).encode()
+
+
+def engines(rng):
+    return np.column_stack([np.arange(120) // 40, np.arange(120) % 40, rng.random(120)])
 
 
 def air(rng):
@@ -63,7 +70,24 @@ def images(rng, *shape):
 def data(tmp_path_factory, waves):
     folder, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
     days = pd.MultiIndex.from_product([range(20), range(12)], names=["date", "interval"])
+    stays, (X, y) = (
+        pd.Index([f"{x}{n}" for x in "abc" for n in range(10)], name="RecordID"),
+        waves(),
+    )
     files = {
+        "ucr_more/Waves.npz": {
+            "X_train": X[:12],
+            "y_train": y[:12],
+            "X_test": X[12:],
+            "y_test": y[12:],
+        },
+        "ucr_more/index.csv": "name,HC2,ROCKET\nWaves,0.5,0.5",
+        "physionet2012/Outcomes-a.txt": pd.DataFrame({"In-hospital_death": [0, 1] * 15}, stays),
+        "physionet2012/raindrop_splits.csv.xz": pd.DataFrame(
+            {"split1": ["train", "train", "test"] * 10}, stays
+        ),
+        **{f"cmapss_fd001/{x}_FD001.txt.xz": engines(rng) for x in ("train", "test")},
+        "cmapss_fd001/RUL_FD001.txt.xz": np.arange(3),
         **{
             f"ucr_uea/ERing/ERing_{split}.ts": ts_file(*waves(channels=1, length=12, seed=seed))
             for seed, split in enumerate(["TRAIN", "TEST"])

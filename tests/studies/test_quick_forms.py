@@ -8,11 +8,15 @@ from studies import STUDIES, rivals
 
 from sk_nrsde._training.train import Recipe
 
+pytestmark = pytest.mark.exhaustive  # They repeat the package's tests, through the benchmarks.
 SIZES = {"PATHS": 24, "DRAWS": 4, "ROWS": 200, "COMPARED": 50, "SCORED": 3}
 SIZES |= {"TRAINED": 60, "TESTED": 20, "CHANNEL_COUNTS": (2,), "UPDATES": 1}
 # The cases to run, and the packages of the extra "bench" that they need.
 QUICK = {
     "accuracy": ("", None),
+    "further-sets": ("p=0.2", None),
+    "mortality": ("split=1", "lightgbm"),
+    "engines": ("", None),
     "calibration": ("name=ERing", None),
     "missing": ("rate=0.5", None),
     "families": ("family=NeuralODE", None),

@@ -86,19 +86,20 @@ def test_the_first_observation_alone_can_drive_the_model(small, family, field_in
     assert not np.allclose(classifier.predict_proba(first), classifier.predict_proba(X))
 
 
-@pytest.mark.parametrize("dropout", [name for name in REGULARIZERS if name])
-def test_a_regulariser_acts_or_is_refused_and_p_zero_is_none(small, family, waves, dropout):
+def test_a_regulariser_acts_or_is_refused_and_p_zero_is_none(small, family, waves):
     X, y = waves(length=8)
-    if dropout in refused(family):
-        with pytest.raises(ValueError, match=f"'{dropout}' has no meaning for .*Classifier: .*Use"):
-            small(family, dropout=dropout).fit(X, y)
-        return
-    none, zero, some = (
-        small(family, max_epochs=2, **params).fit(X, y).predict_proba(X)
-        for params in ({"dropout": None}, {"dropout": dropout, "p": 0}, {"dropout": dropout})
-    )
-    assert_array_equal(zero, none)
-    assert np.abs(some - none).max() > 1e-5
+
+    def predicted(**params):
+        return small(family, max_epochs=2, **params).fit(X, y).predict_proba(X)
+
+    none = predicted(dropout=None)
+    for dropout in filter(None, REGULARIZERS):
+        if dropout in refused(family):
+            with pytest.raises(ValueError, match=f"'{dropout}' has no meaning for .*fier: .*Use"):
+                predicted(dropout=dropout)
+        else:
+            assert_array_equal(predicted(dropout=dropout, p=0), none, dropout)
+            assert np.abs(predicted(dropout=dropout) - none).max() > 1e-5, dropout
 
 
 def test_drift_dropout_needs_a_layer_to_drop_from(small, waves):

@@ -28,13 +28,13 @@ def as_table(X):
     return pd.DataFrame(X.swapaxes(1, 2).reshape(-1, 2), index, ["a", "b"]).reset_index()
 
 
-def trained(small, table):
-    return small(max_epochs=3).fit(from_long(table, "id", "t"), np.arange(12) % 2)
+def trained(whole, table):
+    return whole(max_epochs=3).fit(from_long(table, "id", "t"), np.arange(12) % 2)
 
 
 @pytest.fixture(scope="module")
-def fitted(small):
-    return trained(small, as_table(padded_panel(0, 12)))
+def fitted(whole):
+    return trained(whole, as_table(padded_panel(0, 12)))
 
 
 @QUICK
@@ -68,20 +68,20 @@ def test_each_series_may_have_any_origin(fitted, seed, origins):
 
 @QUICK
 @given(unit=st.floats(1e-9, 1e9) | st.integers(1, 10**8).map(lambda x: pd.Timedelta(x, "ms")))
-def test_any_unit_of_time_may_be_used_throughout(small, fitted, unit):
+def test_any_unit_of_time_may_be_used_throughout(whole, fitted, unit):
     train, test = (as_table(padded_panel(seed, 12)) for seed in (0, 1))
     expected = fitted.predict_proba(from_long(test, "id", "t"))
     train, test = (x.assign(t=x["t"] * unit) for x in (train, test))
-    found = trained(small, train).predict_proba(from_long(test, "id", "t"))
+    found = trained(whole, train).predict_proba(from_long(test, "id", "t"))
     assert_allclose(found, expected, atol=1e-5)
 
 
 @QUICK
 @given(seed=SEEDS)
-def test_any_order_of_rows_gives_one_model(small, seed):
+def test_any_order_of_rows_gives_one_model(whole, seed):
     rows = pd.concat([as_table(padded_panel(n, 12)) for n in range(3)])  # Times repeat.
     shuffled = rows.sample(frac=1, random_state=seed)
     first, second = (
-        trained(small, x).predict_proba(from_long(x, "id", "t")) for x in (rows, shuffled)
+        trained(whole, x).predict_proba(from_long(x, "id", "t")) for x in (rows, shuffled)
     )
     assert np.array_equal(first, second)

@@ -57,26 +57,26 @@ def test_so_it_is_at_a_time_that_only_an_ignored_channel_has(small, frames):
 
 
 @pytest.mark.parametrize("interpolation", ["rectilinear", "linear"])
-def test_later_values_never_change_an_earlier_output(small, waves, interpolation):
+def test_later_values_never_change_an_earlier_output(whole, waves, interpolation):
     X, y = waves()
     X[:, 0, 5:12] = np.nan
-    classifier = small(interpolation=interpolation).fit(X, y)
+    classifier = whole(interpolation=interpolation).fit(X, y)
     altered = np.concatenate([X[:2, :, :10], 9 * X[2:4]], axis=2)
     before, after = (classifier.predict_proba_path(x).loc[1] for x in (X[:2], altered))
     assert_allclose(after.loc[:9], before.loc[:9], atol=1e-9)
     assert not np.allclose(after.loc[10], before.loc[10], atol=1e-3)
 
 
-def test_a_causal_path_takes_one_solve(small, frames, monkeypatch):
-    classifier = small(interpolation="rectilinear").fit(*frames)
+def test_a_causal_path_takes_one_solve(whole, frames, monkeypatch):
+    classifier = whole(interpolation="rectilinear").fit(*frames)
     monkeypatch.setattr(Predictor, "final_outputs", None)
     assert len(classifier.predict_proba_path(frames[0])) == sum(map(len, frames[0]))
 
 
-def test_rows_have_the_ids_and_times_of_the_table(small, ward):
+def test_rows_have_the_ids_and_times_of_the_table(whole, ward):
     table = ward()
     X, y = from_long(table, id="bed", time="at", static=["age", "unit"], target="died")
-    classifier = small().fit(X, y)
+    classifier = whole().fit(X, y)
     path = classifier.predict_proba_path(X)
     pd.testing.assert_index_equal(path.index, pd.MultiIndex.from_frame(table[["bed", "at"]]))
     assert list(path) == [0, 1]

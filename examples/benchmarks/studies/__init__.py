@@ -18,12 +18,14 @@ from studies import (
     nrsde_archive,
     patients,
     processes,
+    records,
 )
 
 _DEFAULTS = [
     accuracy,
     missing,
     families,
+    records,
     processes,
     forecasts,
     patients,

@@ -1,4 +1,4 @@
-"""A classifier's accuracy and calibration on UCR/UEA sets, with and without NRSDE."""
+"""A classifier's accuracy and calibration on UCR/UEA sets, whole and in parts."""
 
 from pathlib import Path
 from typing import Any
@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.metrics import log_loss
-from sklearn.model_selection import StratifiedKFold, cross_validate
+from sklearn.model_selection import StratifiedKFold
 
 import sk_nrsde
 from studies.harness import Row, Study, grid
-from studies.sources import archive, archive_names, published
+from studies.parts import BOTH, MEMORY, parts
+from studies.sources import archive, archive_names, further_names, published
 from studies.tables import markdown, paired, paragraphs
 
 PUBLISHED = ["ROCKET", "HIVE-COTE 2"]
@@ -43,45 +44,48 @@ def scores(classifier: Any, X: list, y: np.ndarray) -> Row:
 
 def score(
     folder: Path, name: str, seed: int, family: str = "NeuralCDE", cv: int = 0, **params: Any
-) -> Row:
-    """On the test split, or on `cv` folds of the training split alone."""
-    classifier = getattr(sk_nrsde, f"{family}Classifier")(random_state=seed, **params)
+) -> list[Row]:
+    """Each part, on the test split, or on `cv` folds of the training split alone."""
     X, y = archive(folder, name, "TRAIN")
+    splits, known = [(X, y, *archive(folder, name, "TEST"))], published(folder, name, PUBLISHED)
     if cv:
-        folds = StratifiedKFold(cv, shuffle=True, random_state=seed)
-        result = cross_validate(classifier, X, y, cv=folds, scoring=scores, error_score="raise")
-        row = {key.removeprefix("test_"): x.mean() for key, x in result.items() if "test_" in key}
-        return row | {"seconds": result["fit_time"].mean()}
-    row = scores(classifier.fit(X, y), *archive(folder, name, "TEST"))
-    return row | {"seconds": classifier.fit_time_ / 1000} | published(folder, name, PUBLISHED)
+        folds = StratifiedKFold(cv, shuffle=True, random_state=seed).split(X, y)
+        splits, known = [([X[n] for n in a], y[a], [X[n] for n in b], y[b]) for a, b in folds], {}
+    rows = []
+    for X, y, *test in splits:
+        model = getattr(sk_nrsde, f"{family}Classifier")(random_state=seed, **params).fit(X, y)
+        shared = {"seconds": model.fit_time_ / 1000, **known}
+        rows += [{"part": k, **scores(x, *test), **shared} for k, x in parts(model).items()]
+    return rows
 
 
 def report(runs: pd.DataFrame) -> str:
-    gated, plain = (runs[(runs["p"] > 0) == on].groupby("name") for on in (True, False))
-    table = pd.DataFrame(
-        {"NRSDE": gated["Accuracy"].mean(), "No dropout": plain["Accuracy"].mean()}
-    ).join(gated[[x for x in PUBLISHED if x in runs]].first())
-    gains = {x: {"Difference": paired(table["NRSDE"], table[x])} for x in table.columns[1:]}
-    table.insert(1, "Deviation over seeds", gated["Accuracy"].std())
+    gated, plain = (runs[(runs["p"] > 0) == on] for on in (True, False))
+    table = gated.pivot_table("Accuracy", "name", "part", sort=False)
+    table["Both, no NRSDE"] = plain[plain["part"] == BOTH].groupby("name")["Accuracy"].mean()
+    table = table.join(gated.groupby("name")[[x for x in PUBLISHED if x in runs]].first())
+    gains = {x: {"Difference": paired(table[BOTH], table[x])} for x in table.columns.drop(BOTH)}
     table.loc["Mean"] = table.mean()
-    seconds = gated["seconds"].median()
+    seconds = gated.groupby("name")["seconds"].median()
     times = f"The median fit takes {seconds.median():.0f} s, and the longest {seconds.max():.0f} s."
-    return paragraphs(markdown(table, "Set"), markdown(gains, "NRSDE against"), times)
+    return paragraphs(markdown(table, "Set"), markdown(gains, "Both, against"), times)
 
 
 def report_calibration(runs: pd.DataFrame) -> str:
-    settings = [f"{x!r}, {p}" for x, p in zip(runs["label_smoothing"], runs["p"], strict=True)]
-    means = runs[["Accuracy", "ECE", "Log loss"]].groupby(settings).mean()
-    return markdown(means, "`label_smoothing`, `p`")
+    names = runs["part"] + [f", `label_smoothing={x!r}`" for x in runs["label_smoothing"]]
+    shown = (runs["part"] != MEMORY) | (runs["label_smoothing"] == "auto")
+    names = names.mask(runs["part"] == MEMORY, MEMORY)[shown]
+    return markdown(runs[["Accuracy", "ECE", "Log loss"]].groupby(names).mean(), "Model")
 
 
 STUDIES = {
-    "accuracy": Study(
-        score, lambda folder: grid(name=archive_names(folder), p=[0.2, 0]), report, 3
+    "accuracy": Study(score, lambda x: grid(name=archive_names(x), p=[0.2, 0]), report, seeds=1),
+    "further-sets": Study(
+        score, lambda x: grid(name=further_names(x), p=[0.2, 0]), report, seeds=1
     ),
     "calibration": Study(
         score,
-        lambda _: grid(name=CALIBRATION_SETS, label_smoothing=["auto", 0], p=[0.2, 0]),
+        lambda _: grid(name=CALIBRATION_SETS, label_smoothing=["auto", 0]),
         report_calibration,
         seeds=1,
     ),

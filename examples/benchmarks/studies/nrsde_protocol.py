@@ -11,6 +11,7 @@ from studies.tables import beside, paired, spread
 
 # The parameters that take away what the package adds to the paper's models.
 PLAIN = {
+    "memory": False,
     "hidden_size": 32,
     "readout": "last",
     "head_depth": 1,

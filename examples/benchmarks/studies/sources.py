@@ -21,9 +21,17 @@ def archive_names(folder: Path) -> list[str]:
     return sorted(file.parent.name for file in folder.glob("ucr_uea/*/*_TRAIN.ts"))
 
 
+def further_names(folder: Path) -> list[str]:
+    return sorted(file.stem for file in folder.glob("ucr_more/*.npz"))
+
+
 @cache
 def archive(folder: Path, name: str, *splits: str) -> Labelled:
     """The (channels, time) series of the `splits` of a UCR/UEA set, and their labels."""
+    if name in further_names(folder):
+        with np.load(folder / "ucr_more" / f"{name}.npz") as data:
+            X, y = (np.concatenate([data[f"{k}_{x.lower()}"] for x in splits]) for k in "Xy")
+        return list(X), y
     files = (folder / "ucr_uea" / name / f"{name}_{split}.ts" for split in splits)
     tables, labels = zip(*(load_from_tsfile(str(file)) for file in files), strict=True)
     return [np.stack(x) for table in tables for x in table.to_numpy()], np.concatenate(labels)
@@ -31,6 +39,9 @@ def archive(folder: Path, name: str, *splits: str) -> Labelled:
 
 def published(folder: Path, name: str, classifiers: list[str]) -> dict[str, float]:
     """The accuracies of `classifiers` on a UCR/UEA set, as far as the folder has them."""
+    if name in further_names(folder) and (file := folder / "ucr_more" / "index.csv").exists():
+        row = pd.read_csv(file, index_col="name").rename(columns={"HC2": "HIVE-COTE 2"}).loc[name]
+        return {x: row[x] for x in classifiers}
     if not (file := folder / "published_accuracy.csv").exists():
         return {}
     rows = pd.read_csv(file)
@@ -68,10 +79,36 @@ def sepsis(folder: Path) -> tuple[pd.DataFrame, pd.Series]:
     return from_long(rows.query("ICULOS <= 72"), "id", "ICULOS", static=static, target=septic)
 
 
+def _measurements(folder: Path, part: str) -> pd.DataFrame:
+    files = dict(_members(folder / "physionet2012" / f"set-{part}.tar.xz", ".txt"))
+    return pd.concat({x.stem: pd.read_csv(files[x], na_values=-1) for x in files}, names=["id"])
+
+
+@cache
+def stays(folder: Path) -> tuple[pd.DataFrame, pd.Series, pd.DataFrame]:
+    """All rows of PhysioNet 2012, who died, and Raindrop's splits, for the stays in those."""
+    files = sorted((folder / "physionet2012").glob("Outcomes-*"))
+    files.append(folder / "physionet2012" / "raindrop_splits.csv.xz")
+    *outcomes, splits = (pd.read_csv(x, index_col="RecordID").rename(index=str) for x in files)
+    rows = pd.concat([_measurements(folder, part) for part in "abc"]).reset_index("id").dropna()
+    rows = rows[rows["id"].isin(splits.index) & (rows["Parameter"] != "RecordID")]
+    return rows, pd.concat(outcomes)["In-hospital_death"], splits
+
+
+def engines(folder: Path) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
+    """C-MAPSS FD001: engines run to failure, others that still run, and their remaining cycles.
+
+    The channels are the cycle, three settings and 21 sensors.
+    """
+    files = (folder / "cmapss_fd001" / f"{x}_FD001.txt.xz" for x in ("train", "test", "RUL"))
+    *tables, remaining = map(np.loadtxt, files)
+    failed, running = ([x[x[:, 0] == n, 1:].T for n in np.unique(x[:, 0])] for x in tables)
+    return failed, running, remaining
+
+
 def _hourly_stays(folder: Path, part: str) -> tuple[pd.DataFrame, pd.Series]:
     """A set of PhysioNet 2012 as hourly means, with a row for each patient, and each count."""
-    files = dict(_members(folder / "physionet2012" / f"set-{part}.tar.xz", ".txt"))
-    rows = pd.concat({x.stem: pd.read_csv(files[x], na_values=-1) for x in files}, names=["id"])
+    rows = _measurements(folder, part)
     rows = rows.assign(hour=rows["Time"].str[:2].astype(int).clip(upper=47)).dropna()
     means = rows.groupby(["id", "Parameter", "hour"])["Value"].mean().unstack(["Parameter", "hour"])
     return means, rows["Parameter"].value_counts().drop(_DESCRIPTORS, errors="ignore")

@@ -50,7 +50,7 @@ def two_cores(workloads: list[str], rounds: int) -> None:
 
 def search(workloads: list[str], rounds: int) -> None:
     data = labelled_walks(WORKLOADS["M"], 4)
-    classifier = NeuralCDEClassifier(max_epochs=40, device="cpu", random_state=0)
+    classifier = NeuralCDEClassifier(memory=False, max_epochs=40, device="cpu", random_state=0)
 
     def sides(grid: dict[str, list[float]]) -> dict[int, Callable[[], Any]]:
         searches = (GridSearchCV(classifier, grid, cv=2, refit=False, n_jobs=n) for n in (1, 2))

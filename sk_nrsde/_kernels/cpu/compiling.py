@@ -21,6 +21,9 @@ inner = numba.njit(no_cpython_wrapper=True, **_OPTIONS)
 inlined = numba.njit(inline="always", **_OPTIONS)
 """Likewise, for one that returns a view, which a call could not without reference counts."""
 
+summing = numba.njit(no_cpython_wrapper=True, fastmath=True, **_OPTIONS)
+"""Likewise, for one whose sums may be taken in any order, so that they use vectors."""
+
 
 @cache
 def _source_digest() -> str:

@@ -21,7 +21,13 @@ def lattice_step(panel: Panel) -> float | None:
 
 
 def filled(panel: Panel, step: float) -> Panel:
-    """The same linear paths, with every value in place about every `step`.
+    """The same linear paths, with every value in place about every `step`."""
+    spread = with_empty_rows(panel, step)
+    return replace(spread, values=interpolated(spread))
+
+
+def with_empty_rows(panel: Panel, step: float) -> Panel:
+    """The same values, with a row about every `step`.
 
     Time is in units of ``T``. A series that lasts longer gets no more new rows than one of ``T``.
     """
@@ -33,8 +39,7 @@ def filled(panel: Panel, step: float) -> Panel:
     values = np.full((len(origin), panel.values.shape[1]), np.nan)
     values[firsts] = panel.values
     lengths = np.add.reduceat(pieces, panel.starts)
-    spread = Panel(values, panel.times[origin] + share * gaps[origin], lengths, panel.static)
-    return replace(spread, values=interpolated(spread))
+    return Panel(values, panel.times[origin] + share * gaps[origin], lengths, panel.static)
 
 
 def interpolated(panel: Panel) -> ndarray:

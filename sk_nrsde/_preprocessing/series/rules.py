@@ -61,6 +61,14 @@ def roughness(lengths: ndarray, most_intervals: float) -> bool:
     return bool(np.median(lengths) > _LEAST_BLURRING_RUN * most_intervals)
 
 
+def memory(given: bool | str, field_input: str | None, on_prefixes: bool) -> bool:
+    """The linear memory reads every observation, and suits few series. Set by `memory`.
+
+    Another `field_input` asks for a paper's model, and its head would see only one prefix a series.
+    """
+    return field_input == "lags" and not on_prefixes if given == "auto" else bool(given)
+
+
 def augment(given: bool | str, variants: int, needs_alignment: bool) -> bool:
     """Variants help a small set, unless a shared shape or prefixes fix time. Set by `augment`."""
     return variants > 1 and not needs_alignment if given == "auto" else bool(given)

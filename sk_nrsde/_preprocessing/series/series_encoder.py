@@ -214,6 +214,18 @@ def _max_intervals(interpolation: str, driver: str, max_steps: int | None) -> in
     return max_steps // 2 if _steps_at_jumps(interpolation, driver) else max_steps
 
 
+def fit_scaler(panel: Panel, layout: Layout, overrides: Overrides | None = None) -> Scaler:
+    """Measure the training panel's values."""
+    chosen, columns = (overrides or Overrides()).channel, enumerate(panel.values.T)
+    scaler = Scaler.fit(panel, [n for n, x in columns if chosen(n, rules.heavy_tails, x)])
+    if unseen := [layout.labels[n] for n in np.flatnonzero(scaler.unseen)]:
+        warnings.warn(
+            f"Channels {unseen} are NaN throughout the training data, and will be ignored.",
+            stacklevel=2,
+        )
+    return scaler
+
+
 def fit_encoder(
     panel: Panel,
     layout: Layout,
@@ -228,14 +240,8 @@ def fit_encoder(
     driver: str,
 ) -> SeriesEncoder:
     """Measure the training panel."""
-    overrides, columns = Overrides(preprocessing, layout.labels, rules.OVERRIDABLE), panel.values.T
-    heavy = [n for n, x in enumerate(columns) if overrides.channel(n, rules.heavy_tails, x)]
-    scaler = Scaler.fit(panel, heavy)
-    if unseen := [layout.labels[n] for n in np.flatnonzero(scaler.unseen)]:
-        warnings.warn(
-            f"Channels {unseen} are NaN throughout the training data, and will be ignored.",
-            stacklevel=2,
-        )
+    overrides = Overrides(preprocessing, layout.labels, rules.OVERRIDABLE)
+    scaler = fit_scaler(panel, layout, overrides)
     cap = _max_intervals(interpolation, driver, max_steps) or np.inf
     multiples, lengths, lattice = FIELD_INPUTS[field_input], panel.lengths, None
     can_fill = (field_input, interpolation) == ("lags", "linear") and driver != "observations"

@@ -10,6 +10,7 @@ import torch
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.targets import SampleIndex
 from sk_nrsde._preprocessing.choices import Choices
+from sk_nrsde._preprocessing.memory.linear_memory import LinearMemory
 from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._training.batches import DeviceDataset
 from sk_nrsde._training.rules import Budget
@@ -28,7 +29,11 @@ class Input(ABC, Generic[_Samples, _Layout, _Encoder]):
     """
 
     noun: ClassVar[str]
-    budget: ClassVar[Budget]
+
+    @property
+    @abstractmethod
+    def budget(self) -> Budget:
+        """The least training of the network."""
 
     @abstractmethod
     def read(self, X: Data, like: _Layout | None) -> tuple[_Samples, _Layout]:
@@ -63,6 +68,18 @@ class Input(ABC, Generic[_Samples, _Layout, _Encoder]):
     ) -> DeviceDataset:
         """The encoded samples, on the device."""
 
+    def memory(
+        self,
+        earlier: LinearMemory | None,
+        encoder: _Encoder,
+        samples: _Samples,
+        targets: Targets,
+        rng: np.random.Generator,
+        device: torch.device,
+    ) -> LinearMemory | None:
+        """The linear memory with its fitted head, if the model has one."""
+        return None
+
     def scale(self, model: Model, encoder: _Encoder, data: DeviceDataset) -> None:
         """Set whatever scales a new model takes from the encoded data."""
 
@@ -75,6 +92,9 @@ class Input(ABC, Generic[_Samples, _Layout, _Encoder]):
     ) -> DeviceDataset:
         """What to train on in place of `train_set`, which holds some or all of `samples`."""
         return train_set
+
+    def check_training(self, encoder: _Encoder, samples: _Samples) -> None:
+        """Refuse a fit that is too large, and warn of samples that do not suit the parameters."""
 
     def check_prediction(self, encoder: _Encoder, samples: _Samples) -> None:
         """Warn of samples that lie far from those of training."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy import ndarray
 
 from sk_nrsde._data.argument_types import Data
@@ -41,7 +42,13 @@ def outputs_of_prefixes(predictor: Predictor, X: Data, owner: str) -> tuple[ndar
             which, place = np.nonzero(np.arange(causal[chosen].max()) < causal[chosen, None])
             rows = panel.starts[chosen][which] + place
             outputs[rows] = paths[which, step[rows]]
+    memory, device = predictor.memory, torch.device(predictor.net.device)
     for rows in np.split(rest, np.flatnonzero(np.diff(values // _CHUNK_VALUES)) + 1):
         if len(rows):
-            outputs[rows] = predictor.final_outputs(panel.take(owners[rows], lengths[rows]), model)
+            prefixes = panel.take(owners[rows], lengths[rows])
+            outputs[rows] = predictor.final_outputs(prefixes, model)
+            if memory and encoder.lattice:  # Then these are all rows.
+                outputs[rows] = memory.joined(outputs[rows], prefixes, device)
+    if memory and not encoder.lattice:
+        outputs = memory.joined_at_rows(outputs, panel, device)
     return predictor.checked(outputs, owners)[~np.isnan(panel.values).all(axis=1)], index

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,13 +12,16 @@ from numpy import ndarray
 
 from sk_nrsde._base.runtime import one_torch_thread
 from sk_nrsde._data.argument_types import Data
-from sk_nrsde._data.convert import Layout, to_panel
+from sk_nrsde._data.convert import Layout
 from sk_nrsde._data.input_rows import series_ids
 from sk_nrsde._data.limits import check_size
 from sk_nrsde._data.panel import Panel
-from sk_nrsde._data.stored import Series, is_stored, to_stored
+from sk_nrsde._data.stored import Series, to_series
 from sk_nrsde._data.targets import SampleIndex
 from sk_nrsde._preprocessing.choices import Choices
+from sk_nrsde._preprocessing.memory.bank import UNITS, MemoryBank
+from sk_nrsde._preprocessing.memory.linear_memory import LinearMemory
+from sk_nrsde._preprocessing.memory.ridge import Problem
 from sk_nrsde._preprocessing.series import rules
 from sk_nrsde._preprocessing.series.series_encoder import SeriesEncoder, fit_encoder
 from sk_nrsde._supervised.families import Family, FieldSizes
@@ -25,7 +29,7 @@ from sk_nrsde._supervised.inputs import Input
 from sk_nrsde._supervised.series_estimator import SeriesEstimator
 from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._training.batches import ControlDataset, DeviceDataset, StreamedDataset, VariedDataset
-from sk_nrsde._training.rules import Budget
+from sk_nrsde._training.rules import Budget, budget_of_series
 from sk_nrsde.nn import Control
 from sk_nrsde.nn.models import Model, SeriesModel, Settings
 
@@ -42,11 +46,18 @@ class SeriesInput(Input[Series, Layout, SeriesEncoder]):
     augment: bool | str = False
     on_prefixes: bool = False
 
-    noun, budget = "series", Budget(updates=500, epochs=5)
+    noun = "series"
+
+    @property
+    def budget(self) -> Budget:
+        return budget_of_series(self._has_memory)
+
+    @property
+    def _has_memory(self) -> bool:
+        return rules.memory(self.parameters.memory, self.parameters.field_input, self.on_prefixes)
 
     def read(self, X: Data, like: Layout | None) -> tuple[Series, Layout]:
-        owner = type(self.parameters).__name__
-        return to_stored(X, like, owner) if is_stored(X) else to_panel(X, like, owner)
+        return to_series(X, like, type(self.parameters).__name__)
 
     def index(self, X: Data, size: int) -> SampleIndex:
         return SampleIndex(size, series_ids(X), "series")
@@ -82,12 +93,9 @@ class SeriesInput(Input[Series, Layout, SeriesEncoder]):
             field, channels, outputs, settings, attention, generator, covariates, reads_data
         )
 
-    def dataset(
-        self, encoder: SeriesEncoder, samples: Series, targets: Targets, device: torch.device
-    ) -> DeviceDataset:
-        parameters, target, weight = self.parameters, targets.values, targets.weight
-        steps, survey = encoder.steps(samples), samples.survey
-        kept = int(encoder.steps(survey).sum())
+    def check_training(self, encoder: SeriesEncoder, samples: Series) -> None:
+        parameters, steps = self.parameters, encoder.steps(samples)
+        kept = encoder.steps(samples.survey).sum()
         batch = np.sort(steps)[-parameters.batch_size :].sum()
         check_size(
             kept * encoder.bytes_a_step + batch * _solving_bytes(encoder, parameters.hidden_size),
@@ -103,7 +111,12 @@ class SeriesInput(Input[Series, Layout, SeriesEncoder]):
                 "predict_proba_path. Raise max_steps, or set it to None.",
                 stacklevel=2,
             )
-        size = len(survey)
+
+    def dataset(
+        self, encoder: SeriesEncoder, samples: Series, targets: Targets, device: torch.device
+    ) -> DeviceDataset:
+        survey, target, weight = samples.survey, targets.values, targets.weight
+        size, kept = len(survey), int(encoder.steps(survey).sum())
         data = ControlDataset(_warned(encoder, survey), kept, target[:size], weight[:size], device)
         if survey is samples:
             return data
@@ -111,6 +124,26 @@ class SeriesInput(Input[Series, Layout, SeriesEncoder]):
         return StreamedDataset(
             lambda x: encoder.control(known.take(x).loaded()), data, target, weight, device
         )
+
+    def memory(
+        self,
+        earlier: LinearMemory | None,
+        encoder: SeriesEncoder,
+        samples: Series,
+        targets: Targets,
+        rng: np.random.Generator,
+        device: torch.device,
+    ) -> LinearMemory | None:
+        if not self._has_memory:
+            return None
+        survey, counts = samples.survey, len(encoder.derived.counted) > 0
+        if self.on_prefixes:  # One of each, as a series must be left out as a whole.
+            samples = samples.take(np.arange(len(samples)), rng.integers(samples.lengths) + 1)
+        job = samples, Problem(targets.scores, targets.weight, targets.strata)
+        if earlier:
+            return earlier.continued(*job, rng, device)
+        bank = MemoryBank.fit(survey, encoder.scaler, encoder.lattice, UNITS, counts, rng)
+        return LinearMemory.fit(bank, *job, partial(targets.calibrate, targets), rng, device)
 
     def scale(self, model: Model, encoder: SeriesEncoder, data: DeviceDataset) -> None:
         data = data.survey if isinstance(data, StreamedDataset) else data

@@ -8,6 +8,8 @@ from numpy import ndarray
 
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.targets import SampleIndex
+from sk_nrsde._preprocessing.memory.linear_memory import Blend
+from sk_nrsde._preprocessing.memory.ridge import Ridge
 from sk_nrsde._training.net import Net
 
 
@@ -20,13 +22,15 @@ class Samples(Protocol):
 
 
 class Targets(NamedTuple):
-    """What a model is to learn. The first three have one entry for each sample."""
+    """What a model is to learn. The first four have one entry for each sample."""
 
     values: ndarray
+    scores: ndarray  # what a head fits by least squares, with a column for each output
     weight: ndarray
     strata: ndarray
     baseline: ndarray  # the best constant output, at which the model starts
     make_net: Callable[..., Net]
+    calibrate: Callable[["Targets", Ridge], tuple[float, ndarray]]  # as in `LinearMemory`
     layout: object  # what turns outputs into predictions, and what a warm start must share
     choices: dict[str, object]
 
@@ -34,7 +38,8 @@ class Targets(NamedTuple):
         """Both without the samples of weight 0, and with a mean weight of 1."""
         used = np.flatnonzero(self.weight)
         weight = self.weight[used] / self.weight[used].mean()
-        targets = self._replace(values=self.values[used], weight=weight, strata=self.strata[used])
+        values, scores, strata = (x[used] for x in (self.values, self.scores, self.strata))
+        targets = self._replace(values=values, scores=scores, weight=weight, strata=strata)
         return samples if len(used) == len(samples) else samples.take(used), targets
 
 
@@ -46,3 +51,6 @@ class Task(Protocol):
 
     def encode(self, y: Data, sample_weight: Data | None, index: SampleIndex, like: Any) -> Targets:
         """Check and convert the targets. In a warm start, `like` is their earlier layout."""
+
+    def blend(self, targets: Targets, head_error: float, loss: float) -> Blend:
+        """How a network that ended at the training `loss` joins a memory."""

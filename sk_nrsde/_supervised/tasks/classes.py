@@ -13,9 +13,14 @@ from sklearn.utils.validation import column_or_1d
 
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.targets import SampleIndex, as_weights, check_some_weight
+from sk_nrsde._preprocessing.memory.calibration import calibrated
+from sk_nrsde._preprocessing.memory.linear_memory import Blend
+from sk_nrsde._preprocessing.memory.ridge import Ridge
 from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._training import rules
 from sk_nrsde._training.net import ClassifierNet, Net
+
+_NETWORK_SHARE, _GAIN_PER_SMOOTHING = 0.4, 5  # Set by cross-validation.
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,17 @@ class Classes:
         shares = np.bincount(codes, weight, minlength=len(classes)) / weight.sum()
         prior = ((1 - smoothing) * shares + smoothing / len(classes)).clip(min=1e-6)
         choices: dict[str, object] = {"label_smoothing": smoothing}
-        return Targets(codes, weight, codes, np.log(prior), make_net, classes, choices)
+        scores, baseline = codes[:, None] == np.arange(len(classes)), np.log(prior)
+        return Targets(codes, scores, weight, codes, baseline, make_net, _logits, classes, choices)
+
+    def blend(self, targets: Targets, head_error: float, loss: float) -> Blend:
+        """A mean of logits. The gain makes up for the doubt that smoothed labels teach."""
+        smoothing = rules.label_smoothing(self.label_smoothing, len(targets.values))
+        return Blend(_NETWORK_SHARE, 1 + _GAIN_PER_SMOOTHING * smoothing, targets.baseline)
+
+
+def _logits(targets: Targets, head: Ridge) -> tuple[float, ndarray]:
+    return calibrated(head.held_out, targets.values[head.rows], targets.weight[head.rows])
 
 
 def as_labels(y: object, index: SampleIndex) -> ndarray:

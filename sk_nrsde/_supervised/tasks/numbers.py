@@ -10,9 +10,13 @@ from numpy import ndarray
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.columns import as_floats
 from sk_nrsde._data.targets import SampleIndex, as_weights
+from sk_nrsde._preprocessing.memory.linear_memory import Blend
+from sk_nrsde._preprocessing.memory.ridge import Ridge
 from sk_nrsde._preprocessing.target_layout import TargetLayout
 from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._training.net import Net, RegressorNet
+
+_MOST_NETWORK_SHARE = 0.6  # Or one that has learned noise by heart would decide alone.
 
 
 class Numbers:
@@ -31,7 +35,16 @@ class Numbers:
         scaled = np.where(weight[:, None] > 0, layout.standardize(targets), 0)
         make_net = partial(self.net, criterion=torch.nn.MSELoss, criterion__reduction="none")
         baseline, strata = np.average(scaled, axis=0, weights=weight), np.zeros(index.size)
-        return Targets(scaled.astype(np.float32), weight, strata, baseline, make_net, layout, {})
+        values = scaled.astype(np.float32)
+        return Targets(values, scaled, weight, strata, baseline, make_net, _unchanged, layout, {})
+
+    def blend(self, targets: Targets, head_error: float, loss: float) -> Blend:
+        """Each part counts by the other's error. The network's is of series that it has seen."""
+        return Blend(min(head_error / (head_error + loss**0.5 or 1), _MOST_NETWORK_SHARE))
+
+
+def _unchanged(targets: Targets, head: Ridge) -> tuple[float, ndarray]:
+    return 1.0, np.zeros_like(targets.baseline)
 
 
 def as_targets(y: object, index: SampleIndex) -> ndarray:

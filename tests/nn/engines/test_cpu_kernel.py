@@ -81,7 +81,13 @@ class Problem:
 SIZES = st.sampled_from([1, 3, 4, 7, 8, 16, 17, 32, 33, 64, 70])
 
 
-@pytest.mark.parametrize("family", FIELDS)
+@pytest.mark.parametrize(
+    "family",
+    [  # The kinds of diagonal noise share a kernel, and the tests below take each.
+        pytest.param(x, marks=[pytest.mark.exhaustive] * (x in set(KINDS) - {"lnsde", "gsde"}))
+        for x in FIELDS
+    ],
+)
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(
     gated=st.booleans(),

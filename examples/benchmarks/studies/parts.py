@@ -1,0 +1,18 @@
+"""The two parts of a model with a linear memory, each by itself."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+from sk_nrsde._preprocessing.memory.linear_memory import Blend
+
+BOTH, MEMORY, NETWORK = "Both", "Memory alone", "Neural equation alone"
+
+
+def parts(model: Any) -> dict[str, Any]:
+    """The parts are fitted apart, so one fit serves for all three. No parameter gives the first."""
+    if model._memory is None:
+        return {BOTH: model}
+    memory, network = copy.deepcopy(model).set_params(n_mc=0), copy.deepcopy(model)
+    memory._memory, network._memory = replace(model._memory, blend=Blend(share=0)), None
+    return {MEMORY: memory, NETWORK: network, BOTH: model}

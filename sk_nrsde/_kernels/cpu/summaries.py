@@ -1,0 +1,75 @@
+"""The linear memory's summaries of each channel: fading means, counts, extremes and ends."""
+
+import math
+
+import numpy as np
+from numpy import ndarray
+
+from sk_nrsde._kernels.cpu.compiling import compiled, plain
+
+HINGE = 0.7  # of a normal score: about a quarter of the values lie beyond it, on each side
+SIGNALS = ("value", "score", "high", "low")
+MARKS = ("first", "last", "min", "max")
+
+
+def _summarize(
+    values: ndarray,
+    scores: ndarray,
+    times: ndarray,
+    row: int,
+    ends: ndarray,
+    rates: ndarray,
+    state: ndarray,
+    out: ndarray,
+) -> None:
+    marks = len(SIGNALS) * len(rates)
+    counts = marks + 2 * len(MARKS)
+    for e in range(len(ends)):
+        while row < ends[e]:
+            if times[row] == 0:
+                state[:] = 0.0
+            for i in range(values.shape[1]):
+                if math.isnan(scores[row, i]):
+                    continue
+                own, score = state[i], scores[row, i]
+                signals = values[row, i], score, max(score - HINGE, 0.0), max(-score - HINGE, 0.0)
+                for k in range(2):
+                    at, x = marks + k * len(MARKS), signals[k]
+                    if own[counts] == 0:
+                        own[at] = own[at + 2] = own[at + 3] = x
+                    own[at + 1] = x
+                    own[at + 2], own[at + 3] = min(own[at + 2], x), max(own[at + 3], x)
+                for n in range(len(rates)):
+                    count = own[counts + n] * math.exp(rates[n] * (own[-1] - times[row])) + 1
+                    own[counts + n] = count
+                    for k in range(len(SIGNALS)):
+                        at = n * len(SIGNALS) + k
+                        own[at] += (signals[k] - own[at]) / count
+                own[-1] = times[row]
+            row += 1
+        for i in range(len(state)):
+            for k in range(state.shape[1]):
+                out[e, i, k] = state[i, k]
+
+
+class Summaries:
+    """A pass like that of `Oscillators`. `scores` are the values' normal scores, or NaN.
+
+    A channel's state has, in this order: for each of `rates`, the mean of each of `SIGNALS` under
+    weights that fade at that rate; `MARKS` of the value, and of the score; for each rate, the total
+    weight at the last observation; and that observation's time. All are 0 before the first.
+    """
+
+    def __init__(self, values: ndarray, scores: ndarray, times: ndarray, rates: ndarray) -> None:
+        self._rows, self._row, (self._rates,) = plain(values, scores, times), 0, plain(rates)
+        size = (len(SIGNALS) + 1) * len(rates) + 2 * len(MARKS) + 1
+        self._held = np.zeros((values.shape[1], size))
+
+    def states(self, ends: ndarray) -> ndarray:
+        """(ends, channels, state)."""
+        out = np.empty((len(ends), *self._held.shape))
+        compiled(_summarize, out.dtype)(
+            *self._rows, self._row, *plain(ends), self._rates, self._held, out
+        )
+        self._row = int(ends[-1])
+        return out

@@ -1,0 +1,153 @@
+"""The memory with its head, and how a network's outputs join the head's."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy import ndarray
+from threadpoolctl import ThreadpoolController
+
+from sk_nrsde._data.panel import Panel
+from sk_nrsde._data.stored import Series
+from sk_nrsde._preprocessing.memory.bank import MemoryBank
+from sk_nrsde._preprocessing.memory.random_units import Interactions
+from sk_nrsde._preprocessing.memory.ridge import Group, Problem, Ridge, fit_ridge
+
+# Of the three pools, the summaries, the covariates and the interactions. Set by cross-validation.
+_FLOORS = (0.003, 0.003, 0.003, 0.3, 0.3, 1.0)
+_VARIANCES = (8, 6, 6, 0.6, 0.6, 0.6)
+_SUMMARIES = 3  # the first group that interacts
+_SAMPLED_SERIES = 256
+
+
+class Blend(NamedTuple):
+    """The network's share of an output, and the gain on its departure from its baseline."""
+
+    share: float = 0.0
+    gain: float = 1.0
+    baseline: ndarray | float = 0.0
+
+
+@dataclass(frozen=True)
+class LinearMemory:
+    """A linear head on the columns of a bank, and on interactions of its summaries."""
+
+    bank: MemoryBank
+    interactions: Interactions
+    coefficients: ndarray
+    intercept: ndarray
+    calibration: tuple[float, ndarray]  # the slope and offset that turn its scores into outputs
+    error: float  # the root mean square of its scores' errors on series that it had not seen
+    blend: Blend
+
+    @classmethod
+    def fit(
+        cls,
+        bank: MemoryBank,
+        series: Series,
+        problem: Problem,
+        calibrate: Callable[[Ridge], tuple[float, ndarray]],
+        rng: np.random.Generator,
+        device: torch.device,
+    ) -> "LinearMemory":
+        """Draw the interactions, and fit the head."""
+        sample = series.take(rng.permutation(len(series))[:_SAMPLED_SERIES])
+        summaries = _summaries(bank, bank.table(sample, device))
+        scales = 1 / (summaries.std(axis=0) + _FLOORS[_SUMMARIES])
+        interactions = Interactions.draw(summaries, scales, rng)
+        with _one_thread():
+            head = _head(bank, interactions, series, problem, rng, device)
+            calibration = calibrate(head)
+        squares = np.square(head.held_out - problem.targets[head.rows]).mean(axis=1)
+        error = float(np.average(squares, weights=problem.weight[head.rows]) ** 0.5)
+        return cls(
+            bank, interactions, head.coefficients, head.intercept, calibration, error, Blend()
+        )
+
+    def continued(
+        self,
+        series: Series,
+        problem: Problem,
+        rng: np.random.Generator,
+        device: torch.device,
+    ) -> "LinearMemory":
+        """With a head of its errors added, so that it learns new series and keeps the old."""
+        scores = self._scores(self.bank.of_series(series, device), len(series))
+        errors = problem._replace(targets=problem.targets - scores)
+        with _one_thread():
+            head = _head(self.bank, self.interactions, series, errors, rng, device)
+        coefficients = self.coefficients + head.coefficients
+        return replace(self, coefficients=coefficients, intercept=self.intercept + head.intercept)
+
+    def joined(self, network: ndarray, series: Series, device: torch.device) -> ndarray:
+        """The model's outputs, from the (..., series, outputs) of the `network`."""
+        return self._blended(
+            network, self._scores(self.bank.of_series(series, device), len(series))
+        )
+
+    def joined_at_rows(self, network: ndarray, panel: Panel, device: torch.device) -> ndarray:
+        """Likewise for each row of `panel`, as if its series ended there, in one pass.
+
+        That needs a bank which fills in no rows, since it would fill them from later ones.
+        """
+        known, owners = panel.without(self.bank.scaler.unseen), panel.owners
+        scores = self._scores(self.bank.of_ends(known, device, every_row=True), len(known.times))
+        is_seen = ~np.isnan(panel.values[:, ~self.bank.scaler.unseen]).all(axis=1)
+        so_far = panel.running_total(is_seen.astype(np.int64))
+        outputs = self._blended(network, scores[known.starts[owners] + so_far - 1])
+        if len(early := np.flatnonzero(so_far == 0)):
+            empty = panel.take(owners[early], np.ones_like(early))
+            outputs[early] = self.joined(network[early], empty, device)
+        return outputs
+
+    def _scores(self, pieces: Iterable[tuple[ndarray, ndarray]], count: int) -> ndarray:
+        scores = np.empty((count, len(self.intercept)))
+        with _one_thread():
+            for positions, table in pieces:
+                scores[positions] = (
+                    _extended(self.bank, self.interactions, table) @ self.coefficients
+                )
+        return scores + self.intercept
+
+    def _blended(self, network: ndarray, scores: ndarray) -> ndarray:
+        (slope, offset), (share, gain, baseline) = self.calibration, self.blend
+        network = baseline + gain * (network - baseline)
+        return (1 - share) * (slope * scores + offset) + share * network
+
+
+def _head(
+    bank: MemoryBank,
+    interactions: Interactions,
+    series: Series,
+    problem: Problem,
+    rng: np.random.Generator,
+    device: torch.device,
+) -> Ridge:
+    def table_of(positions: ndarray) -> ndarray:
+        return _extended(bank, interactions, bank.table(series.take(positions), device))
+
+    sizes = [*bank.sizes, len(interactions.picks)]
+    groups = [Group(*x) for x in zip(sizes, _FLOORS, _VARIANCES, strict=True)]
+    return fit_ridge(table_of, groups, problem, rng)
+
+
+def _summaries(bank: MemoryBank, table: ndarray) -> ndarray:
+    return table[:, sum(bank.sizes[:_SUMMARIES]) :]
+
+
+def _extended(bank: MemoryBank, interactions: Interactions, table: ndarray) -> ndarray:
+    return np.hstack([table, interactions(_summaries(bank, table))])
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _one_thread() -> AbstractContextManager[object]:
+    """Otherwise a worker of a parallel search, which has fewer threads, would round differently."""
+    return _thread_pools().limit(limits=1, user_api="blas")

@@ -1,0 +1,136 @@
+"""Ridge regression with a penalty for each group of columns, at a cost linear in the samples.
+
+scikit-learn's has one penalty, and needs the whole table and a square of one of its sides.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+from scipy import linalg
+
+from sk_nrsde._data.limits import check_size
+from sk_nrsde._preprocessing.memory.penalties import FOLDS, Block, best_variances, folds_of
+
+_MOST_IN_BASIS, _MOST_HELD_OUT = 2000, 8000
+_MOST_IN_BLOCK, _MOST_BLOCKS = 700, 8
+_PIECE = 1000
+_INTERCEPT = 5.0  # Its column. A large one is hardly penalised.
+_MULTIPLES = (1, 0.25, 4, 16, 64)  # of the penalties, for more samples than they were chosen on
+
+
+class Group(NamedTuple):
+    """Neighbouring columns that share a penalty."""
+
+    size: int
+    floor: float  # added to each column's deviation, so that one which hardly varies stays small
+    variance: float  # the likely one of the group's effect, as a multiple of the noise's
+
+
+class Problem(NamedTuple):
+    """What to fit. Each stratum is spread over the folds."""
+
+    targets: ndarray  # (samples, outputs)
+    weight: ndarray
+    strata: ndarray
+
+
+class Ridge(NamedTuple):
+    """A fitted head, and what it predicts for the samples at `rows` when their fold is left out."""
+
+    coefficients: ndarray
+    intercept: ndarray
+    rows: ndarray
+    held_out: ndarray
+
+
+def fit_ridge(
+    table_of: Callable[[ndarray], ndarray],
+    groups: Sequence[Group],
+    problem: Problem,
+    rng: np.random.Generator,
+) -> Ridge:
+    """Fit by weighted least squares. `table_of` gives the columns of the samples at some positions.
+
+    The coefficients lie in the span of a random sample's rows. That is exact if it holds all
+    samples, and otherwise Nystroem's approximation.
+    """
+    centre = np.average(problem.targets, axis=0, weights=problem.weight)
+    root, folds = np.sqrt(problem.weight), folds_of(problem.strata, rng)
+    targets, order = (problem.targets - centre) * root[:, None], rng.permutation(len(root))
+    sample, rest, sizes = order[:_MOST_IN_BASIS], order[_MOST_IN_BASIS:], [x.size for x in groups]
+    job = f"The linear memory's head, with {sum(sizes):,} columns,"
+    check_size(16 * len(sample) * sum(sizes), job, "Set memory=False")
+
+    table, parts = table_of(sample), [slice(*x) for x in pairwise(np.cumsum([0, *sizes]))]
+    mean, deviation = table.mean(axis=0), table.std(axis=0)
+    scale = 1 / (deviation + np.repeat([x.floor for x in groups], sizes))
+    for part in parts:
+        scale[part] /= np.sqrt(1 + np.square(deviation[part] * scale[part]).sum())
+    table -= mean
+    table *= scale
+
+    def block(own: ndarray, rows: ndarray) -> Block:
+        products = np.stack([x @ x.T for x in (rows[:, n] * root[own, None] for n in parts)])
+        return Block(products, _INTERCEPT * root[own], targets[own], folds[own])
+
+    count = -(-len(sample) // _MOST_IN_BLOCK)
+    blocks = [*map(block, np.array_split(sample, count), np.array_split(table, count))]
+    further = _pieces(rest, _MOST_IN_BLOCK)[: _MOST_BLOCKS - count]
+    blocks += [block(x, (table_of(x) - mean) * scale) for x in further]
+    variances = best_variances(blocks, [x.variance for x in groups])
+    del blocks
+    spread = np.sqrt(np.repeat(variances, sizes))
+    table *= spread
+    basis, coordinates = linalg.qr(table.T, mode="economic", overwrite_a=True)
+    basis *= (scale * spread)[:, None]
+
+    others = ((x, (table_of(x) - mean) @ basis) for x in _pieces(rest, _PIECE))
+    pieces = chain([(sample, coordinates.T)], others)
+    designs = ((x, np.insert(piece, 0, _INTERCEPT, axis=1) * root[x, None]) for x, piece in pieces)
+    multiples = _MULTIPLES if count > 1 else _MULTIPLES[:1]
+    solution, held_out = _solved(designs, basis.shape[1] + 1, targets, folds, multiples)
+    rows, coefficients = order[: len(held_out)], basis @ solution[1:]
+    intercept = centre + _INTERCEPT * solution[0] - mean @ coefficients
+    return Ridge(coefficients, intercept, rows, centre + held_out / root[rows, None])
+
+
+def _pieces(positions: ndarray, size: int) -> list[ndarray]:
+    return [positions[n : n + size] for n in range(0, len(positions), size)]
+
+
+def _solved(
+    designs: Iterable[tuple[ndarray, ndarray]],
+    columns: int,
+    targets: ndarray,
+    folds: ndarray,
+    penalties: Sequence[float],
+) -> tuple[ndarray, ndarray]:
+    """The solution at the best of `penalties`, and the first samples' held-out predictions."""
+    grams = np.zeros((FOLDS, columns, columns))
+    moments, kept, count = np.zeros((FOLDS, columns, targets.shape[1])), [], 0
+    for rows, design in designs:
+        for fold in range(FOLDS):
+            own = design[folds[rows] == fold]
+            grams[fold] += own.T @ own
+            moments[fold] += own.T @ targets[rows[folds[rows] == fold]]
+        if (count := count + len(rows)) <= _MOST_HELD_OUT:
+            kept.append((rows, design))
+    gram, moment = grams.sum(axis=0), moments.sum(axis=0)
+
+    def solve(gram: ndarray, moment: ndarray, penalty: float) -> ndarray:
+        return linalg.cho_solve(linalg.cho_factor(gram + penalty * np.eye(columns)), moment)
+
+    def held_out(penalty: float) -> ndarray:
+        each = np.stack(
+            [solve(gram - grams[n], moment - moments[n], penalty) for n in range(FOLDS)]
+        )
+        return np.vstack([(x @ each)[folds[rows], np.arange(len(rows))] for rows, x in kept])
+
+    truth, tried = targets[np.concatenate([rows for rows, _ in kept])], map(held_out, penalties)
+    penalty, predicted = min(
+        zip(penalties, tried, strict=True), key=lambda x: np.square(x[1] - truth).sum()
+    )
+    return solve(gram, moment, penalty), predicted

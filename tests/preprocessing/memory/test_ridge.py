@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import approx_fprime
+from scipy.special import softmax
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+
+from sk_nrsde._preprocessing.memory import penalties, ridge
+from sk_nrsde._preprocessing.memory.calibration import calibrated
+
+
+def fitted(X, y, sizes, weight=None):
+    weight = np.ones(len(y)) if weight is None else weight
+    groups, problem = (
+        [ridge.Group(n, 0, 1) for n in sizes],
+        ridge.Problem(y, weight, np.zeros(len(y))),
+    )
+    return ridge.fit_ridge(lambda rows: X[rows], groups, problem, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize(("samples", "columns"), [(30, 50), (30, 4)])
+def test_the_head_and_its_held_out_predictions_are_sklearns(rng, monkeypatch, samples, columns):
+    monkeypatch.setattr(ridge, "best_variances", lambda *_: np.array([7.0]))
+    monkeypatch.setattr(ridge, "_INTERCEPT", 1e4)
+    X, y = rng.normal(3, 2, (samples, columns)), rng.normal(1, size=(samples, 2))
+    head = fitted(X, y, [columns], weight := rng.uniform(0.5, 2, samples))
+    scaled, theirs = X / X.std(0), Ridge((1 + columns) / 7)
+    expected = theirs.fit(scaled, y, weight).predict(scaled)
+    assert_allclose(X @ head.coefficients + head.intercept, expected, atol=1e-5)
+    folds = PredefinedSplit(np.arange(samples) * 5 // samples)
+    expected = cross_val_predict(theirs, scaled, y, cv=folds, params={"sample_weight": weight})
+    assert_allclose(head.held_out, expected[head.rows], atol=1e-5)
+
+
+def test_samples_beyond_the_basis_are_used_and_read_in_pieces(rng, monkeypatch):
+    for name, size in {"_MOST_IN_BASIS": 40, "_MOST_IN_BLOCK": 20, "_PIECE": 300}.items():
+        monkeypatch.setattr(ridge, name, size)
+    X, truth, asked = rng.normal(size=(5000, 10)), rng.normal(size=(10, 1)), []
+    problem = ridge.Problem(X @ truth + rng.normal(size=(5000, 1)), np.ones(5000), np.zeros(5000))
+    head = ridge.fit_ridge(
+        lambda rows: asked.append(len(rows)) or X[rows], [ridge.Group(10, 0, 1)], problem, rng
+    )
+    assert_allclose(head.coefficients, truth, atol=0.06)  # From 40 samples, the error is 0.18.
+    assert (sum(asked), max(asked)) == (5000 + 6 * 20, 300)
+
+
+def test_a_few_telling_columns_are_not_drowned_by_a_group_of_noise(rng):
+    X = rng.normal(size=(400, 1002))
+    y = X[:, :1] + 0.1 * rng.normal(size=(400, 1))
+    head = fitted(X[:60], y[:60], [2, 1000])
+    assert (X @ head.coefficients + head.intercept - y)[60:].std() < 0.15
+
+
+def test_recognising_a_recording_does_not_pass_for_skill(rng):
+    recording = np.arange(200) // 10
+    X = rng.normal(size=(20, 300))[recording] + 0.1 * rng.normal(size=(200, 300))
+    y = rng.normal(size=(20, 1))[recording]
+    head = fitted(X, y, [300])
+    assert (head.held_out - y[head.rows]).std() > 0.9 * y.std()
+
+
+def test_the_slope_of_the_errors_is_their_derivative(rng):
+    columns, folds = rng.normal(size=(3, 20, 6)), np.arange(20) % 4
+    block = penalties.Block(columns @ columns.mT, rng.random(20), rng.normal(size=(20, 2)), folds)
+    at = np.array([0.1, 1, 0.5])
+    expected = approx_fprime(at, lambda x: penalties._errors(block, x)[0])
+    assert_allclose(penalties._errors(block, at)[1], expected, rtol=1e-4)
+
+
+def test_calibration_finds_the_law_of_the_labels(rng):
+    scores = rng.normal(0, 0.3, (20_000, 3))
+    truth = softmax(6 * scores + [0, 1, -2], axis=1)
+    slope, offsets = calibrated(scores, rng.multinomial(1, truth).argmax(1), np.ones(20_000))
+    assert_allclose(softmax(slope * scores + offsets, axis=1), truth, atol=0.03)
+
+
+def test_a_few_samples_without_an_error_do_not_make_it_certain():
+    codes = np.arange(10) % 2
+    slope, offsets = calibrated(np.eye(2)[codes], codes, np.ones(10))
+    assert 0.9 < softmax(slope * np.eye(2)[0] + offsets)[0] < 0.98
