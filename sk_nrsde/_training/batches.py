@@ -110,6 +110,8 @@ class ControlDataset(DeviceDataset):
         Pairs of series positions and their control, which cover each series once.
     rows : int
         At least the steps of all series together.
+    u_dtype
+        That in which the field's inputs are kept.
     """
 
     def __init__(
@@ -119,6 +121,7 @@ class ControlDataset(DeviceDataset):
         target: ndarray,
         weight: ndarray,
         device: torch.device,
+        u_dtype: torch.dtype = torch.float32,
     ) -> None:
         super().__init__(target, weight, device)
         parts, used = [], 0
@@ -126,7 +129,9 @@ class ControlDataset(DeviceDataset):
         for positions, exact in chunks:
             control = exact.to("cpu", torch.float32)
             real = torch.arange(len(control.dt)) < control.n_steps[:, None]
-            steps = [x.transpose(0, 1)[real] for x in (control.dt, control.dx, control.u)]
+            steps = [
+                x.transpose(0, 1)[real] for x in (control.dt, control.dx, control.u.to(u_dtype))
+            ]
             # Filled in place, since joining the chunks would need the memory twice.
             tables = tables or [x.new_empty(rows + 1, *x.shape[1:]) for x in steps]
             for table, new in zip(tables, steps, strict=True):
@@ -159,7 +164,7 @@ class ControlDataset(DeviceDataset):
             for table in (self.dt, self.dx, self.u)
         )
         static = self._static[samples] if self._static.shape[1] else None
-        return Control(self._x0[samples], dt, dx, u, n_steps, self._solver, static)
+        return Control(self._x0[samples], dt, dx, u.float(), n_steps, self._solver, static)
 
 
 class VariedDataset(DeviceDataset):

@@ -275,12 +275,13 @@ class SeriesModel(Model):
         if len(dx) == 0:
             return
         if self.field.driver == "path":
-            variation = dx.abs().mean(1).sum(0, dtype=torch.float64) / n_series
+            parts = [x.abs().mean(1).sum(0, dtype=torch.float64) for x in dx.split(2**16)]
+            variation = torch.stack(parts).sum(0) / n_series
             self.dx_scale.copy_(_ratio_above_noise(1.0, variation).clamp(max=1))
         self.dx_scale[0] = time_scale
         if len(self.u_mean):
             rows = u.flatten(0, 1)
-            std, mean = torch.std_mean(rows, dim=0, correction=0)
+            std, mean = (x.to(dx) for x in torch.std_mean(rows, dim=0, correction=0))
             reach = torch.maximum(rows.amax(0) - mean, mean - rows.amin(0))
             size = std.maximum(reach / _MOST_DEVIATIONS)
             self.u_mean.copy_(mean)

@@ -8,6 +8,7 @@ from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from sk_nrsde import NeuralCDEClassifier, NeuralCDERegressor, from_long
+from sk_nrsde._supervised.inputs import series_input
 from tests.supervised.test_monitoring import assert_rows_are_predictions_of_prefixes
 
 
@@ -141,6 +142,12 @@ def test_single_solves_average_to_the_prediction(whole, waves):
 def test_series_that_are_all_alike_give_the_shares_of_the_classes(whole):
     X, y = np.ones((40, 1, 5)), np.arange(40) % 4 == 0
     assert_allclose(whole().fit(X, y).predict_proba(X[:1]), [[0.75, 0.25]], atol=0.05)
+
+
+def test_a_large_set_in_half_precision_trains_the_same_model(whole, messy, monkeypatch):
+    expected = whole().fit(*messy).predict_proba(messy[0])
+    monkeypatch.setattr(series_input, "_MOST_BYTES_IN_FLOAT32", 0)
+    assert 0 < np.abs(whole().fit(*messy).predict_proba(messy[0]) - expected).max() < 0.01
 
 
 def test_threads_change_no_bit(whole, waves):

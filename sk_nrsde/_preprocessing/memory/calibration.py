@@ -2,12 +2,17 @@
 
 import numpy as np
 from numpy import ndarray
+from scipy import linalg
 from scipy.optimize import minimize
 from scipy.special import log_softmax
+
+from sk_nrsde._preprocessing.memory.penalties import FOLDS
+from sk_nrsde._preprocessing.memory.ridge import Ridge
 
 # Set by cross-validation.
 _LEAST_SLOPE, _SLOPE_DEVIATION = 2, 20
 _OFFSET_DEVIATION = 1 / 30  # per root of the samples: on a few, free offsets cost accuracy
+_LOGISTIC_SPREAD = 2
 
 
 def calibrated(scores: ndarray, codes: ndarray, weight: ndarray) -> tuple[float, ndarray]:
@@ -33,3 +38,45 @@ def calibrated(scores: ndarray, codes: ndarray, weight: ndarray) -> tuple[float,
     bounds = [(_LEAST_SLOPE, None), *[(None, None)] * classes]
     best = minimize(loss, usual, jac=True, bounds=bounds, tol=1e-12).x
     return float(best[0]), best[1:]
+
+
+def as_logistic(
+    head: Ridge, codes: ndarray, weight: ndarray, slope: float, offset: ndarray
+) -> Ridge:
+    """`head`, refitted by logistic regression if that predicts its held-out samples better.
+
+    Least squares counts a sample that is more than certain as an error, and so wastes some of a
+    large set. The prior is the ridge's, in logits, which are still ``slope * score + offset``.
+    """
+    classes, indicators = len(offset), np.eye(len(offset))[codes]
+    noise = np.average(np.square(head.held_out - indicators).mean(axis=1), weights=weight)
+    precision = head.penalty / (_LOGISTIC_SPREAD * slope**2 * noise + 1e-12)
+    targets, baseline = indicators * weight[:, None], slope * head.centre + offset
+
+    # One fit without each fold, and one on all samples, side by side.
+    used = (head.folds[:, None] != np.arange(FOLDS + 1))[..., None]
+    # In units of the curvature that the loss has on average, it converges in a few steps.
+    rooted = head.design * np.sqrt(2 * noise * weight)[:, None]
+    upper = linalg.cholesky(rooted.T @ rooted + precision * np.eye(rooted.shape[1]))
+    del rooted
+
+    def solutions(x: ndarray) -> ndarray:
+        return linalg.solve_triangular(upper, x.reshape(len(upper), -1), check_finite=False)
+
+    def loss(x: ndarray) -> tuple[float, ndarray]:
+        own = solutions(x)
+        logits = log_softmax(
+            baseline + (head.design @ own).reshape(len(codes), -1, classes), axis=2
+        )
+        errors = (np.exp(logits) * weight[:, None, None] - targets[:, None]) * used
+        gradient = head.design.T @ errors.reshape(len(codes), -1) + precision * own
+        value = precision * np.vdot(own, own) / 2 - (targets[:, None] * used * logits).sum()
+        return value, linalg.solve_triangular(upper, gradient, "T", check_finite=False).ravel()
+
+    start = np.zeros(head.solution.size * (FOLDS + 1))
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", tol=1e-7, options={"maxiter": 50}).x
+    each = solutions(best).reshape(len(upper), -1, classes).swapaxes(0, 1) / slope
+    held_out = head.centre + (head.design @ each)[head.folds, np.arange(len(codes))]
+    ours, theirs = (log_softmax(slope * x + offset, axis=1) for x in (held_out, head.held_out))
+    is_better = np.vdot(targets, ours - theirs) > 0
+    return head._replace(solution=each[-1], held_out=held_out) if is_better else head

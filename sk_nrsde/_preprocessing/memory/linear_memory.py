@@ -50,7 +50,7 @@ class LinearMemory:
         bank: MemoryBank,
         series: Series,
         problem: Problem,
-        calibrate: Callable[[Ridge], tuple[float, ndarray]],
+        calibrate: Callable[[Ridge], tuple[Ridge, float, ndarray]],
         rng: np.random.Generator,
         device: torch.device,
     ) -> "LinearMemory":
@@ -61,12 +61,11 @@ class LinearMemory:
         interactions = Interactions.draw(summaries, scales, rng)
         with _one_thread():
             head = _head(bank, interactions, series, problem, rng, device)
-            calibration = calibrate(head)
+            head, slope, offset = calibrate(head)
+            coefficients, intercept = head.on_columns()
         squares = np.square(head.held_out - problem.targets[head.rows]).mean(axis=1)
         error = float(np.average(squares, weights=problem.weight[head.rows]) ** 0.5)
-        return cls(
-            bank, interactions, head.coefficients, head.intercept, calibration, error, Blend()
-        )
+        return cls(bank, interactions, coefficients, intercept, (slope, offset), error, Blend())
 
     def continued(
         self,
@@ -80,8 +79,9 @@ class LinearMemory:
         errors = problem._replace(targets=problem.targets - scores)
         with _one_thread():
             head = _head(self.bank, self.interactions, series, errors, rng, device)
-        coefficients = self.coefficients + head.coefficients
-        return replace(self, coefficients=coefficients, intercept=self.intercept + head.intercept)
+            coefficients, intercept = head.on_columns()
+        coefficients += self.coefficients
+        return replace(self, coefficients=coefficients, intercept=self.intercept + intercept)
 
     def joined(self, network: ndarray, series: Series, device: torch.device) -> ndarray:
         """The model's outputs, from the (..., series, outputs) of the `network`."""

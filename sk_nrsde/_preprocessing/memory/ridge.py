@@ -3,7 +3,7 @@
 scikit-learn's has one penalty, and needs the whole table and a square of one of its sides.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from scipy import linalg
 from sk_nrsde._data.limits import check_size
 from sk_nrsde._preprocessing.memory.penalties import FOLDS, Block, best_variances, folds_of
 
-_MOST_IN_BASIS, _MOST_HELD_OUT = 2000, 8000
+_MOST_IN_BASIS, _MOST_HELD_OUT = 2000, 12_000
 _MOST_IN_BLOCK, _MOST_BLOCKS = 700, 8
 _PIECE = 1000
 _INTERCEPT = 5.0  # Its column. A large one is hardly penalised.
@@ -38,12 +38,22 @@ class Problem(NamedTuple):
 
 
 class Ridge(NamedTuple):
-    """A fitted head, and what it predicts for the samples at `rows` when their fold is left out."""
+    """A fitted head, and the random samples on which it was cross-validated."""
 
-    coefficients: ndarray
-    intercept: ndarray
-    rows: ndarray
-    held_out: ndarray
+    mean: ndarray  # of the columns
+    basis: ndarray  # (columns, directions)
+    centre: ndarray  # of the targets
+    solution: ndarray  # for a column of `_INTERCEPT`, and for each direction
+    penalty: float
+    rows: ndarray  # the positions of those samples
+    design: ndarray  # what multiplies the solution for each
+    folds: ndarray
+    held_out: ndarray  # its prediction when its fold is left out
+
+    def on_columns(self) -> tuple[ndarray, ndarray]:
+        """The coefficients of the table's own columns, and the intercept."""
+        coefficients = self.basis @ self.solution[1:]
+        return coefficients, self.centre + _INTERCEPT * self.solution[0] - self.mean @ coefficients
 
 
 def fit_ridge(
@@ -89,48 +99,37 @@ def fit_ridge(
 
     others = ((x, (table_of(x) - mean) @ basis) for x in _pieces(rest, _PIECE))
     pieces = chain([(sample, coordinates.T)], others)
-    designs = ((x, np.insert(piece, 0, _INTERCEPT, axis=1) * root[x, None]) for x, piece in pieces)
-    multiples = _MULTIPLES if count > 1 else _MULTIPLES[:1]
-    solution, held_out = _solved(designs, basis.shape[1] + 1, targets, folds, multiples)
-    rows, coefficients = order[: len(held_out)], basis @ solution[1:]
-    intercept = centre + _INTERCEPT * solution[0] - mean @ coefficients
-    return Ridge(coefficients, intercept, rows, centre + held_out / root[rows, None])
+    grams = np.zeros((FOLDS, size := basis.shape[1] + 1, size))
+    moments, rows = np.zeros((FOLDS, size, len(centre))), order[:_MOST_HELD_OUT]
+    design, done = np.empty((len(rows), size)), 0
+    for own, piece in pieces:
+        piece = np.insert(piece, 0, _INTERCEPT, axis=1)
+        kept, done = design[done : done + len(own)], done + len(own)
+        kept[:] = piece[: len(kept)]
+        for fold in range(FOLDS):
+            part = (piece * root[own, None])[inside := folds[own] == fold]
+            grams[fold] += part.T @ part
+            moments[fold] += part.T @ targets[own[inside]]
+
+    penalties = _MULTIPLES if count > 1 else _MULTIPLES[:1]
+    tried = [_held_out(design, folds[rows], grams, moments, x) for x in penalties]
+    best = np.argmin([np.square(x * root[rows, None] - targets[rows]).sum() for x in tried])
+    solution = _solved(grams.sum(axis=0), moments.sum(axis=0), penalties[best])
+    checked = rows, design, folds[rows], centre + tried[best]
+    return Ridge(mean, basis, centre, solution, penalties[best], *checked)
 
 
 def _pieces(positions: ndarray, size: int) -> list[ndarray]:
     return [positions[n : n + size] for n in range(0, len(positions), size)]
 
 
-def _solved(
-    designs: Iterable[tuple[ndarray, ndarray]],
-    columns: int,
-    targets: ndarray,
-    folds: ndarray,
-    penalties: Sequence[float],
-) -> tuple[ndarray, ndarray]:
-    """The solution at the best of `penalties`, and the first samples' held-out predictions."""
-    grams = np.zeros((FOLDS, columns, columns))
-    moments, kept, count = np.zeros((FOLDS, columns, targets.shape[1])), [], 0
-    for rows, design in designs:
-        for fold in range(FOLDS):
-            own = design[folds[rows] == fold]
-            grams[fold] += own.T @ own
-            moments[fold] += own.T @ targets[rows[folds[rows] == fold]]
-        if (count := count + len(rows)) <= _MOST_HELD_OUT:
-            kept.append((rows, design))
+def _solved(gram: ndarray, moment: ndarray, penalty: float) -> ndarray:
+    return linalg.cho_solve(linalg.cho_factor(gram + penalty * np.eye(len(gram))), moment)
+
+
+def _held_out(
+    design: ndarray, folds: ndarray, grams: ndarray, moments: ndarray, penalty: float
+) -> ndarray:
     gram, moment = grams.sum(axis=0), moments.sum(axis=0)
-
-    def solve(gram: ndarray, moment: ndarray, penalty: float) -> ndarray:
-        return linalg.cho_solve(linalg.cho_factor(gram + penalty * np.eye(columns)), moment)
-
-    def held_out(penalty: float) -> ndarray:
-        each = np.stack(
-            [solve(gram - grams[n], moment - moments[n], penalty) for n in range(FOLDS)]
-        )
-        return np.vstack([(x @ each)[folds[rows], np.arange(len(rows))] for rows, x in kept])
-
-    truth, tried = targets[np.concatenate([rows for rows, _ in kept])], map(held_out, penalties)
-    penalty, predicted = min(
-        zip(penalties, tried, strict=True), key=lambda x: np.square(x[1] - truth).sum()
-    )
-    return solve(gram, moment, penalty), predicted
+    each = np.stack([_solved(gram - grams[n], moment - moments[n], penalty) for n in range(FOLDS)])
+    return (design @ each)[folds, np.arange(len(folds))]

@@ -35,6 +35,7 @@ from sk_nrsde.nn.models import Model, SeriesModel, Settings
 
 _OF_THE_PATH = ("interpolation", "solver", "step_size", "max_steps", "field_input", "intensity")
 _LEAST_VARIANTS = 2
+_MOST_BYTES_IN_FLOAT32 = 2**29
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,10 @@ class SeriesInput(Input[Series, Layout, SeriesEncoder]):
     ) -> DeviceDataset:
         survey, target, weight = samples.survey, targets.values, targets.weight
         size, kept = len(survey), int(encoder.steps(survey).sum())
-        data = ControlDataset(_warned(encoder, survey), kept, target[:size], weight[:size], device)
+        # Without a memory, a fit stays that of the first release.
+        is_large = self._has_memory and kept * encoder.bytes_a_step > _MOST_BYTES_IN_FLOAT32
+        chunks, dtype = _warned(encoder, survey), torch.float16 if is_large else torch.float32
+        data = ControlDataset(chunks, kept, target[:size], weight[:size], device, dtype)
         if survey is samples:
             return data
         known = samples.without(encoder.scaler.unseen)

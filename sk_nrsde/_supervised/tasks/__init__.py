@@ -30,7 +30,7 @@ class Targets(NamedTuple):
     strata: ndarray
     baseline: ndarray  # the best constant output, at which the model starts
     make_net: Callable[..., Net]
-    calibrate: Callable[["Targets", Ridge], tuple[float, ndarray]]  # as in `LinearMemory`
+    calibrate: Callable[["Targets", Ridge], tuple[Ridge, float, ndarray]]  # to outputs
     layout: object  # what turns outputs into predictions, and what a warm start must share
     choices: dict[str, object]
 

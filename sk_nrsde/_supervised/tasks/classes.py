@@ -13,7 +13,7 @@ from sklearn.utils.validation import column_or_1d
 
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.targets import SampleIndex, as_weights, check_some_weight
-from sk_nrsde._preprocessing.memory.calibration import calibrated
+from sk_nrsde._preprocessing.memory.calibration import as_logistic, calibrated
 from sk_nrsde._preprocessing.memory.linear_memory import Blend
 from sk_nrsde._preprocessing.memory.ridge import Ridge
 from sk_nrsde._supervised.tasks import Targets
@@ -21,6 +21,8 @@ from sk_nrsde._training import rules
 from sk_nrsde._training.net import ClassifierNet, Net
 
 _NETWORK_SHARE, _GAIN_PER_SMOOTHING = 0.4, 5  # Set by cross-validation.
+_LEAST_FOR_LOGISTIC = 1000  # samples. With fewer, the choice between two heads is mostly noise.
+_MOST_LOGISTIC_CLASSES = 30  # Its time and memory grow with them.
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,12 @@ class Classes:
         return Blend(_NETWORK_SHARE, 1 + _GAIN_PER_SMOOTHING * smoothing, targets.baseline)
 
 
-def _logits(targets: Targets, head: Ridge) -> tuple[float, ndarray]:
-    return calibrated(head.held_out, targets.values[head.rows], targets.weight[head.rows])
+def _logits(targets: Targets, head: Ridge) -> tuple[Ridge, float, ndarray]:
+    known = targets.values[head.rows], targets.weight[head.rows]
+    slope, offset = calibrated(head.held_out, *known)
+    if len(head.rows) >= _LEAST_FOR_LOGISTIC and len(offset) <= _MOST_LOGISTIC_CLASSES:
+        head = as_logistic(head, *known, slope, offset)
+    return head, slope, offset
 
 
 def as_labels(y: object, index: SampleIndex) -> ndarray:

@@ -43,8 +43,8 @@ class Numbers:
         return Blend(min(head_error / (head_error + loss**0.5 or 1), _MOST_NETWORK_SHARE))
 
 
-def _unchanged(targets: Targets, head: Ridge) -> tuple[float, ndarray]:
-    return 1.0, np.zeros_like(targets.baseline)
+def _unchanged(targets: Targets, head: Ridge) -> tuple[Ridge, float, ndarray]:
+    return head, 1.0, np.zeros_like(targets.baseline)
 
 
 def as_targets(y: object, index: SampleIndex) -> ndarray:

@@ -3,11 +3,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 from scipy.special import softmax
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from sk_nrsde._preprocessing.memory import penalties, ridge
-from sk_nrsde._preprocessing.memory.calibration import calibrated
+from sk_nrsde._preprocessing.memory.calibration import as_logistic, calibrated
 
 
 def fitted(X, y, sizes, weight=None):
@@ -19,6 +19,11 @@ def fitted(X, y, sizes, weight=None):
     return ridge.fit_ridge(lambda rows: X[rows], groups, problem, np.random.default_rng(0))
 
 
+def predicted(head, X):
+    coefficients, intercept = head.on_columns()
+    return X @ coefficients + intercept
+
+
 @pytest.mark.parametrize(("samples", "columns"), [(30, 50), (30, 4)])
 def test_the_head_and_its_held_out_predictions_are_sklearns(rng, monkeypatch, samples, columns):
     monkeypatch.setattr(ridge, "best_variances", lambda *_: np.array([7.0]))
@@ -27,7 +32,7 @@ def test_the_head_and_its_held_out_predictions_are_sklearns(rng, monkeypatch, sa
     head = fitted(X, y, [columns], weight := rng.uniform(0.5, 2, samples))
     scaled, theirs = X / X.std(0), Ridge((1 + columns) / 7)
     expected = theirs.fit(scaled, y, weight).predict(scaled)
-    assert_allclose(X @ head.coefficients + head.intercept, expected, atol=1e-5)
+    assert_allclose(predicted(head, X), expected, atol=1e-5)
     folds = PredefinedSplit(np.arange(samples) * 5 // samples)
     expected = cross_val_predict(theirs, scaled, y, cv=folds, params={"sample_weight": weight})
     assert_allclose(head.held_out, expected[head.rows], atol=1e-5)
@@ -41,7 +46,7 @@ def test_samples_beyond_the_basis_are_used_and_read_in_pieces(rng, monkeypatch):
     head = ridge.fit_ridge(
         lambda rows: asked.append(len(rows)) or X[rows], [ridge.Group(10, 0, 1)], problem, rng
     )
-    assert_allclose(head.coefficients, truth, atol=0.06)  # From 40 samples, the error is 0.18.
+    assert_allclose(head.on_columns()[0], truth, atol=0.06)  # From 40 samples, the error is 0.18.
     assert (sum(asked), max(asked)) == (5000 + 6 * 20, 300)
 
 
@@ -49,7 +54,7 @@ def test_a_few_telling_columns_are_not_drowned_by_a_group_of_noise(rng):
     X = rng.normal(size=(400, 1002))
     y = X[:, :1] + 0.1 * rng.normal(size=(400, 1))
     head = fitted(X[:60], y[:60], [2, 1000])
-    assert (X @ head.coefficients + head.intercept - y)[60:].std() < 0.15
+    assert (predicted(head, X) - y)[60:].std() < 0.15
 
 
 def test_recognising_a_recording_does_not_pass_for_skill(rng):
@@ -79,3 +84,17 @@ def test_a_few_samples_without_an_error_do_not_make_it_certain():
     codes = np.arange(10) % 2
     slope, offsets = calibrated(np.eye(2)[codes], codes, np.ones(10))
     assert 0.9 < softmax(slope * np.eye(2)[0] + offsets)[0] < 0.98
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_large_set_gets_the_logistic_head_that_sklearn_finds(rng, classes):
+    X = rng.standard_t(3, (3000, 4))
+    codes = rng.multinomial(1, softmax(X @ rng.normal(size=(4, classes)), axis=1)).argmax(1)
+    head, weight = fitted(X, np.eye(classes)[codes], [4]), np.ones(3000)
+    slope, offset = calibrated(head.held_out, codes[head.rows], weight)
+    expected = LogisticRegression().fit(X, codes).predict_proba(X)
+    plain, logistic = (
+        np.abs(softmax(slope * predicted(x, X) + offset, axis=1) - expected).mean()
+        for x in (head, as_logistic(head, codes[head.rows], weight, slope, offset))
+    )
+    assert logistic < min(0.005, plain / 2)
