@@ -80,10 +80,11 @@ class Fit(Generic[_Estimator]):
             return np.zeros(len(strata), dtype=bool)
         return hold_out(strata, self._estimator.validation_fraction, self.streams.split)
 
-    def split(self, data: DeviceDataset, held: ndarray) -> Split:
-        """The samples to train on, and any that are `held`."""
+    def split(self, data: DeviceDataset, held: ndarray, spared: ndarray | None = None) -> Split:
+        """The samples to train on, which are neither `held` nor `spared`, and any that are held."""
         valid_set = data.subset(np.flatnonzero(held)) if held.any() else None
-        return data.subset(np.flatnonzero(~held)), valid_set
+        unused = held if spared is None else held | spared
+        return data.subset(np.flatnonzero(~unused)), valid_set
 
     def give_up_earlier(self) -> None:
         """From here on a failure leaves no model, where until now it left the earlier one."""

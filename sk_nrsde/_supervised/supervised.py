@@ -1,6 +1,6 @@
 """The fit of every estimator that maps a sample to a vector: an input, a task and a family."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from sklearn.utils.validation import check_is_fitted
@@ -18,6 +18,7 @@ from sk_nrsde._base.parameters import (
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._preprocessing.choices import Choices
 from sk_nrsde._serialization.codec import Tree
+from sk_nrsde._supervised.blending import blended
 from sk_nrsde._supervised.families import Family
 from sk_nrsde._supervised.inputs import Input
 from sk_nrsde._supervised.predictor import Predictor
@@ -111,19 +112,19 @@ class Supervised(Estimator):
             replay = source.replays(model.to(fit.device))
             source.check_training(encoder, samples)
             known = getattr(earlier, "_memory", None), encoder, samples, targets
-            memory = source.memory(*known, fit.streams.memory, fit.device)
+            memory, trial = source.memory(*known, fit.streams.memory, fit.device)
 
             with source.threads(model):
                 data = source.dataset(encoder, samples, targets, fit.device)
                 if not earlier:
                     source.scale(model, encoder, data)
-                originals, valid_set = fit.split(data, held)
+                originals, valid_set = fit.split(data, held, trial and trial.spared)
                 train_set = source.augmented(originals, encoder, samples, fit.streams.variants)
                 fit.give_up_earlier()
                 fit.train(targets.make_net, model, (train_set, valid_set), source.budget, replay)
             if memory:
-                loss = self.net_.history[-1, "train_loss"]
-                memory = replace(memory, blend=task.blend(targets, memory.error, loss))
+                network = Predictor(source, layout, encoder, self.net_, None, n_mc=0)
+                memory = blended(memory, trial, network, samples, task, targets)
             self._training_choices |= {**targets.choices, "augment": train_set is not originals}
             self.__dict__.update(_layout=layout, _encoder=encoder, _seed=seed, _memory=memory)
             self.n_features_in_: int = layout.n_features

@@ -144,6 +144,18 @@ def test_series_that_are_all_alike_give_the_shares_of_the_classes(whole):
     assert_allclose(whole().fit(X, y).predict_proba(X[:1]), [[0.75, 0.25]], atol=0.05)
 
 
+def test_a_large_set_measures_how_much_the_network_counts(whole, rng, monkeypatch):
+    monkeypatch.setattr(series_input, "_LEAST_FOR_TRIAL", 400)
+    X = rng.normal(size=(700, 1, 6))
+    y = X.sum(axis=(1, 2)) + rng.normal(size=700)
+    regressor = whole(task="Regressor", lr=1e-9, max_epochs=1, batch_size=45)
+    assert len(regressor.fit(X[:500], y[:500]).history_[0, "batches"]) == 450 / 45
+    # The best score is 6/7. By its usual share, this untrained network would cost 0.08.
+    assert regressor.score(X[500:], y[500:]) > 0.82
+    blend = regressor._memory.blend
+    assert regressor.set_params(warm_start=True).fit(X[:50], y[:50])._memory.blend == blend
+
+
 def test_a_large_set_in_half_precision_trains_the_same_model(whole, messy, monkeypatch):
     expected = whole().fit(*messy).predict_proba(messy[0])
     monkeypatch.setattr(series_input, "_MOST_BYTES_IN_FLOAT32", 0)

@@ -10,7 +10,7 @@ BOTH, MEMORY, NETWORK = "Both", "Memory alone", "Neural equation alone"
 
 
 def parts(model: Any) -> dict[str, Any]:
-    """The parts are fitted apart, so one fit serves for all three. No parameter gives the first."""
+    """They are fitted apart, so one fit serves for all three. No parameter gives the first."""
     if model._memory is None:
         return {BOTH: model}
     memory, network = copy.deepcopy(model).set_params(n_mc=0), copy.deepcopy(model)

@@ -1,5 +1,6 @@
 """Default models on raw records: death in hospital, and the remaining life of engines."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,11 @@ LONGEST_LIFE = 125
 FIRST_CUT, CYCLES_APART = 30, 8
 
 
+def timed_fit(model: Any, X: Any, y: Any) -> tuple[Any, float]:
+    started = time.perf_counter()
+    return model.fit(X, y), time.perf_counter() - started
+
+
 def mortality(folder: Path, split: int, seed: int, **params: Any) -> list[Row]:
     from lightgbm import LGBMClassifier
 
@@ -31,7 +37,7 @@ def mortality(folder: Path, split: int, seed: int, **params: Any) -> list[Row]:
     table = table.loc[X.index].to_numpy()
     trees = {"n_estimators": 400, "num_leaves": 15, "learning_rate": 0.02, "colsample_bytree": 0.3}
     boosting = LGBMClassifier(**trees, random_state=seed, n_jobs=1, verbose=-1)
-    ours = NeuralCDEClassifier(random_state=seed, **params).fit(X[train], y[train])
+    ours, seconds = timed_fit(NeuralCDEClassifier(random_state=seed, **params), X[train], y[train])
     risks = {name: x.predict_proba(X[test])[:, 1] for name, x in parts(ours).items()}
     risks["LightGBM"] = boosting.fit(table[train], y[train]).predict_proba(table[test])[:, 1]
     return [
@@ -39,7 +45,7 @@ def mortality(folder: Path, split: int, seed: int, **params: Any) -> list[Row]:
             "model": name,
             "AUROC": roc_auc_score(y[test], risk),
             "ECE": calibration_error(y[test], risk),
-            "seconds": ours.fit_time_ / 1000,
+            "seconds": seconds,
         }
         for name, risk in risks.items()
     ]
@@ -54,8 +60,9 @@ def engines(folder: Path, seed: int, **params: Any) -> list[Row]:
         for x in failed
         for end in range(x.shape[1] - rng.integers(CYCLES_APART), FIRST_CUT - 1, -CYCLES_APART)
     ]
-    ours = NeuralCDERegressor(random_state=seed, **params).fit(*map(list, zip(*cuts, strict=True)))
-    truth, seconds = remaining.clip(max=LONGEST_LIFE), ours.fit_time_ / 1000
+    X, y = map(list, zip(*cuts, strict=True))
+    ours, seconds = timed_fit(NeuralCDERegressor(random_state=seed, **params), X, y)
+    truth = remaining.clip(max=LONGEST_LIFE)
     errors = {k: root_mean_squared_error(truth, x.predict(running)) for k, x in parts(ours).items()}
     return [{"model": name, "RMSE": x, "seconds": seconds} for name, x in errors.items()]
 

@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 from sk_nrsde._data.panel import Panel
 from sk_nrsde._data.stored import Series
 from sk_nrsde._preprocessing.memory.bank import MemoryBank
+from sk_nrsde._preprocessing.memory.penalties import FOLDS
 from sk_nrsde._preprocessing.memory.random_units import Interactions
 from sk_nrsde._preprocessing.memory.ridge import Group, Problem, Ridge, fit_ridge
 
@@ -30,6 +31,20 @@ class Blend(NamedTuple):
     share: float = 0.0
     gain: float = 1.0
     baseline: ndarray | float = 0.0
+    is_measured: bool = False  # whether a `Trial` chose the share
+
+    def of(self, head: ndarray, network: ndarray) -> ndarray:
+        """The model's outputs, from those of its parts."""
+        network = self.baseline + self.gain * (network - self.baseline)
+        return (1 - self.share) * head + self.share * network
+
+
+class Trial(NamedTuple):
+    """A tenth of the series. If the network does not train on them, they can compare the parts."""
+
+    spared: ndarray  # for each series, whether it is one
+    rows: ndarray  # the positions of some of them
+    outputs: ndarray  # the head's for those, when it had not seen them
 
 
 @dataclass(frozen=True)
@@ -53,7 +68,7 @@ class LinearMemory:
         calibrate: Callable[[Ridge], tuple[Ridge, float, ndarray]],
         rng: np.random.Generator,
         device: torch.device,
-    ) -> "LinearMemory":
+    ) -> tuple["LinearMemory", Trial]:
         """Draw the interactions, and fit the head."""
         sample = series.take(rng.permutation(len(series))[:_SAMPLED_SERIES])
         summaries = _summaries(bank, bank.table(sample, device))
@@ -65,7 +80,9 @@ class LinearMemory:
             coefficients, intercept = head.on_columns()
         squares = np.square(head.held_out - problem.targets[head.rows]).mean(axis=1)
         error = float(np.average(squares, weights=problem.weight[head.rows]) ** 0.5)
-        return cls(bank, interactions, coefficients, intercept, (slope, offset), error, Blend())
+        memory = cls(bank, interactions, coefficients, intercept, (slope, offset), error, Blend())
+        inside = (spared := head.halves == FOLDS)[head.rows]
+        return memory, Trial(spared, head.rows[inside], slope * head.held_out[inside] + offset)
 
     def continued(
         self,
@@ -114,9 +131,8 @@ class LinearMemory:
         return scores + self.intercept
 
     def _blended(self, network: ndarray, scores: ndarray) -> ndarray:
-        (slope, offset), (share, gain, baseline) = self.calibration, self.blend
-        network = baseline + gain * (network - baseline)
-        return (1 - share) * (slope * scores + offset) + share * network
+        slope, offset = self.calibration
+        return self.blend.of(slope * scores + offset, network)
 
 
 def _head(

@@ -13,8 +13,8 @@ FOLDS = 5
 _PRIOR_DEVIATION, _PRIOR_REACH = 2, 6  # of a variance's logarithm
 
 
-def folds_of(strata: ndarray, rng: np.random.Generator) -> ndarray:
-    """The fold of each sample. Within a stratum, neighbours stay together.
+def half_folds(strata: ndarray, rng: np.random.Generator) -> ndarray:
+    """Each sample's half of a fold, which is ``half // 2``. In a stratum, neighbours stay together.
 
     Windows of one recording usually follow one another. If they were in different folds, a head
     that recognises the recording would seem to predict well.
@@ -22,7 +22,7 @@ def folds_of(strata: ndarray, rng: np.random.Generator) -> ndarray:
     groups = pd.Series(strata).groupby(strata)
     rank, size = groups.cumcount().to_numpy(), groups.transform("size").to_numpy()
     shift = rng.random(groups.ngroups)[groups.ngroup()]  # So that small strata use all folds.
-    return (FOLDS * (rank + shift) / size).astype(np.int64)
+    return (2 * FOLDS * (rank + shift) / size).astype(np.int64)
 
 
 class Block(NamedTuple):

@@ -12,7 +12,7 @@ from numpy import ndarray
 from scipy import linalg
 
 from sk_nrsde._data.limits import check_size
-from sk_nrsde._preprocessing.memory.penalties import FOLDS, Block, best_variances, folds_of
+from sk_nrsde._preprocessing.memory.penalties import FOLDS, Block, best_variances, half_folds
 
 _MOST_IN_BASIS, _MOST_HELD_OUT = 2000, 12_000
 _MOST_IN_BLOCK, _MOST_BLOCKS = 700, 8
@@ -45,10 +45,15 @@ class Ridge(NamedTuple):
     centre: ndarray  # of the targets
     solution: ndarray  # for a column of `_INTERCEPT`, and for each direction
     penalty: float
+    halves: ndarray  # as in `half_folds`, of all samples
     rows: ndarray  # the positions of those samples
     design: ndarray  # what multiplies the solution for each
-    folds: ndarray
     held_out: ndarray  # its prediction when its fold is left out
+
+    @property
+    def folds(self) -> ndarray:
+        """Those of the samples at `rows`."""
+        return self.halves[self.rows] // 2
 
     def on_columns(self) -> tuple[ndarray, ndarray]:
         """The coefficients of the table's own columns, and the intercept."""
@@ -68,7 +73,8 @@ def fit_ridge(
     samples, and otherwise Nystroem's approximation.
     """
     centre = np.average(problem.targets, axis=0, weights=problem.weight)
-    root, folds = np.sqrt(problem.weight), folds_of(problem.strata, rng)
+    root, halves = np.sqrt(problem.weight), half_folds(problem.strata, rng)
+    folds = halves // 2
     targets, order = (problem.targets - centre) * root[:, None], rng.permutation(len(root))
     sample, rest, sizes = order[:_MOST_IN_BASIS], order[_MOST_IN_BASIS:], [x.size for x in groups]
     job = f"The linear memory's head, with {sum(sizes):,} columns,"
@@ -115,8 +121,8 @@ def fit_ridge(
     tried = [_held_out(design, folds[rows], grams, moments, x) for x in penalties]
     best = np.argmin([np.square(x * root[rows, None] - targets[rows]).sum() for x in tried])
     solution = _solved(grams.sum(axis=0), moments.sum(axis=0), penalties[best])
-    checked = rows, design, folds[rows], centre + tried[best]
-    return Ridge(mean, basis, centre, solution, penalties[best], *checked)
+    checked = rows, design, centre + tried[best]
+    return Ridge(mean, basis, centre, solution, penalties[best], halves, *checked)
 
 
 def _pieces(positions: ndarray, size: int) -> list[ndarray]:

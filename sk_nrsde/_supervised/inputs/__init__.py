@@ -10,7 +10,7 @@ import torch
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.targets import SampleIndex
 from sk_nrsde._preprocessing.choices import Choices
-from sk_nrsde._preprocessing.memory.linear_memory import LinearMemory
+from sk_nrsde._preprocessing.memory.linear_memory import LinearMemory, Trial
 from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._training.batches import DeviceDataset
 from sk_nrsde._training.rules import Budget
@@ -76,9 +76,9 @@ class Input(ABC, Generic[_Samples, _Layout, _Encoder]):
         targets: Targets,
         rng: np.random.Generator,
         device: torch.device,
-    ) -> LinearMemory | None:
-        """The linear memory with its fitted head, if the model has one."""
-        return None
+    ) -> tuple[LinearMemory | None, Trial | None]:
+        """The linear memory with its fitted head, and its trial, if there are any."""
+        return None, None
 
     def scale(self, model: Model, encoder: _Encoder, data: DeviceDataset) -> None:
         """Set whatever scales a new model takes from the encoded data."""

@@ -20,7 +20,7 @@ from sk_nrsde._data.stored import Series, to_series
 from sk_nrsde._data.targets import SampleIndex
 from sk_nrsde._preprocessing.choices import Choices
 from sk_nrsde._preprocessing.memory.bank import UNITS, MemoryBank
-from sk_nrsde._preprocessing.memory.linear_memory import LinearMemory
+from sk_nrsde._preprocessing.memory.linear_memory import LinearMemory, Trial
 from sk_nrsde._preprocessing.memory.ridge import Problem
 from sk_nrsde._preprocessing.series import rules
 from sk_nrsde._preprocessing.series.series_encoder import SeriesEncoder, fit_encoder
@@ -35,6 +35,7 @@ from sk_nrsde.nn.models import Model, SeriesModel, Settings
 
 _OF_THE_PATH = ("interpolation", "solver", "step_size", "max_steps", "field_input", "intensity")
 _LEAST_VARIANTS = 2
+_LEAST_FOR_TRIAL = 2000  # series. A smaller set cannot spare a tenth, nor would that tell much.
 _MOST_BYTES_IN_FLOAT32 = 2**29
 
 
@@ -137,17 +138,20 @@ class SeriesInput(Input[Series, Layout, SeriesEncoder]):
         targets: Targets,
         rng: np.random.Generator,
         device: torch.device,
-    ) -> LinearMemory | None:
+    ) -> tuple[LinearMemory | None, Trial | None]:
         if not self._has_memory:
-            return None
+            return None, None
         survey, counts = samples.survey, len(encoder.derived.counted) > 0
         if self.on_prefixes:  # One of each, as a series must be left out as a whole.
             samples = samples.take(np.arange(len(samples)), rng.integers(samples.lengths) + 1)
         job = samples, Problem(targets.scores, targets.weight, targets.strata)
         if earlier:
-            return earlier.continued(*job, rng, device)
+            return earlier.continued(*job, rng, device), None
         bank = MemoryBank.fit(survey, encoder.scaler, encoder.lattice, UNITS, counts, rng)
-        return LinearMemory.fit(bank, *job, partial(targets.calibrate, targets), rng, device)
+        memory, trial = LinearMemory.fit(
+            bank, *job, partial(targets.calibrate, targets), rng, device
+        )
+        return memory, trial if len(samples) >= _LEAST_FOR_TRIAL and not self.on_prefixes else None
 
     def scale(self, model: Model, encoder: SeriesEncoder, data: DeviceDataset) -> None:
         data = data.survey if isinstance(data, StreamedDataset) else data

@@ -53,4 +53,7 @@ class Task(Protocol):
         """Check and convert the targets. In a warm start, `like` is their earlier layout."""
 
     def blend(self, targets: Targets, head_error: float, loss: float) -> Blend:
-        """How a network that ended at the training `loss` joins a memory."""
+        """How a network that ended at the training `loss` joins a memory, as a rule."""
+
+    def misfit(self, outputs: ndarray, targets: Targets, rows: ndarray) -> float:
+        """The negative log likelihood of the targets at `rows`, up to a constant."""

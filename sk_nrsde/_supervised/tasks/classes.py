@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 from numpy import ndarray
+from scipy.special import log_softmax
 from sklearn.utils.validation import column_or_1d
 
 from sk_nrsde._data.argument_types import Data
@@ -71,6 +72,10 @@ class Classes:
         """A mean of logits. The gain makes up for the doubt that smoothed labels teach."""
         smoothing = rules.label_smoothing(self.label_smoothing, len(targets.values))
         return Blend(_NETWORK_SHARE, 1 + _GAIN_PER_SMOOTHING * smoothing, targets.baseline)
+
+    def misfit(self, outputs: ndarray, targets: Targets, rows: ndarray) -> float:
+        """The cross-entropy."""
+        return -float(targets.weight[rows] @ log_softmax(outputs, axis=1)[targets.scores[rows]])
 
 
 def _logits(targets: Targets, head: Ridge) -> tuple[Ridge, float, ndarray]:

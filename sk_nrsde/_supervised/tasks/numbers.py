@@ -42,6 +42,11 @@ class Numbers:
         """Each part counts by the other's error. The network's is of series that it has seen."""
         return Blend(min(head_error / (head_error + loss**0.5 or 1), _MOST_NETWORK_SHARE))
 
+    def misfit(self, outputs: ndarray, targets: Targets, rows: ndarray) -> float:
+        """That of normal errors, with the variance that suits them."""
+        squares = targets.weight[rows] @ np.square(outputs - targets.scores[rows]).sum(axis=1)
+        return len(rows) / 2 * float(np.log(squares + 1e-12))
+
 
 def _unchanged(targets: Targets, head: Ridge) -> tuple[Ridge, float, ndarray]:
     return head, 1.0, np.zeros_like(targets.baseline)
