@@ -1,5 +1,6 @@
 """Every study runs, with a few updates on tiny data."""
 
+import re
 import sys
 
 import pandas as pd
@@ -75,7 +76,7 @@ def test_a_study_scores_its_cases_and_reports_them(run, data, tmp_path, name):
     report = run("benchmarks/run.py", name, "--data", data, "--seeds", 1, *chosen)
     scores = pd.read_csv(tmp_path / f"{name}.csv").select_dtypes("number")
     assert scores.notna().any(axis=1).all()
-    assert "0." in report
+    assert re.search(r"\d\.\d", report)
     assert "nan" not in report
     assert (tmp_path / f"{name}.png").exists() == bool(STUDIES[name].figure)
 

@@ -23,7 +23,7 @@ _FIRST_FIT = """
 import time, numpy
 from sk_nrsde import NeuralCDEClassifier
 X, start = numpy.eye(8), time.perf_counter()
-NeuralCDEClassifier(max_epochs=1, device="cpu").fit(X, [0, 1] * 4).predict(X)
+NeuralCDEClassifier(memory=False, max_epochs=1, device="cpu").fit(X, [0, 1] * 4).predict(X)
 print(time.perf_counter() - start)
 """
 
