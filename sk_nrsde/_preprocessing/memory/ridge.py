@@ -46,7 +46,7 @@ class Ridge(NamedTuple):
     solution: ndarray  # for a column of `_INTERCEPT`, and for each direction
     penalty: float
     halves: ndarray  # as in `half_folds`, of all samples
-    rows: ndarray  # the positions of those samples
+    rows: ndarray  # the positions of the cross-validated ones
     design: ndarray  # what multiplies the solution for each
     held_out: ndarray  # its prediction when its fold is left out
 
