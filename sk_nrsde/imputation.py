@@ -116,15 +116,6 @@ class LatentSDEImputer(LatentSDEEstimator, SktimeImputer):
         rng = new_rng(self.random_state) if self.sample_posterior else None
         return refilled_as(X, series, self._predictor.filled(History(table), rng), layout)
 
-    def fit_transform(self, X: Data, y: object = None) -> Any:
-        """Call `fit` and then `transform`."""
-        return self.fit(X, y).transform(X)
-
-    def update(self, X: Data, y: object = None, update_params: bool = True) -> Self:
-        """Do nothing: `transform` reads only the series that it is given."""
-        self.check_is_fitted("update")
-        return self
-
     @property
     def _family(self) -> LatentSDE:
         return LatentSDE(self)

@@ -127,15 +127,6 @@ class LinearCDETransformer(SktimeTableTransformer):
             return table
         return pd.DataFrame(table, ids, self.get_feature_names_out(), copy=False)
 
-    def fit_transform(self, X: Data, y: object = None) -> Any:
-        """Call `fit` and then `transform`."""
-        return self.fit(X, y).transform(X)
-
-    def update(self, X: Data, y: object = None, update_params: bool = True) -> Self:
-        """Do nothing: `transform` reads only the series that it is given."""
-        self.check_is_fitted("update")
-        return self
-
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> ndarray:
         """Return the names of the columns. `input_features` must agree with the input of `fit`."""
         self.check_is_fitted("get_feature_names_out")

@@ -4,7 +4,7 @@ Each class here makes an estimator, which is a dataclass, one of both sktime and
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pandas as pd
 import sklearn.exceptions
@@ -155,13 +155,20 @@ class SktimeRegressor(_SktimeEstimator, BaseRegressor, sk.RegressorMixin, sk.Bas
     _tags: ClassVar = _SERIES_TAGS | {"capability:multioutput": True}
 
 
-class SktimeImputer(
-    _SktimeEstimator,
-    BaseTransformer,
-    sk.OneToOneFeatureMixin,
-    sk.TransformerMixin,
-    sk.BaseEstimator,
-):
+class _SktimeTransformer(_SktimeEstimator, BaseTransformer, sk.TransformerMixin, sk.BaseEstimator):
+    """A subclass replaces sktime's `fit` and `transform`, so these cannot be sktime's either."""
+
+    def fit_transform(self, X: Data, y: object = None) -> Any:
+        """Call `fit` and then `transform`."""
+        return self.fit(X, y).transform(X)
+
+    def update(self, X: Data, y: object = None, update_params: bool = True) -> Self:
+        """Do nothing: `transform` reads only the series that it is given."""
+        self.check_is_fitted("update")
+        return self
+
+
+class SktimeImputer(sk.OneToOneFeatureMixin, _SktimeTransformer):
     """It returns the form and the index of its input."""
 
     _tags: ClassVar = _TAGS | {
@@ -175,9 +182,7 @@ class SktimeImputer(
     }
 
 
-class SktimeTableTransformer(
-    _SktimeEstimator, BaseTransformer, sk.TransformerMixin, sk.BaseEstimator
-):
+class SktimeTableTransformer(_SktimeTransformer):
     """It returns a row for each series."""
 
     _tags: ClassVar = _SERIES_TAGS | {

@@ -30,17 +30,17 @@ def remembered(
     values, scores, times, firsts, rates, picks, weights, biases, windows, fade = (
         torch.tensor(x, device=device) for x in (*rows, starts, units.rates, *units[2:], fading)
     )
+    oscillators, picks = torch.view_as_complex(rates), picks.long()
     shape, step = (len(starts), values.shape[1]), units.step
     states, sums = values.new_zeros(*shape, units.channel_states), values.new_zeros(1, 4, 1)
     summaries = values.new_zeros(*shape, (len(SIGNALS) + 1) * len(fade) + 2 * len(MARKS) + 1)
     moved_at, before = values.new_full((*shape, 1), -1), None
     for n in range(lengths[0]):
         going = int((lengths > n).sum())
-        row, states, summaries, moved_at = (
-            x[:going] for x in (firsts + n, states, summaries, moved_at)
-        )
+        row = firsts[:going] + n
+        states, summaries, moved_at = states[:going], summaries[:going], moved_at[:going]
         x, score, now = values[row, :, None], scores[row, :, None], times[row, None]
-        gap, oscillators = now[..., None] - moved_at, torch.view_as_complex(rates)
+        gap = now[..., None] - moved_at
         states = torch.where(
             x.isnan(), states, _moved(states, x, gap, moved_at < 0, oscillators, step)
         )
@@ -48,7 +48,7 @@ def remembered(
         added = _added(summaries, x, score, now[..., None], fade)
         summaries = torch.where(score.isnan(), summaries, added)
 
-        activity = ((states.flatten(1)[:, picks.long()] * weights).sum(2) + biases).clamp(0, 1)
+        activity = ((states.flatten(1)[:, picks] * weights).sum(2) + biases).clamp(0, 1)
         duration = now - times[row - 1, None] if n else step
         window = (1 - (now - windows[:, 0]).abs() * windows[:, 1]).relu() * duration
         variation = (activity - (activity if before is None else before[:going])).abs()

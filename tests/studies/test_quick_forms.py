@@ -76,7 +76,10 @@ def test_a_study_scores_its_cases_and_reports_them(run, data, tmp_path, name):
     report = run("benchmarks/run.py", name, "--data", data, "--seeds", 1, *chosen)
     scores = pd.read_csv(tmp_path / f"{name}.csv").select_dtypes("number")
     assert scores.notna().any(axis=1).all()
-    assert re.search(r"\d\.\d", report)
+    if name == "engines":  # Its errors are in cycles, and above 1.
+        assert re.search(r"\| Both \| \d+\.\d \|", report)
+    else:
+        assert "0." in report
     assert "nan" not in report
     assert (tmp_path / f"{name}.png").exists() == bool(STUDIES[name].figure)
 
