@@ -5,14 +5,16 @@ held to one core, except in the parts that measure a second.
 
     python examples/benchmarks/speed.py
     python examples/benchmarks/speed.py solve fit --workloads S M
+    python examples/benchmarks/speed.py --against FOLDER_OF_ANOTHER_CHECKOUT
 """
 
 import argparse
 import os
+from pathlib import Path
 
 import torch
 from threadpoolctl import threadpool_limits
-from timing import fits, processes, solves
+from timing import fits, processes, solves, versions
 from timing.workloads import WORKLOADS
 
 PARTS = {
@@ -32,12 +34,16 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"any of {list(PARTS)}; the default is all")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--against", type=Path, help="time only against the version in this folder")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"unknown parts: {sorted(unknown)}")
     torch.manual_seed(0)
     torch.set_num_threads(1)
     cores = sorted(os.sched_getaffinity(0))
+    if args.against:
+        os.sched_setaffinity(0, cores[:1])
+        return versions.against(args.against, args.workloads, args.rounds)
     for part in args.parts or [x for x in PARTS if x != "cuda" or torch.cuda.is_available()]:
         # JAX sizes its thread pool by the cores that it may use.
         os.sched_setaffinity(0, cores[: 2 if part in ("threads", "search") else 1])

@@ -104,8 +104,10 @@ def time_axis_parameter() -> int | Literal["auto"]:
 def check_parameters(estimator: Any, *names: str) -> None:
     """Raise ValueError at the first bad parameter among `names`, or among all."""
     for field in dataclasses.fields(estimator):
+        if names and field.name not in names:
+            continue
         constraint, value = constraint_of(field), getattr(estimator, field.name)
-        if (not names or field.name in names) and not constraint.allows(value):
+        if not constraint.allows(value):
             raise ValueError(
                 f"The {field.name!r} parameter of {type(estimator).__name__} must be "
                 f"{constraint.text}; got {field.name}={value!r}."

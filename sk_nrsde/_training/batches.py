@@ -13,11 +13,12 @@ from skorch.dataset import Dataset
 from torch import Tensor
 
 from sk_nrsde.nn import Control
+from sk_nrsde.nn._transfers import sent
 from sk_nrsde.nn.models import Groups
 
 # The fixed costs of a step and of a solve, roughly, as the steps of one series that cost as much.
 _ROWS_A_STEP = 16
-_ROWS_A_SOLVE = 2000
+_ROWS_A_SOLVE, _ROWS_A_SOLVE_ON_A_GPU = 2000, 2**18
 _PLAIN_BATCHES = 0.2
 
 
@@ -38,20 +39,27 @@ class DeviceDataset(Dataset):
     def __init__(self, target: ndarray, weight: ndarray, device: torch.device) -> None:
         self.device = device
         # The bookkeeping stays on the CPU, so that making a batch reads nothing from the device.
-        self._members = torch.arange(len(target))
+        self._members = np.arange(len(target))
         self._target = torch.tensor(target, device=device)
         self._weight = torch.tensor(weight, dtype=torch.float32, device=device)
 
-    def _inputs(self, samples: Tensor) -> object:
+    def _inputs(self, samples: ndarray) -> object:
         raise NotImplementedError
 
     def __len__(self) -> int:
         return len(self._members)
 
-    def __getitem__(self, positions: Tensor | int) -> tuple[Batch, Tensor]:
-        samples = self._members[positions].view(-1)
-        on_device = samples.to(self.device)
-        return Batch(self._inputs(samples), self._weight[on_device]), self._target[on_device]
+    def __getitem__(self, positions: ndarray | int) -> tuple[Batch, Tensor]:
+        samples = self._members[positions].reshape(-1)
+        weight, target = self._rows(samples, self._weight, self._target)
+        return Batch(self._inputs(samples), weight), target
+
+    def _rows(self, index: ndarray, *tables: Tensor) -> list[Tensor]:
+        """Those of each table, with the shape of `index` in place of the first axis."""
+        if self.device.type == "cpu":  # numpy takes a third of the time.
+            return [torch.from_numpy(table.numpy().take(index, axis=0)) for table in tables]
+        on_device = sent(index, self.device)
+        return [table[on_device] for table in tables]
 
     @property
     def X(self) -> Self:
@@ -84,10 +92,10 @@ class ImageDataset(DeviceDataset):
             dtype = np.uint8 if pixels.dtype == np.uint8 else np.float32
             self._pixels = torch.from_numpy(np.require(pixels, dtype, ["C", "W"])).to(device)
 
-    def _inputs(self, samples: Tensor) -> Tensor:
+    def _inputs(self, samples: ndarray) -> Tensor:
         if isinstance(self._pixels, ndarray):
-            return torch.from_numpy(self._pixels[samples.numpy()].astype(np.float32, order="C"))
-        return self._pixels[samples].float()
+            return torch.from_numpy(self._pixels[samples].astype(np.float32, order="C"))
+        return self._rows(samples, self._pixels)[0].float()
 
 
 class TableDataset(DeviceDataset):
@@ -97,8 +105,8 @@ class TableDataset(DeviceDataset):
         super().__init__(np.zeros(len(table)), np.ones(len(table)), device)
         self._table = torch.tensor(table, dtype=torch.float32, device=device)
 
-    def _inputs(self, samples: Tensor) -> Tensor:
-        return self._table[samples]
+    def _inputs(self, samples: ndarray) -> Tensor:
+        return self._rows(samples, self._table)[0]
 
 
 class ControlDataset(DeviceDataset):
@@ -142,29 +150,31 @@ class ControlDataset(DeviceDataset):
         self._solver = control.solver
         stored, n_steps, x0, static = (torch.cat(part) for part in zip(*parts, strict=True))
         order = stored.argsort()
-        self._n_steps, self._starts = n_steps[order], (n_steps.cumsum(0) - n_steps)[order]
+        self._n_steps = n_steps[order].numpy()
+        self._starts = (n_steps.cumsum(0) - n_steps)[order].numpy()
         self._x0, self._static = x0[order].to(device), static[order].to(device)
         for table in tables:
             table[used] = 0  # One last row of zeros serves as all padding.
         self.dt, self.dx, self.u = (table[: used + 1].to(device) for table in tables)
 
-    def _inputs(self, samples: Tensor) -> Control | Groups:
-        n_steps, order = self._n_steps[samples].sort(descending=True, stable=True)
-        if len(sizes := _group_sizes(n_steps.tolist())) == 1:
-            return self._control(samples)
-        return Groups([self._control(x) for x in samples[order].split(sizes)], order.argsort())
-
-    def _control(self, samples: Tensor) -> Control:
+    def _inputs(self, samples: ndarray) -> Control | Groups:
         n_steps = self._n_steps[samples]
-        step = torch.arange(max(int(n_steps.max()), 1))[:, None]
-        rows = torch.where(step < n_steps, self._starts[samples] + step, len(self.dt) - 1)
-        rows = rows.to(self.device)
-        dt, dx, u = (
-            table.index_select(0, rows.view(-1)).unflatten(0, rows.shape)
-            for table in (self.dt, self.dx, self.u)
-        )
-        static = self._static[samples] if self._static.shape[1] else None
-        return Control(self._x0[samples], dt, dx, u.float(), n_steps, self._solver, static)
+        cost = _ROWS_A_SOLVE if self.device.type == "cpu" else _ROWS_A_SOLVE_ON_A_GPU
+        if (n_steps.max() - n_steps).sum() >= cost:
+            order = np.argsort(-n_steps, kind="stable")
+            if len(sizes := _group_sizes(n_steps[order].tolist(), cost)) > 1:
+                groups = np.split(samples[order], np.cumsum(sizes[:-1]))
+                return Groups([*map(self._control, groups)], sent(order.argsort(), self.device))
+        return self._control(samples)
+
+    def _control(self, samples: ndarray) -> Control:
+        n_steps = self._n_steps[samples]
+        step = np.arange(max(n_steps.max(), 1))[:, None]
+        rows = np.where(step < n_steps, self._starts[samples] + step, len(self.dt) - 1)
+        dt, dx, u = self._rows(rows, self.dt, self.dx, self.u)
+        x0, static = self._rows(samples, self._x0, self._static)
+        lengths, known = torch.from_numpy(n_steps), static if static.shape[1] else None
+        return Control(x0, dt, dx, u.float(), lengths, self._solver, known)
 
 
 class VariedDataset(DeviceDataset):
@@ -181,12 +191,12 @@ class VariedDataset(DeviceDataset):
         self._target, self._weight = originals._target, originals._weight
         self._originals, self._variants, self._rng = originals, variants, rng
 
-    def _inputs(self, samples: Tensor) -> object:
+    def _inputs(self, samples: ndarray) -> object:
         if self._rng.random() < _PLAIN_BATCHES:
             return self._originals._inputs(samples)
         size = len(self._target)
         which = self._rng.integers(len(self._variants) // size, size=len(samples))
-        return self._variants._inputs(samples + size * torch.from_numpy(which))
+        return self._variants._inputs(samples + size * which)
 
 
 class StreamedDataset(DeviceDataset):
@@ -203,19 +213,19 @@ class StreamedDataset(DeviceDataset):
         super().__init__(target, weight, device)
         self._encode, self.survey = encode, survey
 
-    def _inputs(self, samples: Tensor) -> Control:
-        return self._encode(samples.numpy()).to(self.device, torch.float32)
+    def _inputs(self, samples: ndarray) -> Control:
+        return self._encode(samples).to(self.device, torch.float32)
 
 
-def _group_sizes(n_steps: list[int]) -> list[int]:
-    """Split the falling `n_steps` wherever that spares more padding than a further solve costs."""
+def _group_sizes(n_steps: list[int], cost: int) -> list[int]:
+    """Split the falling `n_steps` wherever that spares more padding than a solve's `cost`."""
     spared = [
         (n_steps[0] - n) * (len(n_steps) - k) - _ROWS_A_STEP * n for k, n in enumerate(n_steps)
     ]
     cut = spared.index(max(spared))
-    if spared[cut] < _ROWS_A_SOLVE:
+    if spared[cut] < cost:
         return [len(n_steps)]
-    return _group_sizes(n_steps[:cut]) + _group_sizes(n_steps[cut:])
+    return _group_sizes(n_steps[:cut], cost) + _group_sizes(n_steps[cut:], cost)
 
 
 class WindowDataset(DeviceDataset):
@@ -249,8 +259,8 @@ class WindowDataset(DeviceDataset):
         self._cut, self._steps, self._rng = cut, steps, rng
         self._tiles = np.stack([first[stretch], last[stretch], place, tiles[stretch]])
 
-    def _inputs(self, samples: Tensor) -> object:
-        first, last, place, tiles = self._tiles[:, samples.numpy() % self._tiles.shape[1]]
+    def _inputs(self, samples: ndarray) -> object:
+        first, last, place, tiles = self._tiles[:, samples % self._tiles.shape[1]]
         share = (place + (self._rng.random(len(place)) if self._rng else 0.5)) / tiles
         # A window that would reach beyond its stretch is moved inside it.
         start = (first + share * (last - first) - self._steps / 2).round().astype(np.int64)
@@ -266,7 +276,7 @@ class DrawnDataset(DeviceDataset):
         self._draw = draw
 
     def _inputs(self, samples: Tensor) -> object:
-        return self._draw(samples.numpy())
+        return self._draw(samples)
 
 
 class Batches:
@@ -281,7 +291,7 @@ class Batches:
         return math.ceil(len(self.dataset) / self.batch_size)
 
     def __iter__(self) -> Iterator[tuple[Batch, Tensor]]:
-        order = torch.arange(len(self.dataset))
+        order = np.arange(len(self.dataset))
         if self.generator is not None:
-            order = torch.randperm(len(order), generator=self.generator)
-        return (self.dataset[positions] for positions in order.tensor_split(len(self)))
+            order = torch.randperm(len(order), generator=self.generator).numpy()
+        return (self.dataset[positions] for positions in np.array_split(order, len(self)))

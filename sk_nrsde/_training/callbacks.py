@@ -48,13 +48,20 @@ class ClipGradients(Callback):
 class RequireFinite(Callback):
     """Stop a fit that has diverged, which would otherwise predict one class for everything."""
 
-    def on_batch_end(self, net: NeuralNet, training: bool = False, **kwargs: object) -> None:
-        loss = net.history[-1]["batches"][-1]["train_loss" if training else "valid_loss"]
-        if not math.isfinite(loss):
-            self._fail(net, f"the loss is {loss}")
+    def on_batch_end(self, net: NeuralNet, **kwargs: object) -> None:
+        if net.reads_each_loss_:
+            self._check(net, net.history[-1]["batches"][-1:])
+
+    def on_epoch_end(self, net: NeuralNet, **kwargs: object) -> None:
+        self._check(net, net.history[-1]["batches"])
+
+    def _check(self, net: NeuralNet, batches: list[dict[str, float]]) -> None:
+        for batch in batches:
+            if not math.isfinite(loss := batch.get("train_loss", batch.get("valid_loss", 0))):
+                self._fail(net, f"the loss is {loss}")
 
     def on_train_end(self, net: NeuralNet, **kwargs: object) -> None:
-        if not all(tensor.isfinite().all() for tensor in net.module_.state_dict().values()):
+        if not torch.stack([x.isfinite().all() for x in net.module_.state_dict().values()]).all():
             self._fail(net, "the weights have overflowed")
 
     def _fail(self, net: NeuralNet, symptom: str) -> None:

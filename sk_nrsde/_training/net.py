@@ -8,6 +8,7 @@ import torch
 from skorch import NeuralNet, NeuralNetClassifier, NeuralNetRegressor
 from skorch.callbacks import EarlyStopping
 from skorch.history import History
+from skorch.utils import TeeGenerator
 from torch import Tensor
 
 from sk_nrsde._training.batches import Batch, Batches
@@ -23,6 +24,8 @@ class Net(NeuralNet):
 
     gate_generator_: torch.Generator | None = None
     replay_: Step | None = None
+    reads_each_loss_ = True
+    """Otherwise an epoch's losses reach the history at its end, so no update waits for a device."""
 
     @classmethod
     def around(cls, module: torch.nn.Module, epochs: list[object], device: torch.device) -> Self:
@@ -47,21 +50,45 @@ class Net(NeuralNet):
             _, prefixes, series, shares = y_pred
             losses = self.criterion_(prefixes, y_true[series])
             return (losses * shares * X.weight[series]).sum() / len(X)
-        return (self.criterion_(y_pred, y_true).view(len(X), -1) * X.weight[:, None]).mean()
+        losses = self.criterion_(y_pred, y_true)
+        return (losses * (X.weight if losses.ndim == 1 else X.weight[:, None])).mean()
 
     def gradient_step(self, batch: tuple[Batch, Tensor]) -> dict[str, Tensor]:
         """Set the gradients of a batch's loss, and return the loss and the outputs."""
-        return super().train_step_single(batch)
+        return self.train_step_single(batch)
 
-    def train_step_single(
-        self, batch: tuple[Batch, Tensor], **fit_params: object
-    ) -> dict[str, Tensor]:
-        return (self.replay_ or self.gradient_step)(batch)
+    def train_step(self, batch: tuple[Batch, Tensor], **fit_params: object) -> dict[str, Tensor]:
+        """As in skorch, without the closure that only other optimisers need."""
+        self.optimizer_.zero_grad()
+        step, weights = (self.replay_ or self.gradient_step)(batch), self.get_all_learnable_params()
+        self.notify(
+            "on_grad_computed", named_parameters=TeeGenerator(weights), batch=batch, training=True
+        )
+        self.optimizer_.step()
+        return step
+
+    def _set_training(self, training: bool = True) -> None:
+        if self.module_.training != training:  # skorch would visit every layer for each batch.
+            super()._set_training(training)
 
     def run_single_epoch(
-        self, iterator: Batches, training: bool, *args: object, **kwargs: object
+        self, iterator: Batches | None, training: bool, prefix: str, step_fn: Step, **_: object
     ) -> None:
-        super().run_single_epoch(iterator, training, *args, **kwargs)
+        if iterator is None:
+            return
+        super()._set_training(training)
+        name, losses = f"{prefix}_loss", []
+        for batch in iterator:
+            self.notify("on_batch_begin", batch=batch, training=training)
+            step = step_fn(batch)
+            losses.append(loss := step["loss"].detach())
+            self.history.record_batch(name, loss.item() if self.reads_each_loss_ else None)
+            self.history.record_batch(f"{prefix}_batch_size", len(batch[0]))
+            self.notify("on_batch_end", batch=batch, training=training, **step)
+        rows = (row for row in self.history[-1]["batches"] if name in row)
+        for row, loss in zip(rows, torch.stack(losses).tolist(), strict=True):
+            row[name] = loss
+        self.history.record(f"{prefix}_batch_count", len(losses))
         if training and self.train_split:
             self._measure_batch_statistics(iterator)
 

@@ -20,6 +20,7 @@ from sk_nrsde._training.callbacks import (
     have_scheduler,
 )
 from sk_nrsde._training.net import Net
+from sk_nrsde._training.optimizer import AdamW
 from sk_nrsde._training.replay import CudaRecorder, Replay
 
 
@@ -64,7 +65,7 @@ def train(
     decay = 0.0 if getattr(module, "has_prior", False) else float(recipe.weight_decay)
     net = make_net(
         module,
-        optimizer=torch.optim.AdamW,
+        optimizer=AdamW,
         optimizer__weight_decay=decay,
         optimizer__fused=True,
         lr=float(recipe.lr),
@@ -81,6 +82,7 @@ def train(
     if history is not None:
         net.history = copy.deepcopy(history)
     net.gate_generator_ = seeded_generator(rng, train_set.device)
+    net.reads_each_loss_ = bool(recipe.callbacks)
     if replay:
         recorder = CudaRecorder(net.gate_generator_)
         net.replay_ = Replay(net.gradient_step, module.parameters(), recorder)

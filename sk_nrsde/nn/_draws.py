@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from sk_nrsde._kernels.cpu import chains
+from sk_nrsde.nn._transfers import sent
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,11 @@ class FreshDraws:
         if dt.device.type != "cpu":
             return torch.rand(shape, generator=self.generator, device=dt.device)
         # torch.rand would take a third as long as the fused solve.
-        seed = int(torch.randint(2**62, (), generator=self.generator))
-        return torch.from_numpy(chains.uniforms(seed, shape))
+        return torch.from_numpy(chains.uniforms(self.sequence(dt)[0], shape))
+
+    def sequence(self, dt: Tensor) -> tuple[int, int]:
+        """The seed of `uniform` on the CPU, and the rows after which its numbers repeat."""
+        return int(torch.randint(2**62, (), generator=self.generator)), dt.shape[1]
 
     def normal(self, dt: Tensor, size: int) -> Tensor:
         """Standard normal numbers."""
@@ -55,17 +59,22 @@ class SharedDraws:
     def uniform(self, dt: Tensor, size: int) -> Tensor:
         """Uniform float32 numbers on [0, 1)."""
         numbers = chains.uniforms(self.seed, (len(dt), self.copies, size))
-        return self._for_each_row(torch.from_numpy(numbers).to(dt.device), dt)
+        return self._for_each_row(sent(numbers, dt.device), dt)
+
+    def sequence(self, dt: Tensor) -> tuple[int, int]:
+        """The seed of `uniform`, and the rows after which its numbers repeat."""
+        return self.seed, self.copies
 
     def normal(self, dt: Tensor, size: int) -> Tensor:
         """Standard normal numbers in opposite pairs, whose first-order effects cancel in a mean."""
         numbers = chains.uniforms(self.seed + 1, (len(dt), (self.copies + 1) // 2, size))
         half = torch.special.ndtri(torch.from_numpy(numbers).double() + 2.0**-25)
         paired = torch.stack([half, -half], dim=2).flatten(1, 2)[:, : self.copies]
-        return self._for_each_row(paired.to(dt.device, dt.dtype), dt)
+        return self._for_each_row(sent(paired.to(dt.dtype), dt.device), dt)
 
     def _for_each_row(self, numbers: Tensor, dt: Tensor) -> Tensor:
-        return numbers.repeat(1, dt.shape[1] // self.copies, 1)
+        series = dt.shape[1] // self.copies
+        return numbers if series == 1 else numbers.repeat(1, series, 1)
 
 
 class CentralDraws(SharedDraws):

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy import ndarray
 from torch import Tensor
 
+from sk_nrsde._kernels.cpu.linear_steps import linear_steps
 from sk_nrsde.nn.paths import Path
 from sk_nrsde.nn.solvers import tableau_of
 
@@ -169,3 +172,20 @@ def discretize(
         n_steps=grid.n_steps,
         solver=solver,
     )
+
+
+def linear_control(
+    times: ndarray, values: ndarray, lengths: ndarray, lags: Sequence[float] | None, driver: str
+) -> Control:
+    """`discretize` of the linear path for Euler's method, by a kernel, with zeros as padding.
+
+    That is the default, where torch's hundred small operations would outlast the solve.
+    """
+    reach = None if lags is None else np.array(lags, dtype=np.float64) * (1 - _TOLERANCE)
+    x0, dx, u = linear_steps(times, values, lengths, reach, reads_ahead=driver != "path")
+    dt = dx[..., 0].copy()
+    if driver != "path":
+        dx = np.stack([dt, dt > 0] if driver == "observations" else [dt], axis=2)
+    arrays = x0, dt, dx[:, :, None], u[:, :, None], lengths - 1
+    first, gaps, changes, inputs, n_steps = map(torch.from_numpy, arrays)
+    return Control(first, gaps, changes, inputs, n_steps, "euler")

@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 from torch import Tensor, nn
 
 from sk_nrsde._kernels.cpu import chains
-from sk_nrsde.nn._draws import FreshDraws
+from sk_nrsde.nn._draws import Draws, FreshDraws
 
 
 def renewal_rates(p: float, m: float, duration: float = 1.0) -> tuple[float, float]:
@@ -109,17 +109,16 @@ class RenewalGate(nn.Module):
                 f"dt must be (steps, batch); got shape {tuple(dt.shape)}. "
                 "For a grid that all series share, pass dt[:, None].expand(-1, batch)."
             )
-        return self._chain(dt, FreshDraws(generator).uniform(dt, size))
+        return self._draw(dt, size, FreshDraws(generator))
 
-    def _chain(self, dt: Tensor, draws: Tensor) -> Tensor:
-        """The gate from uniform `draws` of the same shape, whose memory it may take over."""
+    def _draw(self, dt: Tensor, size: int, draws: Draws) -> Tensor:
         if self.p == 0:
-            return dt.new_ones(*dt.shape, draws.shape[2])
-        turn_off, stay_off = self._transitions(dt)
-        if dt.device.type == "cpu":
-            gate = chains.markov_chain(draws.numpy(), turn_off.numpy(), stay_off.numpy())
-            return torch.from_numpy(gate).to(dt.dtype)
-        return markov_chain(draws, turn_off[..., None], stay_off[..., None])[:-1].to(dt.dtype)
+            return dt.new_ones(*dt.shape, size)
+        if dt.is_cpu:
+            exact, sequence = dt.detach().double().numpy(), draws.sequence(dt)
+            return torch.from_numpy(chains.renewal_gate(exact, size, self.rates, *sequence)).to(dt)
+        turn_off, stay_off = (x[..., None] for x in self._transitions(dt))
+        return markov_chain(draws.uniform(dt, size), turn_off, stay_off)[:-1].to(dt.dtype)
 
     def _transitions(self, dt: Tensor) -> tuple[Tensor, Tensor]:
         """The probability of being off after each step, for a unit that was on, or off."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from sk_nrsde.nn._draws import Draws, FreshDraws, SharedDraws, brownian
 from sk_nrsde.nn._engines import choose_engine
 from sk_nrsde.nn._engines.engine import Engine
-from sk_nrsde.nn._steps import Steps
+from sk_nrsde.nn._steps import Steps, is_one_grid
 from sk_nrsde.nn.attention import Attention
 from sk_nrsde.nn.controls import Control
 from sk_nrsde.nn.fields import LayeredField, seeded_linear
@@ -112,27 +112,28 @@ class Model(nn.Module):
         torch's float32 matrix products round differently for each batch size, so they move to
         float64. The fused engine's do not.
         """
-        model, engine = self._in_float64().eval(), self.engine
+        model, engine = self._in_float64(), self.engine
         model.settings = replace(self.settings, n_mc=n_mc, engine=engine.name, prefixes=False)
         if engine.rounds_rows_alike:
             model._state_dtype = self._like_state.dtype
         return model
 
     def _in_float64(self) -> Self:
-        return copy.deepcopy(self).double()
+        return copy.deepcopy(self).double().eval()
 
     def forward(self, inputs: Inputs | Groups, generator: torch.Generator | None = None) -> Any:
         """Return (batch, outputs). `generator` is the source of the draws in training."""
         groups, order = inputs if isinstance(inputs, Groups) else ([inputs], None)
         if self.settings.prefixes:
             return self._on_prefixes(groups, order, generator)
-        features = torch.cat([self._features(x, generator).mean(1) for x in groups])
-        return self._through_head(features if order is None else features[order], generator)
+        means = [self._mean_features(x, generator) for x in groups]
+        return self._through_head(means[0] if order is None else torch.cat(means)[order], generator)
 
     def each_solve(self, inputs: Inputs) -> Tensor:
         """The (batch, copies, outputs) of the solves. A linear head's `forward` is their mean."""
-        features = self._features(inputs, None)
-        return self._through_head(features.flatten(0, 1), None).unflatten(0, features.shape[:2])
+        return self._through_head(self._features(inputs, None), None).unflatten(
+            0, (len(inputs), -1)
+        )
 
     def running(self, inputs: Inputs) -> Tensor:
         """The (batch, steps + 1, outputs) that `forward` would give if it ended at each step."""
@@ -144,7 +145,7 @@ class Model(nn.Module):
     ) -> tuple[Tensor, Steps]:
         """The (steps + 1, batch * copies, hidden) states, and the steps with what was drawn."""
         z0, steps, _ = self._drawn(inputs, generator)
-        return whole_path(self.field, z0, steps, *self._how), steps
+        return whole_path(self.field, z0, steps, *self._how), steps.expanded(len(z0))
 
     def _start(self, inputs: Any, generator: torch.Generator | None) -> tuple[Tensor, Control]:
         """The initial state and the control."""
@@ -164,23 +165,33 @@ class Model(nn.Module):
     ) -> tuple[Tensor, Steps, Tensor]:
         """The initial state and steps of every copy, and their lengths before any stretching."""
         z0, control = self._start(inputs, generator)
-        z0, steps = z0.to(self._like_state.dtype), Steps.of(control)
-        copies = 1 if self.training else self.copies
-        if copies > 1:
-            z0 = z0.repeat_interleave(copies, dim=0)
-            steps = Steps._make(x if x is None else x.repeat_interleave(copies, 1) for x in steps)
-        return z0, self._with_draws(steps, self._draws(generator)) if copies else steps, steps.dt
+        z0 = z0.to(self._like_state.dtype)
+        steps = Steps.of(control, timed=hasattr(self.field, "diffusion"))
+        if self.training:
+            return z0, self._with_draws(steps, self._draws(generator)), steps.dt
+        if not self.copies:
+            return z0, steps, steps.dt
+        dt = steps.dt  # Series on one grid get the same draws.
+        each = (dt[:, :1] if is_one_grid(dt) else dt).repeat_interleave(self.copies, dim=1)
+        drawn = self._with_draws(steps._replace(dt=each), self._draws(generator))
+        return z0.repeat_interleave(self.copies, dim=0), drawn._replace(dt=dt), dt
 
     def _features(self, inputs: Inputs, generator: torch.Generator | None) -> Tensor:
-        """The (batch, copies, features) readouts."""
-        z0, steps, dt = self._drawn(inputs, generator)
-        readout, engine = self.settings.readout, self.engine
+        """The (batch * copies, features) readouts."""
+        (z0, steps, dt), settings = self._drawn(inputs, generator), self.settings
+        if not settings.adjoint:
+            engine = choose_engine(settings.engine, self.field, z0, settings.solver)
+            return engine.read_out(self.field, z0, steps, settings.solver, dt, settings.readout)
 
         def summarize(path: Tensor, block: slice) -> Tensor:
-            return read_out(path, dt[block], readout, engine)
+            return read_out(path, dt[block], settings.readout)
 
         parts = sweep(self.field, z0, steps, *self._how, summarize)
-        return merge_readouts(parts, dt, readout).unflatten(0, (len(inputs), -1))
+        return merge_readouts(parts, dt, settings.readout)
+
+    def _mean_features(self, inputs: Inputs, generator: torch.Generator | None) -> Tensor:
+        features, batch = self._features(inputs, generator), len(inputs)
+        return features if len(features) == batch else features.unflatten(0, (batch, -1)).mean(1)
 
     def _running_features(self, inputs: Inputs, generator: torch.Generator | None) -> Tensor:
         """The (batch, steps + 1, features) readouts, averaged over the copies."""
@@ -295,7 +306,7 @@ class SeriesModel(Model):
         dtype, static = self._like_state.dtype, control.static
         z0 = self.initial(control.x0 if static is None else torch.cat([control.x0, static], dim=1))
         dx = (control.dx * self.dx_scale).to(dtype)
-        u = ((control.u - self.u_mean) * self.u_scale).to(dtype)
+        u = ((control.u - self.u_mean) * self.u_scale if control.u.numel() else control.u).to(dtype)
         if static is not None and self.reads_static:
             u = torch.cat([u, static.to(dtype)[:, None].expand(*u.shape[:3], -1)], dim=3)
         control = replace(control, dx=dx, u=u)
@@ -307,16 +318,23 @@ class SeriesModel(Model):
 
 
 def _float64_copy(module: _Module) -> _Module:
-    """For modules that hold nothing but their children. A deep copy costs more than a solve."""
-    clone = copy.copy(module)
-    vars(clone).update({name: x.copy() for name, x in vars(module).items() if isinstance(x, dict)})
-    for name, child in module.named_children():
-        setattr(clone, name, _float64_copy(child))
-    for name, weight in module.named_parameters(recurse=False):
-        setattr(clone, name, nn.Parameter(weight.detach().double()))
-    for name, buffer in module.named_buffers(recurse=False):
-        setattr(clone, name, buffer.double() if buffer.is_floating_point() else buffer)
+    """In evaluation mode. It shares all but tensors, as a deep copy would outlast a solve."""
+    clone, own = object.__new__(type(module)), vars(module)
+    vars(clone).update(
+        own,
+        training=False,
+        _modules={
+            name: x if x is None else _float64_copy(x) for name, x in own["_modules"].items()
+        },
+        _parameters={name: _double(x) for name, x in own["_parameters"].items()},
+        _buffers={name: _double(x) for name, x in own["_buffers"].items()},
+        _forward_hooks=own["_forward_hooks"].copy(),  # The loop adds its masks there.
+    )
     return clone
+
+
+def _double(x: Tensor | None) -> Tensor | None:
+    return x.detach().double() if x is not None and x.is_floating_point() else x
 
 
 def _ratio_above_noise(target: float, size: Tensor) -> Tensor:

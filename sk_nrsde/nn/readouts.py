@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sk_nrsde.nn._engines.engine import Engine
+from sk_nrsde.nn._steps import for_each_copy
 from sk_nrsde.nn.fields import seeded_linear
 
 Readout = Literal["pool", "last"]
@@ -15,15 +15,22 @@ READOUTS = {"pool": 3, "last": 1}
 """Each readout, and the features that it takes from a hidden unit."""
 
 
-def read_out(path: Tensor, dt: Tensor, readout: str, engine: Engine) -> Tensor:
-    """Summarise `path` (steps + 1, batch, hidden), in the precision of `dt` (steps, batch).
+def read_out(path: Tensor, dt: Tensor, readout: str) -> Tensor:
+    """Summarise `path` (steps + 1, rows, hidden), in the precision of `dt` (steps, series).
 
     ``"last"`` is the final state. ``"pool"`` adds the mean over time and the maximum. Padding
     changes none of them, as it takes no time and repeats the final state.
     """
+    last = path[-1].to(dt.dtype)
     if readout == "last":
-        return path[-1].to(dt.dtype)
-    return engine.pool(path, _shares_of_time(F.pad(dt, (0, 0, 1, 0))))
+        return last
+    shares = for_each_copy(shares_of_points(dt), len(last))
+    return torch.cat([last, (path * shares[..., None]).sum(0), path.amax(0).to(dt.dtype)], dim=1)
+
+
+def shares_of_points(dt: Tensor) -> Tensor:
+    """The (steps + 1, series) weights of a path's points in its mean over time."""
+    return _shares_of_time(F.pad(dt, (0, 0, 1, 0)))
 
 
 def running_readout(path: Tensor, dt: Tensor, readout: str) -> Tensor:
@@ -31,7 +38,7 @@ def running_readout(path: Tensor, dt: Tensor, readout: str) -> Tensor:
     path = path.to(dt.dtype)
     if readout == "last":
         return path
-    durations = F.pad(dt, (0, 0, 1, 0))[..., None]
+    durations = F.pad(for_each_copy(dt, path.shape[1]), (0, 0, 1, 0))[..., None]
     span = durations.cumsum(0)
     mean = (path * durations).cumsum(0) / torch.where(span > 0, span, 1)
     return torch.cat([path, torch.where(span > 0, mean, path[0]), path.cummax(0).values], dim=2)
@@ -42,7 +49,7 @@ def merge_readouts(parts: list[tuple[slice, Tensor]], dt: Tensor, readout: str) 
     if readout == "last" or len(parts) == 1:
         return parts[-1][1]
     lasts, means, maxima = torch.stack([features for _, features in parts]).chunk(3, dim=2)
-    spans = torch.stack([dt[block].sum(0) for block, _ in parts])
+    spans = for_each_copy(torch.stack([dt[block].sum(0) for block, _ in parts]), means.shape[1])
     mean = (means * _shares_of_time(spans)[..., None]).sum(0)
     return torch.cat([lasts[-1], mean, maxima.amax(0)], dim=1)
 

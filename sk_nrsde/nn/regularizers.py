@@ -8,7 +8,7 @@ from typing import ClassVar, Literal, TypeAlias
 import torch
 from torch import Tensor
 
-from sk_nrsde.nn._draws import Draws, SharedDraws
+from sk_nrsde.nn._draws import Draws
 from sk_nrsde.nn._steps import Steps
 from sk_nrsde.nn.fields import LayeredField
 from sk_nrsde.nn.gates import RenewalGate
@@ -50,11 +50,7 @@ class RenewalDropout(Regularizer):
     def perturb(self, steps: Steps, field: LayeredField, draws: Draws) -> Steps:
         """Add the gate."""
         dt = steps.dt.to(steps.dx.dtype)
-        if isinstance(draws, SharedDraws) and dt.is_cpu and (dt == dt[:, :1]).all():
-            dt = dt[:, : draws.copies]  # Series on one grid get the same gates.
-        gate = self._gate._chain(dt, draws.uniform(dt, field.hidden_size))
-        repeats = steps.dt.shape[1] // dt.shape[1]
-        return steps._replace(gate=gate if repeats == 1 else gate.repeat(1, repeats, 1))
+        return steps._replace(gate=self._gate._draw(dt, field.hidden_size, draws))
 
 
 class DriftDropout(Regularizer):

@@ -4,6 +4,7 @@ import torch
 
 from sk_nrsde.nn import discretize, interpolate
 from sk_nrsde.nn._coarsening import coarsen
+from sk_nrsde.nn.controls import DRIVERS, linear_control
 from sk_nrsde.nn.paths import INTERPOLATIONS
 from sk_nrsde.nn.solvers import SOLVERS
 
@@ -75,3 +76,21 @@ def test_coarsening_averages_runs_and_leaves_short_series_alone():
     assert lengths.tolist() == [3, 3, 3]
     assert times.tolist() == [[0, 2.5, 5], [0, 2.5, 5], [0, 1, 2]]
     np.testing.assert_allclose(values[..., 0], [[9, 2, 6], [9, 2, nan], [1, 2, 3]])
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+@pytest.mark.parametrize("lags", [None, (), (0.3, 1.0, 7.5)])
+@pytest.mark.parametrize("missing", [0, 0.3, 0.9])
+def test_the_kernel_of_the_default_path_equals_discretize(rng, driver, lags, missing):
+    times = rng.choice([0.1, 0.5, 1.0], (40, 12)).cumsum(axis=1)
+    values, lengths = rng.normal(size=(40, 12, 3)), rng.integers(1, 13, 40)
+    values[rng.random(values.shape) < missing] = np.nan
+    path = interpolate(*map(torch.from_numpy, (times, values, lengths)))
+    expected = discretize(path, lags=lags, driver=driver)
+    found = linear_control(times, values, lengths, lags, driver)
+    real = torch.arange(len(expected.dt))[:, None] < expected.n_steps
+    expected.u[~real] = 0
+    for name in ("x0", "dt", "dx", "u", "n_steps"):
+        torch.testing.assert_close(
+            getattr(found, name), getattr(expected, name), atol=1e-12, rtol=0
+        )

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from sk_nrsde._kernels.cpu import chains
 from sk_nrsde.nn import RenewalGate, renewal_rates
+from sk_nrsde.nn._draws import SharedDraws
 from sk_nrsde.nn.gates import markov_chain
 
 
@@ -104,3 +105,13 @@ def test_the_chain_for_other_devices_equals_the_compiled_one():
 def test_a_grid_without_a_batch_axis_is_refused():
     with pytest.raises(ValueError, match=r"\(steps, batch\)"):
         RenewalGate(0.2, 10)(torch.ones(5), 3)
+
+
+@pytest.mark.parametrize("copies", [1, 2, 6])
+def test_the_one_pass_gate_equals_the_chain_of_its_numbers(copies):
+    dt = torch.rand(30, 6).round(decimals=1) / 10
+    gate, draws = RenewalGate(0.4, 3), SharedDraws(7, copies)
+    chances = (x[..., None] for x in gate._transitions(dt))
+    assert torch.equal(
+        gate._draw(dt, 37, draws), markov_chain(draws.uniform(dt, 37), *chances)[:-1].float()
+    )

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from sk_nrsde.nn import CDEField, RenewalGate, discretize, interpolate, solve
-from sk_nrsde.nn._engines import ENGINES
 from sk_nrsde.nn.models import SeriesModel, Settings
 from sk_nrsde.nn.readouts import merge_readouts, read_out
 from sk_nrsde.nn.regularizers import RenewalDropout
@@ -27,10 +26,8 @@ def new_model(**options):
 def test_pooling_is_the_last_state_the_time_mean_and_the_maximum():
     path = torch.tensor([[0.0, 7], [4, 7], [1, 7], [1, 7]])[..., None]
     dt = torch.tensor([[0.1, 0], [0.3, 0], [0, 0]])
-    torch.testing.assert_close(
-        read_out(path, dt, "pool", ENGINES["torch"]), torch.tensor([[1, 1.75, 4], [7, 7, 7]])
-    )
-    assert read_out(path, dt, "last", ENGINES["torch"]).tolist() == [[1], [7]]
+    torch.testing.assert_close(read_out(path, dt, "pool"), torch.tensor([[1, 1.75, 4], [7, 7, 7]]))
+    assert read_out(path, dt, "last").tolist() == [[1], [7]]
 
 
 @pytest.mark.parametrize("depth", [0, 2])
@@ -45,12 +42,9 @@ def test_the_readouts_of_blocks_merge_to_that_of_the_path(readout):
     dt = torch.rand(7, 3) * (torch.arange(7)[:, None] < torch.tensor([7, 2, 0]))
     path = torch.cat([torch.randn(1, 3, 4), torch.randn(7, 3, 4) * dt[..., None]]).cumsum(0)
     parts = [
-        (slice(n, n + 3), read_out(path[n : n + 4], dt[n : n + 3], readout, ENGINES["torch"]))
-        for n in (0, 3, 6)
+        (slice(n, n + 3), read_out(path[n : n + 4], dt[n : n + 3], readout)) for n in (0, 3, 6)
     ]
-    torch.testing.assert_close(
-        merge_readouts(parts, dt, readout), read_out(path, dt, readout, ENGINES["torch"])
-    )
+    torch.testing.assert_close(merge_readouts(parts, dt, readout), read_out(path, dt, readout))
 
 
 def test_evaluation_converges_to_the_head_of_the_mean_gated_state(control):

@@ -6,20 +6,20 @@ import pytest
 from numpy.testing import assert_allclose
 
 from sk_nrsde import ITDSampler, from_long
+from sk_nrsde._kernels.cpu.solve import FusedSolve
 from sk_nrsde._training import batches
-from sk_nrsde.nn._engines.cpu_kernel import CpuKernel
 
 
 @pytest.fixture
 def solves(monkeypatch):
     """The steps times rows of each solve, padding included."""
-    sizes, advance = [], CpuKernel.solve
+    sizes, start = [], FusedSolve.__init__
 
-    def counted(engine, field, z, twin, steps, *rest):
-        sizes.append(steps.dt.numel())
-        return advance(engine, field, z, twin, steps, *rest)
+    def counted(solve, form, given, *rest, **options):
+        sizes.append(len(given.dx) * len(given.z0))
+        start(solve, form, given, *rest, **options)
 
-    monkeypatch.setattr(CpuKernel, "solve", counted)
+    monkeypatch.setattr(FusedSolve, "__init__", counted)
     return sizes
 
 

@@ -1,18 +1,25 @@
 """Uniform numbers and two-state Markov chains, for drawing gates on the CPU."""
 
+import math
+
 import numpy as np
 from numpy import ndarray
 
-from sk_nrsde._kernels.cpu.compiling import compiled
+from sk_nrsde._kernels.cpu.compiling import compiled, inlined, plain
+
+
+@inlined
+def _uniform(seed: np.uint64, n: int) -> np.float32:
+    bits = seed + np.uint64(n + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    # The top 24 bits, which SplitMix64's last shift would leave as they are.
+    return np.float32(np.int32(bits >> np.uint64(40))) * np.float32(2.0**-24)
 
 
 def _fill_uniform(out: ndarray, seed: np.uint64) -> None:
     for n in range(len(out)):
-        bits = seed + np.uint64(n + 1) * np.uint64(0x9E3779B97F4A7C15)
-        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        # The top 24 bits, which SplitMix64's last shift would leave as they are.
-        out[n] = np.float32(np.int32(bits >> np.uint64(40))) * np.float32(2.0**-24)
+        out[n] = _uniform(seed, n)
 
 
 def uniforms(seed: int, shape: tuple[int, ...]) -> ndarray:
@@ -44,4 +51,37 @@ def markov_chain(draws: ndarray, turn_off: ndarray, stay_off: ndarray) -> ndarra
     """
     gate, *chances = (np.require(x, np.float32, ["C", "W"]) for x in (draws, turn_off, stay_off))
     compiled(_fill_chain, gate.dtype)(gate, np.ones(gate.shape[1:], np.float32), *chances)
+    return gate
+
+
+def _fill_gate(
+    gate: ndarray, dt: ndarray, seed: np.uint64, period: int, rate: float, off_share: float
+) -> None:
+    size, length, if_on, if_off = gate.shape[2], 0.0, np.float32(0), np.float32(1)
+    for step in range(len(gate) - 1):
+        for row in range(gate.shape[1]):
+            if dt[step, row] != length:
+                length = dt[step, row]
+                mixed = -math.expm1(-rate * length)
+                if_on, if_off = (
+                    np.float32(off_share * mixed),
+                    np.float32(1 - (1 - off_share) * mixed),
+                )
+            now, after, first = gate[step, row], gate[step + 1, row], step * period + row % period
+            for unit in range(size):
+                draw = _uniform(seed, first * size + unit)
+                after[unit] = draw >= (if_on if now[unit] > 0 else if_off)
+
+
+def renewal_gate(
+    dt: ndarray, size: int, rates: tuple[float, float], seed: int, period: int
+) -> ndarray:
+    """The `markov_chain` of a renewal process, in one pass.
+
+    Its numbers are ``uniforms(seed, (steps, period, size))``, which repeat along the rows of `dt`.
+    """
+    gate, rate = np.empty((*dt.shape, size), np.float32), sum(rates)
+    gate[:1] = 1
+    fill = compiled(_fill_gate, gate.dtype)
+    fill(gate, *plain(dt), np.uint64(seed), period, rate, rates[0] / rate)
     return gate

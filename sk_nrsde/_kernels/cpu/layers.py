@@ -1,163 +1,221 @@
-"""Dense layers and their derivatives, on padded matrices.
+"""The fields of the CPU solve, as instructions: a network and a GRU cell.
 
-Rows come in multiples of `TILE_ROWS` and columns in multiples of a vector. Every row goes through
-the same instructions in the same order, so its result does not depend on the other rows, to the
-last bit. A bias is the last row of its weight matrix.
+A field returns its value with a function that carries a gradient back through it.
 """
 
-from typing import Any
+from collections.abc import Callable
+from itertools import takewhile
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from numpy import ndarray
 
-from sk_nrsde._kernels.cpu.compiling import inner
-from sk_nrsde._kernels.cpu.vectors import (
-    lanes,
-    load,
-    multiply_add,
-    splat,
-    store,
-    tanh,
-    total,
-    where_positive,
-)
+from sk_nrsde._kernels.cpu import formulas as f
+from sk_nrsde._kernels.cpu.program import Program
 
-# Four rows of two registers hide the latency of a multiply-add, and fit in AVX2's registers.
-TILE_ROWS = 4
+PullBack: TypeAlias = Callable[[ndarray], ndarray]
+RESET, KEEP, CANDIDATE = range(3)
 
 
-@inner
-def _tile(left: ndarray, right: ndarray, row: int, column: int, start: Any) -> Any:
-    """``start + left @ right``, for four rows and one vector of columns."""
-    a = b = c = d = start
-    for k in range(left.shape[1]):
-        weights = load(right, k, column)
-        a = multiply_add(splat(left[row, k], right), weights, a)
-        b = multiply_add(splat(left[row + 1, k], right), weights, b)
-        c = multiply_add(splat(left[row + 2, k], right), weights, c)
-        d = multiply_add(splat(left[row + 3, k], right), weights, d)
-    return a, b, c, d
+class Dense:
+    """Some rows and columns of the weight `name` (outputs, inputs), and those rows of its bias."""
+
+    def __init__(
+        self, program: Program, name: str, rows: slice, columns: slice, has_bias: bool = True
+    ) -> None:
+        self._program, self._name, self._part = program, name, (rows, columns)
+        weight, bias = program.given[f"{name}.weight"], program.given[f"{name}.bias"]
+        outputs, inputs = (weight := weight[rows, columns]).shape
+        self.weight = program.copy(program.matrix(inputs, outputs), weight.T)
+        self.bias = program.copy(program.matrix(1, outputs), bias[rows]) if has_bias else None
+        if "grad weights" in program.given:
+            self.transposed = program.copy(program.matrix(outputs, inputs), weight)
+            self._sums = program.matrix(inputs + 1, outputs)
+
+    def __call__(self, x: ndarray, kept: bool = False) -> ndarray:
+        out = self._program.matrix(len(x), self.weight.shape[1], kept=kept)
+        return self._program.product([out], self.bias, x, self.weight)
+
+    def learn(self, x: ndarray, grad: ndarray) -> None:
+        """Add to the gradients, for the input `x` and the output's `grad`."""
+        program, of_weight, of_bias = self._program, self._sums[:-1], self._sums[-1:]
+        program.product([of_weight], of_weight, x.T, grad)
+        if self.bias is not None:
+            program.product([of_bias], of_bias, program.constant(1), grad)
+
+    def pull_back(self, grad: ndarray, total: ndarray | None = None, *then: Any) -> ndarray:
+        """The input's gradient, added to any `total`. `then` is a formula and its other inputs."""
+        out = self._program.matrix(len(grad), len(self.weight)) if total is None else total
+        return self._program.product([out], total, grad, self.transposed, *then)
+
+    def hand_over(self) -> None:
+        """Copy the gradients out."""
+        program, (rows, columns) = self._program, self._part
+        program.copy(self._gradient("weight")[rows, columns], self._sums[:-1].T)
+        if self.bias is not None:
+            program.copy(self._gradient("bias")[rows], self._sums[-1])
+
+    def _gradient(self, part: str) -> ndarray:
+        """Those of all weights lie end to end, in the order in which the weights are given."""
+        given, name = self._program.given, f"{self._name}.{part}"
+        start = sum(given[x].size for x in takewhile(name.__ne__, given))
+        return given["grad weights"][start : start + given[name].size].reshape(given[name].shape)
 
 
-@inner
-def clear(out: ndarray) -> None:
-    """``out = 0``."""
-    for i in range(out.shape[0]):
-        for j in range(0, out.shape[1], lanes(out)):
-            store(out, i, j, splat(0, out))
+class Drive(NamedTuple):
+    """What the rows of a block read in a step, besides ``u``. Any may be None."""
+
+    dx: Any  # (rows, stages, channels)
+    amounts: Any  # (rows, stages)
+    projections: Any  # for each stage and part of the cell, (rows, hidden)
+    masks: Any  # for each layer, (rows, width)
+    gate: Any  # (rows, hidden), like the rest
+    jump_gate: Any
+    noise: Any
 
 
-@inner
-def copy(out: ndarray, source: ndarray) -> None:
-    """``out = source``."""
-    for i in range(out.shape[0]):
-        for j in range(0, out.shape[1], lanes(out)):
-            store(out, i, j, load(source, i, j))
+def for_each_row(program: Program, source: ndarray, rows: int, is_drawn: bool = False) -> ndarray:
+    """A matrix with a row for each series, or each of fewer draws, as one of `rows` rows."""
+    if len(source) == rows:
+        return source
+    target = program.matrix(rows, source.shape[1])
+    shape = (-1, len(source)) if is_drawn else (len(source), -1)
+    program.copy(target.reshape(*shape, source.shape[1]), source if is_drawn else source[:, None])
+    return target
 
 
-@inner
-def add(out: ndarray, term: ndarray, weight: float, columns: int) -> None:
-    """``out += weight * term``, on the first `columns`."""
-    for i in range(out.shape[0]):
-        for j in range(0, columns, lanes(out)):
-            store(out, i, j, multiply_add(splat(weight, out), load(term, i, j), load(out, i, j)))
+class Network:
+    """``tanh(MLP([z, u])) @ dx``, which is multiplied by ``z`` if it is `geometric`."""
+
+    def __init__(
+        self, program: Program, size: int, depth: int, geometric: bool, kept: bool
+    ) -> None:
+        self._program, self._geometric, self._kept = program, geometric, kept
+        whole, channels = slice(None), program.given["dx"].shape[2]
+        reads_data = program.given["u"].shape[2] > 0
+        self._of_data = Dense(program, "0", whole, slice(size, None)) if reads_data else None
+        self._hidden = [Dense(program, "0", whole, slice(size), has_bias=not reads_data)]
+        self._hidden += [Dense(program, str(n), whole, whole) for n in range(1, depth)]
+        parts = (slice(size * n, size * n + size) for n in range(channels))
+        self._columns = [Dense(program, str(depth), rows, whole) for rows in parts]
+        self.layers = [*filter(None, [self._of_data]), *self._hidden, *self._columns]
+
+    def __call__(self, z: ndarray, drive: Drive, stage: int) -> tuple[ndarray, PullBack]:
+        program, dx, hidden = self._program, drive.dx[:, stage], [z]
+        for n, layer in enumerate(self._hidden):
+            start = layer.bias
+            if n == 0 and self._of_data:  # The copies of a series share this part.
+                start = for_each_row(program, self._of_data(program.given["u"][:, stage]), len(z))
+            x = program.matrix(len(z), layer.weight.shape[1], kept=self._kept)
+            hidden.append(program.product([x], start, hidden[-1], layer.weight, f.relu))
+            if drive.masks:
+                program.apply(f.multiply, [x], x, drive.masks[n])
+        field = program.matrix(*z.shape, kept=self._kept and self._geometric)
+        columns, so_far = [], program.matrix(z.shape[1])
+        scratch = program.matrix(*z.shape)
+        for n, layer in enumerate(self._columns):
+            is_needed = self._kept or "grad z0" in program.given
+            column = program.matrix(*z.shape, kept=self._kept) if is_needed else scratch
+            factors = layer.bias, hidden[-1], layer.weight
+            columns.append(
+                program.product([column, field], *factors, f.tanh_column, dx[:, n], so_far)
+            )
+            so_far = field
+
+        def pull_back(grad: ndarray) -> ndarray:
+            grad_z = None
+            if self._geometric:
+                grad_z = program.apply(f.multiply, [program.matrix(*z.shape)], grad, field)
+                grad = program.apply(f.multiply, [program.matrix(*z.shape)], grad, z)
+            grad = self._through_columns(grad, columns, hidden[-1], drive, stage)
+            return self._through_hidden(grad, grad_z, hidden, drive, stage)
+
+        slope = program.apply(f.multiply, [scratch], field, z) if self._geometric else field
+        return slope, pull_back
+
+    def _through_columns(
+        self, grad: ndarray, columns: list[ndarray], x: ndarray, drive: Drive, stage: int
+    ) -> ndarray:
+        """The gradient of the last hidden layer `x`, before its ReLU."""
+        program, total = self._program, None
+        scratch = program.matrix(*grad.shape)
+        for n, (layer, column) in enumerate(zip(self._columns, columns, strict=True)):
+            if "grad dx" in program.given:
+                products = program.apply(f.multiply, [scratch], grad, column)
+                program.row_sums(program.given["grad dx"][:, stage, n], products)
+            own = program.apply(f.tanh_backward, [scratch], grad, column, drive.dx[:, stage, n])
+            layer.learn(x, own)
+            is_last = layer is self._columns[-1]
+            total = layer.pull_back(own, total, *(f.relu_backward, x) * is_last)
+        assert total is not None
+        return total
+
+    def _through_hidden(
+        self, grad: ndarray, grad_z: ndarray | None, inputs: list[ndarray], drive: Drive, stage: int
+    ) -> ndarray:
+        program = self._program
+        for n, layer in reversed(list(enumerate(self._hidden))):
+            if drive.masks:
+                program.apply(f.multiply, [grad], grad, drive.masks[n])
+            layer.learn(inputs[n], grad)
+            if n:
+                grad = layer.pull_back(grad, None, f.relu_backward, inputs[n])
+        if self._of_data:
+            self._of_data.learn(program.given["u"][:, stage], grad)
+            if "grad u" in program.given:
+                program.copy(program.given["grad u"][:, stage], self._of_data.pull_back(grad))
+        return self._hidden[0].pull_back(grad, grad_z)
 
 
-@inner
-def multiply(out: ndarray, a: ndarray, b: ndarray) -> None:
-    """``out = a * b``, on the columns of `out`."""
-    for i in range(out.shape[0]):
-        for j in range(0, out.shape[1], lanes(out)):
-            store(out, i, j, load(a, i, j) * load(b, i, j))
+class Cell:
+    """The change ``min((1 - keep) * amount, 1) * (candidate - z)``.
 
+    In a jump the reset acts after the candidate's weights, as in torch's GRUCell.
+    """
 
-@inner
-def add_scaled_rows(out: ndarray, a: ndarray, b: ndarray, scales: ndarray) -> None:
-    """``out += a * b * scales[:, None]``, on the columns of `a`."""
-    for i in range(a.shape[0]):
-        for j in range(0, a.shape[1], lanes(a)):
-            term = load(a, i, j) * load(b, i, j)
-            store(out, i, j, multiply_add(term, splat(scales[i], a), load(out, i, j)))
+    def __init__(self, program: Program, size: int, is_jump: bool, kept: bool) -> None:
+        self._program, self._is_jump, self._kept = program, is_jump, kept
+        parts = (slice(n, n + size) for n in np.arange(3) * size)
+        self.layers = [Dense(program, "cell", rows, slice(None)) for rows in parts]
 
+    def __call__(self, z: ndarray, drive: Drive, stage: int) -> tuple[ndarray, PullBack]:
+        program, layers = self._program, self.layers
+        data, amount = drive.projections[stage], drive.amounts[:, stage]
 
-@inner
-def add_product(out: ndarray, left: ndarray, right: ndarray) -> None:
-    """``out[: len(left)] += left @ right``."""
-    for j in range(0, out.shape[1], lanes(out)):
-        for i in range(0, left.shape[0], TILE_ROWS):
-            tile = _tile(left, right, i, j, splat(0, out))
-            for r in range(TILE_ROWS):
-                store(out, i + r, j, load(out, i + r, j) + tile[r])
+        def new(kept: bool = False) -> ndarray:
+            return program.matrix(*z.shape, kept=kept and self._kept)
 
+        reset, keep = (
+            program.apply(f.sigmoid, [new(kept=True)], layers[n](z), data[n]) for n in (RESET, KEEP)
+        )
+        if self._is_jump:
+            between = layers[CANDIDATE](z, self._kept)
+            of_state = program.apply(f.multiply, [new()], reset, between)
+        else:
+            between = program.apply(f.multiply, [new(kept=True)], reset, z)
+            of_state = layers[CANDIDATE](between)
+        candidate, change = outputs = new(kept=True), new()
+        program.apply(f.cell_change, outputs, of_state, data[CANDIDATE], keep, z, amount)
 
-@inner
-def linear_layer(out: ndarray, x: ndarray, weight: ndarray) -> None:
-    """``out = x @ weight + bias``."""
-    for j in range(0, out.shape[1], lanes(out)):
-        for i in range(0, out.shape[0], TILE_ROWS):
-            tile = _tile(x, weight, i, j, load(weight, x.shape[1], j))
-            for r in range(TILE_ROWS):
-                store(out, i + r, j, tile[r])
+        def pull_back(grad: ndarray) -> ndarray:
+            grad_z, of_keep, of_candidate, of_amount = grads = [new() for _ in range(4)]
+            program.apply(f.cell_change_backward, grads, grad, candidate, keep, z, amount)
+            program.row_sums(program.given["grad amounts"][:, stage], of_amount)
+            if self._is_jump:
+                of_reset = program.apply(f.sigmoid_backward, [new()], of_candidate, between, reset)
+                of_between = program.apply(f.multiply, [new()], of_candidate, reset)
+                layers[CANDIDATE].learn(z, of_between)
+                layers[CANDIDATE].pull_back(of_between, grad_z)
+            else:
+                layers[CANDIDATE].learn(between, of_candidate)
+                of_between = layers[CANDIDATE].pull_back(of_candidate)
+                of_reset = program.apply(f.sigmoid_backward, [new()], of_between, z, reset)
+                program.apply(f.add_product, [grad_z], grad_z, of_between, reset)
+            for n, own in enumerate([of_reset, of_keep, of_candidate]):
+                program.copy(program.given["grad projections"][:, stage, n], own)
+                if n != CANDIDATE:
+                    layers[n].learn(z, own)
+                    layers[n].pull_back(own, grad_z)
+            return grad_z
 
-
-@inner
-def relu_layer(out: ndarray, x: ndarray, weight: ndarray) -> None:
-    """``out = relu(x @ weight + bias)``."""
-    for j in range(0, out.shape[1], lanes(out)):
-        for i in range(0, out.shape[0], TILE_ROWS):
-            tile = _tile(x, weight, i, j, load(weight, x.shape[1], j))
-            for r in range(TILE_ROWS):
-                store(out, i + r, j, where_positive(tile[r], tile[r]))
-
-
-@inner
-def relu_backward(grad_x: ndarray, x: ndarray, grad_out: ndarray, transposed: ndarray) -> None:
-    """Carry a gradient back through a weight, and through the ReLU whose output was `x`."""
-    for j in range(0, x.shape[1], lanes(x)):
-        for i in range(0, x.shape[0], TILE_ROWS):
-            tile = _tile(grad_out, transposed, i, j, splat(0, x))
-            for r in range(TILE_ROWS):
-                passed = where_positive(load(x, i + r, j), tile[r])
-                store(grad_x, i + r, j, load(grad_x, i + r, j) + passed)
-
-
-@inner
-def tanh_layer(slope: ndarray, out: ndarray, x: ndarray, weight: ndarray, dx: ndarray) -> None:
-    """``out = tanh(x @ weight + bias)``, then ``slope += out * dx[:, None]``."""
-    linear_layer(out, x, weight)  # In one loop, the tile and the tanh would not fit the registers.
-    for j in range(0, out.shape[1], lanes(out)):
-        for i in range(out.shape[0]):
-            value = tanh(load(out, i, j))
-            store(out, i, j, value)
-            store(slope, i, j, multiply_add(value, splat(dx[i], out), load(slope, i, j)))
-
-
-@inner
-def tanh_backward(grad_out: ndarray, grad_slope: ndarray, out: ndarray, dx: ndarray) -> None:
-    """The gradient of `tanh_layer` before its tanh."""
-    for i in range(out.shape[0]):
-        for j in range(0, out.shape[1], lanes(out)):
-            value = load(out, i, j)
-            derivative = (splat(1, out) - value * value) * splat(dx[i], out)
-            store(grad_out, i, j, load(grad_slope, i, j) * derivative)
-
-
-@inner
-def row_dots(out: ndarray, a: ndarray, b: ndarray) -> None:
-    """``out = (a * b).sum(axis=1)``."""
-    for i in range(a.shape[0]):
-        sums = splat(0, a)
-        for j in range(0, a.shape[1], lanes(a)):
-            sums = multiply_add(load(a, i, j), load(b, i, j), sums)
-        out[i] = total(sums)
-
-
-@inner
-def add_weight_gradient(grad_weight: ndarray, x: ndarray, grad_out: ndarray) -> None:
-    """Add the gradients of a layer's weight and bias."""
-    add_product(grad_weight, x.T, grad_out)
-    bias = x.shape[1]
-    for j in range(0, grad_out.shape[1], lanes(x)):
-        sums = splat(0, x)
-        for i in range(grad_out.shape[0]):
-            sums = sums + load(grad_out, i, j)
-        store(grad_weight, bias, j, load(grad_weight, bias, j) + sums)
+        return change, pull_back

@@ -1,88 +1,43 @@
-"""The fused solve on plain arrays: pad them, sweep each block of rows, and unpad the results."""
+"""The fused solve on plain arrays: split the rows into blocks, and sweep each."""
 
 import math
-from collections.abc import Sequence
-from itertools import pairwise
+from functools import lru_cache
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
-from sk_nrsde._kernels.cpu import cells, packing, sweeps
-from sk_nrsde._kernels.cpu.cells import Cell
-from sk_nrsde._kernels.cpu.compiling import compiled
-from sk_nrsde._kernels.cpu.layers import TILE_ROWS
-from sk_nrsde._kernels.cpu.packing import Shape, allocate, round_up, whole_vectors
-from sk_nrsde._kernels.cpu.sweeps import Drive, Scratch, Tape, Weights
+from sk_nrsde._kernels.cpu import sweeps
+from sk_nrsde._kernels.cpu.program import Layout, Program, Writer, on_cache_lines, written
 from sk_nrsde._kernels.cpu.threads import run_each
+from sk_nrsde._kernels.operands import Form, Operands
 
 # Past this size the reverse sweep recomputes each step's activations, which bounds the memory.
 MAX_TAPE_BYTES = 24 * 2**20
-_BLOCK_ROWS = 32
-_MOST_PARTS = 16
+# A block packs the weights for itself, so it takes more rows if there are few steps.
+_BLOCK_ROWS, _MOST_BLOCK_ROWS, _BLOCK_ROW_STEPS = 32, 128, 2048
+_MOST_GRADIENT_BLOCKS = 16  # Each has gradients of the weights of its own.
 # A smaller solve, in multiplications, ends before a thread wakes up.
 _LEAST_SHARED_WORK = 5e6
 _COST_OF_CONTEST = 40  # OpenMP's threads spin for milliseconds after each of torch's operations.
 # With fewer multiplications in a row's step, half blocks lose more than a second thread gains.
 _LEAST_HALVED_WORK = 2**14
+_OF_SERIES, _DRAWN = ("u", "dx", "projections", "amounts"), ("gate", "jump_gate", "noise")
+
+Arrays = dict[str, ndarray]
 
 
-class Form(NamedTuple):
-    """What a solve is, apart from the arrays that have gradients.
+class _Blocks(NamedTuple):
+    """Runs of series. They do not depend on the threads, so neither does the order of any sum."""
 
-    Attributes
-    ----------
-    tableau : (stages + 1, stages)
-        Butcher's ``a``, then ``b`` as the last row.
-    gate, jump_gate : (steps, batch, hidden) or None
-        Factors on the field and the noise, and on the jump.
-    masks : (steps, depth, batch, width) or None
-        Factors >= 0 on the network's ReLU layers.
-    geometric, proportional : bool
-        Whether the field, and the noise, are multiplied by the state.
-    """
+    series: int
+    copies: int  # the rows of each
+    size: int  # the series of each block but the last
 
-    tableau: ndarray
-    gate: Any = None
-    jump_gate: Any = None
-    masks: Any = None
-    geometric: bool = False
-    proportional: bool = False
-
-
-class Operands(NamedTuple):
-    """The arrays that have gradients, or those gradients. Any but `z0` may be None.
-
-    The field is ``tanh(MLP([z, u])) @ dx`` if there is a `network`, and otherwise the cell. If
-    there are both, the cell is a jump after each step, and has one stage.
-    """
-
-    z0: Any  # (batch, hidden)
-    u: Any = None  # (steps, batch, stages, inputs)
-    dx: Any = None  # (steps, batch, stages, channels)
-    noise: Any = None  # (steps, batch, hidden)
-    projections: Any = None  # (steps, batch, stages, 3, hidden); see `Cell`
-    amounts: Any = None  # (steps, batch, stages)
-    cell_weight: Any = None  # (3 * hidden, hidden)
-    cell_bias: Any = None
-    network: Sequence[Any] = ()  # each weight and bias; the last outputs are (channels, hidden)
-
-    def flat(self) -> list[Any]:
-        """The arrays in one list."""
-        return [*self[:-1], *self.network]
-
-    @classmethod
-    def of(cls, flat: Sequence[Any]) -> "Operands":
-        """Undo `flat`."""
-        single = len(cls._fields) - 1
-        return cls._make([*flat[:single], flat[single:]])
-
-
-def _blocks(rows: int, work: int) -> list[tuple[int, int]]:
-    """Runs of rows. They do not depend on the threads, so neither does the order of any sum."""
-    halved = rows > _BLOCK_ROWS // 2 and work >= _LEAST_HALVED_WORK
-    count = max(math.ceil(rows / _BLOCK_ROWS), 1 + halved)
-    return list(pairwise(round_up(rows * n // count, TILE_ROWS) for n in range(count + 1)))
+    @property
+    def runs(self) -> list[tuple[int, int]]:
+        return list(pairwise([*range(0, self.series, self.size), self.series]))
 
 
 class FusedSolve:
@@ -92,148 +47,132 @@ class FusedSolve:
     """
 
     def __init__(self, form: Form, given: Operands, threads: int, contested: bool = False) -> None:
-        self._dtype = dtype = given.z0.dtype
-        self._batch, self._size = given.z0.shape
-        self._steps = steps = len(given.dx if given.network else given.amounts)
-        rows, size = round_up(self._batch, TILE_ROWS), whole_vectors(self._size, dtype)
-        self._stages = form.tableau.shape[1]
-
-        def per_row(array: ndarray | None, *shape: int) -> ndarray:
-            return packing.padded(array, (steps, rows, *shape), dtype)
-
-        self._weights, self._cell, self._inputs, channels = None, None, 0, 0
-        masks, work = packing.padded(None, (0,) * 4, dtype), 0
-        if given.network:
-            self._weights = weights = packing.pack_network(given.network, self._size, dtype)
-            self._width, self._inputs = len(given.network[0]), given.u.shape[3]
-            shape = (steps, len(weights.middle) + 1, rows, weights.first.shape[1])
-            masks, channels = packing.padded(form.masks, shape, dtype), len(weights.last)
-            work += sum(matrix.size for matrix in weights)
-        if given.amounts is not None:
-            stages = given.amounts.shape[2]
-            self._cell = Cell(
-                packing.pack_cell(given.cell_weight, given.cell_bias, dtype),
-                per_row(given.projections, stages, 3, size).reshape(steps, rows, -1),
-                per_row(given.amounts, stages),
-                is_jump=bool(given.network),
-            )
-            work += self._cell.weights.size
-        self._drive = Drive(
-            u=per_row(given.u, self._stages, self._inputs),
-            dx=per_row(given.dx, self._stages, channels),
-            gate=per_row(form.gate, size),
-            jump_gate=per_row(form.jump_gate, size),
-            noise=per_row(given.noise, size),
-            masks=masks,
-            tableau=np.ascontiguousarray(form.tableau, dtype=np.float64),
-            geometric=bool(form.geometric),
-            proportional=bool(form.proportional),
-        )
-        self._blocks = _blocks(rows, work)
+        self._z0, self._dtype, layers = given.z0, given.z0.dtype, len(given.network) // 2
+        names = [f"{n}.{part}" for n in [*range(layers), "cell"] for part in ("weight", "bias")]
+        weights = zip(names, [*given.network, given.cell_weight, given.cell_bias], strict=True)
+        self._weights = {name: np.asarray(x, self._dtype) for name, x in weights if x is not None}
+        named = given._asdict() | form._asdict()
+        self._drive = {
+            name: np.ascontiguousarray(x, self._dtype)
+            for name in (*_OF_SERIES, *_DRAWN, "masks")
+            if (x := named[name]) is not None
+        }
+        self._steps, self._series = (given.dx if layers else given.amounts).shape[:2]
+        tableau = tuple(map(tuple, form.tableau.tolist()))
+        self._plan = sweeps.Plan(tableau, max(layers - 1, 0), form.geometric, form.proportional)
+        self._work = sum(x.size for x in self._weights.values())
         least = _LEAST_SHARED_WORK * (_COST_OF_CONTEST if contested else 1)
-        self._threads = threads if work * steps * rows >= least else 1
-        self._variant = "network" * bool(given.network) + "cell" * (self._cell is not None)
-        (self._path,) = allocate(dtype, (steps + 1, rows, size))
-        self._path[0] = packing.padded(given.z0, (rows, size), dtype)
+        self._threads = threads if self._work * self._steps * len(given.z0) >= least else 1
+        self._readout: ndarray | None = None
 
-    def forward(self, keep_activations: bool) -> ndarray:
-        """Return the state at every grid point, as (steps + 1, batch, hidden)."""
-        self._tapes = self._new_tapes(keep_activations)
-        sweep = compiled(sweeps.forward, self._dtype, self._variant)
-        shared = self._path, self._weights, self._cell, self._drive
-        run_each(lambda n: sweep(*shared, self._tapes[n]), len(self._tapes), self._threads)
-        return self._path[:, : self._batch, : self._size]
+    def path(self, training: bool) -> ndarray:
+        """The state at every grid point, as (steps + 1, rows, hidden)."""
+        path = np.empty((self._steps + 1, *self._z0.shape), self._dtype)
+        path[0] = self._z0
+        self._forward(training, {}, {"path": path[1:]})
+        return path
 
-    def backward(self, grad_path: ndarray, of_u: bool, of_dx: bool) -> Operands:
-        """Return the gradients of a loss, given its gradient with respect to the path."""
-        weights, cell, drive, dtype = self._weights, self._cell, self._drive, self._dtype
-        _, rows, size = self._path.shape
-        columns = size + of_u * whole_vectors(self._inputs, dtype)
-        flipped = weights and Weights(
-            packing.transposed(weights.first, columns), *map(packing.transposed, weights[1:])
+    def readout(self, training: bool, shares: ndarray | None) -> ndarray:
+        """The last state, and with `shares` the mean and the maximum, side by side.
+
+        `shares` (steps + 1, series) are the weights of the mean.
+        """
+        rows, size = self._z0.shape
+        self._readout = np.empty((rows, size if shares is None else 3 * size), self._dtype)
+        fixed, stepped = {"readout": self._readout}, {}
+        self._shares = None if shares is None else shares.astype(self._dtype, "C")[..., None]
+        if self._shares is not None:
+            fixed["first share"], stepped["shares"] = self._shares[0], self._shares[1:]
+        self._forward(training, fixed, stepped)
+        return self._readout
+
+    def backward(self, grad: ndarray, wanted: Operands) -> Operands:
+        """The gradients of a loss, given that of what the solve returned."""
+        grad = np.ascontiguousarray(grad, self._dtype)
+        if self._readout is None:
+            fixed, stepped = {"grad readout": grad[-1]}, {"grad path": grad[:-1]}
+        else:
+            fixed, stepped = {"grad readout": grad, "readout": self._readout}, {}
+            if self._shares is not None:
+                fixed["last share"], stepped["shares"] = self._shares[-1], self._shares[:-1]
+        skipped = ["u"] * (not wanted.u) + ["dx"] * (not wanted.dx)
+        names = (x for x in (*_OF_SERIES, "noise") if x in self._drive and x not in skipped)
+        grads: dict[str, Any] = {name: np.empty_like(self._drive[name]) for name in names}
+        stepped |= self._drive | {f"grad {name}": x for name, x in grads.items()}
+        fixed["grad z0"] = grads["z0"] = np.empty(self._z0.shape, self._dtype)
+        fixed["grad weights"] = parts = np.empty((len(self._tapes), self._work), self._dtype)
+        backwards = {name: x[::-1] for name, x in stepped.items()}
+        self._run(
+            *self._prepared(sweeps.backward, fixed, backwards), [x[::-1] for x in self._tapes]
         )
-        flipped_cell = cell and cell._replace(weights=packing.transposed(cell.weights))
-        grad_path = packing.padded(grad_path, self._path.shape, dtype)
-        grad_z, grad_u, grad_dx, grad_noise, *of_cell = allocate(
-            dtype,
-            (rows, size),
-            (drive.u if of_u else drive.u[:0]).shape,
-            (drive.dx if of_dx else drive.dx[:0]).shape,
-            drive.noise.shape,
-            *([cell.projections.shape, cell.amounts.shape] if cell else []),
-        )
-        grad_drive = drive._replace(u=grad_u, dx=grad_dx, noise=grad_noise)
-        matrices = [*(weights or ()), *([cell.weights] if cell else [])]
-        sweep = compiled(sweeps.backward, dtype, self._variant)
-        parts: list[list[ndarray]] = [[] for _ in self._tapes[:_MOST_PARTS]]
 
-        def sweep_part(n: int) -> None:
-            parts[n] = sums = allocate(dtype, *(x.shape for x in matrices), zeroed=True)
-            grads = weights and Weights(*sums[:3]), cell and Cell._make([sums[-1], *of_cell, True])
-            for tape in self._tapes[n :: len(parts)]:
-                solved = grad_path, self._path, weights, cell, drive, tape, flipped, flipped_cell
-                own = grad_z[tape.start : tape.stop]
-                sweep(own, *solved, self._new_scratch(tape, columns), *grads, grad_drive)
-
-        run_each(sweep_part, len(parts), self._threads)
-        for part in parts[1:]:
-            for total, term in zip(parts[0], part, strict=True):
-                total += term
-        return self._unpadded(grad_z, grad_drive, of_cell, parts[0])
-
-    def _unpadded(
-        self, grad_z: ndarray, drive: Drive, of_cell: list[ndarray], matrices: list[ndarray]
-    ) -> Operands:
-        batch, size = self._batch, self._size
-        grads = Operands(
-            z0=grad_z[:batch, :size],
-            u=drive.u[:, :batch] if len(drive.u) else None,
-            dx=drive.dx[:, :batch] if len(drive.dx) else None,
-            noise=drive.noise[:, :batch, :size] if len(drive.noise) else None,
-        )
-        if self._weights:
-            network = packing.unpack_network(matrices[:3], size, self._inputs, self._width)
-            grads = grads._replace(network=network)
-        if self._cell:
-            projections, amounts = of_cell
-            weight, bias = packing.unpack_cell(matrices[-1], size)
-            grads = grads._replace(
-                projections=projections.reshape(*amounts.shape, 3, -1)[:, :batch, ..., :size],
-                amounts=amounts[:, :batch],
-                cell_weight=weight,
-                cell_bias=bias,
-            )
-        return grads
-
-    def _tape_shapes(self, slots: int, rows: int) -> list[Shape]:
-        weights, stages, size = self._weights, self._stages, self._path.shape[2]
-        reads, width = weights.first[:-1].shape if weights else (0, 0)
-        return [
-            (stages, rows, size),
-            (slots, stages, rows, reads),
-            (slots, stages, len(weights.middle) + 1 if weights else 0, rows, width),
-            (slots, stages, len(weights.last) if weights else 0, rows, size),
-            (
-                slots,
-                self._cell.amounts.shape[2] if self._cell else 0,
-                cells.ACTIVATIONS,
-                rows,
-                size,
-            ),
+        total, weights = parts.sum(0) if len(parts) > 1 else parts[0], self._weights.values()
+        starts = accumulate((x.size for x in weights), initial=0)
+        network = [
+            total[n : n + x.size].reshape(x.shape) for n, x in zip(starts, weights, strict=False)
         ]
+        if "amounts" in grads:
+            *network, grads["cell_weight"], grads["cell_bias"] = network
+        return Operands(**grads, network=network)
 
-    def _new_tapes(self, keep_activations: bool) -> list[Tape]:
-        _, rows, size = self._path.shape
-        whole = sum(map(math.prod, self._tape_shapes(self._steps, rows))) * self._dtype.itemsize
-        slots = self._steps if keep_activations and whole <= MAX_TAPE_BYTES else 1
-        shapes = [x for start, stop in self._blocks for x in self._tape_shapes(slots, stop - start)]
-        arrays = allocate(self._dtype, *shapes)
-        tapes = [Tape(*x, *arrays[5 * n : 5 * n + 5]) for n, x in enumerate(self._blocks)]
-        for tape in tapes:
-            tape.inputs[..., size + self._inputs :].fill(0)
-        return tapes
+    def _forward(self, training: bool, fixed: Arrays, stepped: Arrays) -> None:
+        self._blocks, stepped = self._split(training), self._drive | stepped
+        for keeps_all in [True] * training + [False]:
+            self._plan = self._plan._replace(keeps_states=training, keeps_activations=keeps_all)
+            jobs, places = self._prepared(sweeps.forward, fixed, stepped)
+            ends = [0, *accumulate(self._steps * program.tape_bytes for program, _ in jobs)]
+            if ends[-1] <= MAX_TAPE_BYTES:
+                break
+        # One piece, which malloc keeps for the next solve. Smaller ones go back to the system, and
+        # faulting their pages in again is slow.
+        memory = on_cache_lines(np.empty, ends[-1])
+        self._tapes = [memory[a:b].reshape(self._steps, -1) for a, b in pairwise(ends)]
+        self._run(jobs, places, self._tapes)
 
-    def _new_scratch(self, tape: Tape, columns: int) -> Scratch:
-        stages, rows, size = tape.slopes.shape
-        shapes = (stages, rows, columns), tape.hidden.shape[2:], (rows, size), (rows, size)
-        return Scratch(*allocate(self._dtype, *shapes, tape.cell.shape[2:]))
+    def _split(self, training: bool) -> _Blocks:
+        rows, copies = len(self._z0), len(self._z0) // self._series
+        most = min(max(_BLOCK_ROW_STEPS // self._steps, _BLOCK_ROWS), _MOST_BLOCK_ROWS)
+        halved = rows > _BLOCK_ROWS // 2 and self._work >= _LEAST_HALVED_WORK
+        count = max(math.ceil(self._series / math.ceil(most / copies)), 1 + halved)
+        size = math.ceil(self._series / (min(count, _MOST_GRADIENT_BLOCKS) if training else count))
+        # A multiple of four rows fills whole tiles.
+        return _Blocks(self._series, copies, size + -size % (4 // math.gcd(4, copies)))
+
+    def _prepared(
+        self, write: Writer, fixed: Arrays, stepped: Arrays
+    ) -> tuple[list[tuple[Program, ndarray]], ndarray]:
+        """Each block's job, and each array's address with how far that moves in a step."""
+        fixed = self._weights | {"z0": self._z0} | fixed
+        assert all(len(x) == self._steps for x in stepped.values())
+        layouts = [(name, x.shape, x.strides) for name, x in fixed.items()]
+        layouts += [(name, x.shape[1:], x.strides[1:]) for name, x in stepped.items()]
+        starts = [x.ctypes.data for x in (*fixed.values(), *stepped.values())]
+        moves = [0] * len(fixed) + [x.strides[0] for x in stepped.values()]
+        jobs = _jobs(write, self._plan, self._dtype, tuple(layouts), self._blocks)
+        return jobs, np.array([starts, moves], np.int64)
+
+    def _run(
+        self, jobs: list[tuple[Program, ndarray]], places: ndarray, tapes: list[ndarray]
+    ) -> None:
+        run_each(lambda n: jobs[n][0].run(tapes[n], places + jobs[n][1]), len(jobs), self._threads)
+
+
+@lru_cache(256)
+def _jobs(
+    write: Writer, plan: sweeps.Plan, dtype: np.dtype, layouts: tuple[Layout, ...], blocks: _Blocks
+) -> list[tuple[Program, ndarray]]:
+    """Each block's program, and where its part of each array begins. Equal blocks share one."""
+    jobs, rows = [], blocks.series * blocks.copies
+    for number, (start, stop) in enumerate(blocks.runs):
+        own, offsets = list(layouts), np.zeros((2, len(layouts)), np.int64)
+        for n, (name, shape, strides) in enumerate(layouts):
+            if name == "grad weights":
+                own[n], offsets[0, n] = (name, shape[1:], strides[1:]), number * strides[0]
+            elif not ("." in name or (name in _DRAWN and shape[0] < rows)):  # Those are shared.
+                axis = int(name == "masks")
+                each, rest = divmod(shape[axis], blocks.series)
+                assert not rest
+                own[n] = name, (*shape[:axis], each * (stop - start), *shape[axis + 1 :]), strides
+                offsets[0, n] = each * start * strides[axis]
+        jobs.append((written(write, plan, dtype, tuple(own)), offsets))
+    return jobs

@@ -1,253 +1,185 @@
-"""The forward and reverse sweeps of a gated Runge-Kutta solve, each one compiled call.
+"""The forward and reverse sweeps of a gated Runge-Kutta solve, on one block of rows.
 
-A call solves one block of rows. Its field is a network, or else a cell; with both, the cell is a
-jump after each step. Numba compiles only the branches for those that are not None.
+The field is a network, or else a cell. With both, the cell is a jump after each step. A sweep
+gives the whole ``path``, or else a ``readout``: the last state and, if there are ``shares``, the
+mean and the maximum.
 """
 
+from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy import ndarray
 
-from sk_nrsde._kernels.cpu import cells, layers
-from sk_nrsde._kernels.cpu.compiling import inlined, inner
-from sk_nrsde._kernels.cpu.vectors import lanes, load, splat, store
+from sk_nrsde._kernels.cpu import formulas as f
+from sk_nrsde._kernels.cpu.layers import Cell, Drive, Network, PullBack, for_each_row
+from sk_nrsde._kernels.cpu.program import Program
 
 
-class Weights(NamedTuple):
-    """The network's layers. Each matrix is (inputs + 1, outputs), with the bias last."""
+class Plan(NamedTuple):
+    """What a sweep depends on, besides the layouts of its arrays."""
 
-    first: ndarray  # reads the state, then u
-    middle: ndarray  # one matrix per further ReLU layer
-    last: ndarray  # one matrix per channel of the control
-
-
-class Drive(NamedTuple):
-    """What a solve reads besides the weights, for all rows."""
-
-    u: ndarray  # (steps, rows, stages, inputs)
-    dx: ndarray  # (steps, rows, stages, channels)
-    gate: ndarray  # (steps, rows, hidden), or no steps without dropout
-    jump_gate: ndarray  # likewise
-    noise: ndarray  # (steps, rows, hidden), or no steps
-    masks: ndarray  # (steps, depth, rows, width), or no steps
-    tableau: ndarray  # (stages + 1, stages): Butcher's a, then b as the last row
-    geometric: bool  # the field is multiplied by the state
-    proportional: bool  # and so is the noise
+    tableau: tuple[tuple[float, ...], ...]  # Butcher's a, then b as the last row
+    depth: int  # of the network; 0 if there is none
+    geometric: bool
+    proportional: bool
+    keeps_states: bool = False  # for the reverse sweep
+    keeps_activations: bool = False  # which that would otherwise compute again
 
 
-class Tape(NamedTuple):
-    """The activations of a block. A slot is a step; if there is only one, it is the current."""
-
-    start: int  # the block's first row
-    stop: int
-    slopes: ndarray  # (stages, rows, hidden)
-    inputs: ndarray  # (slots, stages, rows, hidden + inputs)
-    hidden: ndarray  # (slots, stages, depth, rows, width)
-    outputs: ndarray  # (slots, stages, channels, rows, hidden)
-    cell: ndarray  # (slots, stages, activations, rows, hidden)
-
-
-class Scratch(NamedTuple):
-    """Gradients within one step of a block's reverse sweep."""
-
-    inputs: ndarray  # (stages, rows, hidden), with columns for u if its gradient is wanted
-    hidden: ndarray  # (depth, rows, width)
-    output: ndarray  # (rows, hidden)
-    slope: ndarray  # (rows, hidden)
-    cell: ndarray  # (activations, rows, hidden)
+def forward(program: Program, plan: Plan) -> None:
+    """Write the sweep from ``z0``."""
+    given, stepper = program.given, _Stepper(program, plan)
+    z = program.copy(stepper.new(), given["z0"])
+    if pools := "shares" in given:
+        pooled = mean, lost, top = stepper.new(), stepper.new(), program.copy(stepper.new(), z)
+        program.apply(f.pool, pooled, *pooled, z, stepper.by_row("first share")[:, 0])
+    with program.each_step():
+        stepper.step(z, stepper.kept_state(z), stepper.drive())
+        if "path" in given:
+            program.copy(given["path"], z)
+        if pools:
+            program.apply(f.pool, pooled, *pooled, z, stepper.by_row("shares")[:, 0])
+    if "readout" in given:
+        parts = [z, stepper.add(mean, mean, lost), top] if pools else [z]
+        for target, part in zip(np.hsplit(given["readout"], len(parts)), parts, strict=True):
+            program.copy(target, part)
 
 
-@inlined
-def _rows(matrices: ndarray, step: int, tape: Tape) -> ndarray:
-    return matrices[step][tape.start : tape.stop]
+def backward(program: Program, plan: Plan) -> None:
+    """Write the reverse sweep. A step's ``shares`` and ``grad path`` are those of its start."""
+    given, stepper = program.given, _Stepper(program, plan)
+    pools = "shares" in given
+    parts = np.hsplit(given["grad readout"], 3 if pools else 1)
+    grad_z, *of_pools = (program.copy(stepper.new(), part) for part in parts)
+    if pools:
+        of_mean, of_top = of_pools
+        last, _, top = map(program.in_vectors, np.hsplit(given["readout"], 3))
+        grads = grad_z, of_top
+        program.apply(f.pool_backward, grads, *grads, of_mean, top, last, given["last share"][:, 0])
+    with program.each_step():
+        with program.done_already():
+            z = stepper.kept_state(grad_z)
+        drive = stepper.drive()
+        with program.done_already() if plan.keeps_activations else nullcontext():
+            pull_back = stepper.step(stepper.new(), z, drive)
+        pull_back(grad_z)
+        if "grad path" in given:
+            stepper.add(grad_z, grad_z, program.in_vectors(given["grad path"]))
+        if pools:
+            program.apply(f.pool_backward, grads, *grads, of_mean, top, z, given["shares"][:, 0])
+    program.copy(given["grad z0"], grad_z)
+    for layer in stepper.layers:
+        layer.hand_over()
 
 
-@inner
-def _combine(out: ndarray, z: ndarray, scale: float, terms: ndarray, weights: ndarray) -> None:
-    """``out = scale * z + sum(weights[n] * terms[n])``, on the columns of `z`."""
-    for i in range(z.shape[0]):
-        for j in range(0, z.shape[1], lanes(z)):
-            store(out, i, j, splat(scale, z) * load(z, i, j))
-    for n in range(len(weights)):
-        if weights[n] != 0:
-            layers.add(out, terms[n], weights[n], z.shape[1])
+class _Stepper:
+    def __init__(self, program: Program, plan: Plan) -> None:
+        self._program, self._plan, kept = program, plan, plan.keeps_activations
+        self._rows, self._size = program.given["z0"].shape
+        fields: list[Network | Cell] = []
+        if plan.depth:
+            fields.append(Network(program, self._size, plan.depth, plan.geometric, kept))
+        if "amounts" in program.given:
+            fields.append(Cell(program, self._size, bool(plan.depth), kept))
+        self._field, self._jump = [*fields, None][:2]
+        self.layers = [layer for field in fields for layer in field.layers]
 
+    def new(self, kept: bool = False) -> ndarray:
+        return self._program.matrix(self._rows, self._size, kept=kept)
 
-@inner
-def _apply_gate(slope: ndarray, gates: ndarray, step: int, tape: Tape) -> None:
-    if len(gates):
-        layers.multiply(slope, slope, _rows(gates, step, tape))
+    def add(self, out: ndarray, total: ndarray, term: ndarray, weight: float = 1) -> ndarray:
+        return self._program.apply(f.add_scaled, [out], total, term, self._program.constant(weight))
 
+    def by_row(self, name: str) -> ndarray:
+        """A matrix that is given for each series."""
+        return for_each_row(self._program, self._program.given[name], self._rows)
 
-@inner
-def _apply_mask(hidden: ndarray, masks: ndarray, step: int, layer: int, tape: Tape) -> None:
-    if len(masks):
-        layers.multiply(hidden[layer], hidden[layer], _rows(masks[step], layer, tape))
+    def kept_state(self, z: ndarray) -> ndarray:
+        """A copy of `z`, which the step does not change."""
+        zeros = self._program.matrix(self._size)  # Adding them also fills the tape's padding.
+        return self.add(self.new(self._plan.keeps_states), z, zeros)
 
+    def drive(self) -> Drive:
+        program, given, rows = self._program, self._program.given, self._rows
 
-@inner
-def _network(step: int, stage: int, weights: Weights, drive: Drive, tape: Tape) -> None:
-    """Set a stage's slope to ``F(z, u) @ dX``. Its state is in the first of its inputs."""
-    slot, slope = step % len(tape.inputs), tape.slopes[stage]
-    x, hidden, size = tape.inputs[slot, stage], tape.hidden[slot, stage], slope.shape[1]
-    for i in range(len(x)):
-        source, target = drive.u[step, tape.start + i, stage], x[i][size:]
-        for j in range(len(source)):
-            target[j] = source[j]
-    for n in range(len(hidden)):
-        reads, weight = (hidden[n - 1], weights.middle[n - 1]) if n else (x, weights.first)
-        layers.relu_layer(hidden[n], reads, weight)
-        _apply_mask(hidden, drive.masks, step, n, tape)
-    layers.clear(slope)
-    for c in range(len(weights.last)):
-        dx = drive.dx[step, tape.start :, stage, c]
-        layers.tanh_layer(slope, tape.outputs[slot, stage, c], hidden[-1], weights.last[c], dx)
-    if drive.geometric:
-        layers.multiply(slope, slope, x)
+        def vectors(source: ndarray, is_drawn: bool = True) -> ndarray:
+            if len(source) == rows:
+                return program.in_vectors(source)
+            return for_each_row(program, source, rows, is_drawn)
 
+        dx = amounts = projections = None
+        if "dx" in given:
+            dx = given["dx"]
+            if len(dx) < rows:
+                dx = for_each_row(program, dx.reshape(len(dx), -1), rows).reshape(
+                    rows, *dx.shape[1:]
+                )
+        if "amounts" in given:
+            amounts, stages = self.by_row("amounts"), given["projections"].transpose(1, 2, 0, 3)
+            projections = [[vectors(part, is_drawn=False) for part in stage] for stage in stages]
+        masks = [vectors(mask) for mask in given.get("masks", ())]
+        drawn = (vectors(given[x]) if x in given else None for x in ("gate", "jump_gate", "noise"))
+        return Drive(dx, amounts, projections, masks, *drawn)
 
-@inner
-def _network_backward(
-    step: int,
-    stage: int,
-    transposed: Weights,
-    drive: Drive,
-    tape: Tape,
-    scratch: Scratch,
-    grad_weights: Weights,
-    grad_drive: Drive,
-) -> None:
-    """Carry ``scratch.slope`` back through `_network`, and add it to ``scratch.inputs[stage]``."""
-    slot = step % len(tape.inputs)
-    hidden, grad_hidden, grad_x = tape.hidden[slot, stage], scratch.hidden, scratch.inputs[stage]
-    for n in range(len(grad_hidden)):
-        layers.clear(grad_hidden[n])
-    if drive.geometric:
-        for c in range(len(transposed.last)):
-            dx = drive.dx[step, tape.start :, stage, c]
-            layers.add_scaled_rows(grad_x, scratch.slope, tape.outputs[slot, stage, c], dx)
-        layers.multiply(scratch.slope, scratch.slope, tape.inputs[slot, stage])
-    for c in range(len(transposed.last)):
-        output, dx = tape.outputs[slot, stage, c], drive.dx[step, tape.start :, stage, c]
-        if len(grad_drive.dx):
-            layers.row_dots(grad_drive.dx[step, tape.start :, stage, c], scratch.slope, output)
-        layers.tanh_backward(scratch.output, scratch.slope, output, dx)
-        layers.add_weight_gradient(grad_weights.last[c], hidden[-1], scratch.output)
-        layers.relu_backward(grad_hidden[-1], hidden[-1], scratch.output, transposed.last[c])
-    for n in range(len(hidden) - 1, -1, -1):
-        _apply_mask(grad_hidden, drive.masks, step, n, tape)
-        if n:
-            layers.add_weight_gradient(grad_weights.middle[n - 1], hidden[n - 1], grad_hidden[n])
-            weight = transposed.middle[n - 1]
-            layers.relu_backward(grad_hidden[n - 1], hidden[n - 1], grad_hidden[n], weight)
-    layers.add_weight_gradient(grad_weights.first, tape.inputs[slot, stage], grad_hidden[0])
-    layers.add_product(grad_x, grad_hidden[0], transposed.first)
-    if len(grad_drive.u):
-        size = scratch.slope.shape[1]
-        for i in range(grad_x.shape[0]):
-            for j in range(grad_drive.u.shape[3]):
-                grad_drive.u[step, tape.start + i, stage, j] = grad_x[i, size + j]
+    def step(self, out: ndarray, z: ndarray, drive: Drive) -> PullBack:
+        """Set `out` to the state after `z`. The result carries a gradient back, in place."""
+        program, (*a, b), kept = self._program, self._plan.tableau, self._plan.keeps_activations
+        assert self._field is not None
+        slopes: list[ndarray] = []
+        stages = []
+        for stage, weights in enumerate(a):
+            x = self._combined(self.new(kept), z, slopes, weights) if any(weights) else z
+            slope, pull_back = self._field(x, drive, stage)
+            slopes.append(self._gated(slope, drive.gate))
+            stages.append(pull_back)
+        moved = self._combined(self.new(kept) if self._jump else out, z, slopes, b)
+        if drive.noise is not None:
+            noise = self._gated(drive.noise, drive.gate)
+            if self._plan.proportional:
+                program.apply(f.add_product, [moved], moved, noise, z)
+            else:
+                self.add(moved, moved, noise)
+        if self._jump:
+            jump, through_jump = self._jump(moved, drive, 0)
+            self.add(out, moved, self._gated(jump, drive.jump_gate))
 
+        def step_back(grad_z: ndarray) -> ndarray:
+            if self._jump:
+                self.add(grad_z, grad_z, through_jump(self._gated(grad_z, drive.jump_gate)))
+            later: list[ndarray] = []
+            for stage in reversed(range(len(a))):
+                # A slope feeds the next state through b, and later stages through a column of a.
+                weights, grad = [row[stage] for row in (*a[stage + 1 :], b)], grad_z
+                if weights != [1]:
+                    zeros = program.matrix(self._size)
+                    grad = self._combined(self.new(), zeros, [*later, grad_z], weights)
+                later.insert(0, stages[stage](self._gated(grad, drive.gate)))
+            if drive.noise is not None:
+                self._through_noise(grad_z, z, drive)
+            return self._combined(grad_z, grad_z, later, [1] * len(later))
 
-@inner
-def _add_noise(out: ndarray, z: ndarray, step: int, drive: Drive, tape: Tape) -> None:
-    """``out += gate * noise``, times `z` if it is proportional."""
-    term = tape.slopes[0]
-    layers.copy(term, _rows(drive.noise, step, tape))
-    if drive.proportional:
-        layers.multiply(term, term, z)
-    _apply_gate(term, drive.gate, step, tape)
-    layers.add(out, term, 1.0, term.shape[1])
+        return step_back
 
+    def _through_noise(self, grad_z: ndarray, z: ndarray, drive: Drive) -> None:
+        program, grad = self._program, self._gated(grad_z, drive.gate)
+        program.copy(
+            program.given["grad noise"], self._gated(grad, z) if self._plan.proportional else grad
+        )
+        if self._plan.proportional:
+            program.apply(f.add_product, [grad_z], grad_z, grad, drive.noise)
 
-@inner
-def _noise_backward(
-    grad_z: ndarray, grad_noise: ndarray, z: ndarray, step: int, drive: Drive, tape: Tape
-) -> None:
-    """Carry `grad_z` back through `_add_noise`."""
-    term = tape.slopes[0]
-    layers.copy(grad_noise, grad_z)
-    _apply_gate(grad_noise, drive.gate, step, tape)
-    if drive.proportional:
-        layers.multiply(term, grad_noise, _rows(drive.noise, step, tape))
-        layers.add(grad_z, term, 1.0, term.shape[1])
-        layers.multiply(grad_noise, grad_noise, z)
+    def _gated(self, change: ndarray, gate: Any) -> ndarray:
+        if gate is None:
+            return change
+        return self._program.apply(f.multiply, [self.new()], change, gate)
 
-
-@inner
-def _step(
-    out: ndarray, z: ndarray, step: int, weights: Any, cell: Any, drive: Drive, tape: Tape
-) -> None:
-    """Set `out` to the state after `z`, and fill the step's slot of `tape`."""
-    slot, slopes = step % len(tape.inputs), tape.slopes
-    for stage in range(len(slopes)):
-        if cell is not None and not cell.is_jump:
-            kept = tape.cell[slot, stage]
-            _combine(kept[cells.STATE], z, 1.0, slopes, drive.tableau[stage])
-            cells.forward(slopes[stage], kept, cell, step, stage, tape.start)
-        if weights is not None:
-            _combine(tape.inputs[slot, stage], z, 1.0, slopes, drive.tableau[stage])
-            _network(step, stage, weights, drive, tape)
-        _apply_gate(slopes[stage], drive.gate, step, tape)
-    _combine(out, z, 1.0, slopes, drive.tableau[-1])
-    if len(drive.noise):
-        _add_noise(out, z, step, drive, tape)
-    if cell is not None and cell.is_jump:
-        layers.copy(tape.cell[slot, 0, cells.STATE], out)
-        cells.forward(slopes[0], tape.cell[slot, 0], cell, step, 0, tape.start)
-        _apply_gate(slopes[0], drive.jump_gate, step, tape)
-        layers.add(out, slopes[0], 1.0, out.shape[1])
-
-
-def forward(path: ndarray, weights: Any, cell: Any, drive: Drive, tape: Tape) -> None:
-    """Fill the block's rows of ``path[1:]`` from ``path[0]``."""
-    for step in range(len(path) - 1):
-        z = _rows(path, step, tape)
-        _step(_rows(path, step + 1, tape), z, step, weights, cell, drive, tape)
-
-
-def backward(
-    grad_z: ndarray,
-    grad_path: ndarray,
-    path: ndarray,
-    weights: Any,
-    cell: Any,
-    drive: Drive,
-    tape: Tape,
-    transposed: Any,
-    transposed_cell: Any,
-    scratch: Scratch,
-    grad_weights: Any,
-    grad_cell: Any,
-    grad_drive: Drive,
-) -> None:
-    """Add up a block's gradients of the weights and the drive, and of ``path[0]`` in `grad_z`."""
-    steps, stages, size = len(path) - 1, len(tape.slopes), grad_z.shape[1]
-    grad_slope = scratch.slope
-    layers.copy(grad_z, _rows(grad_path, steps, tape))
-    for step in range(steps - 1, -1, -1):
-        z, kept = _rows(path, step, tape), tape.cell[step % len(tape.inputs)]
-        if len(tape.inputs) < steps:
-            _step(scratch.output, z, step, weights, cell, drive, tape)
-        if cell is not None and cell.is_jump:
-            layers.copy(grad_slope, grad_z)
-            _apply_gate(grad_slope, drive.jump_gate, step, tape)
-            of_cell = kept[0], scratch.cell, transposed_cell, grad_cell
-            cells.backward(grad_z, grad_slope, *of_cell, step, 0, tape.start)
-        for stage in range(stages - 1, -1, -1):
-            # A slope feeds the next state through b, and later stages through a column of a.
-            column = drive.tableau[:, stage]
-            _combine(grad_slope, grad_z, column[-1], scratch.inputs, column[:-1])
-            _apply_gate(grad_slope, drive.gate, step, tape)
-            layers.clear(scratch.inputs[stage])
-            if cell is not None and not cell.is_jump:
-                of_cell = kept[stage], scratch.cell, transposed_cell, grad_cell
-                cells.backward(scratch.inputs[stage], grad_slope, *of_cell, step, stage, tape.start)
-            if weights is not None:
-                of_network = transposed, drive, tape, scratch, grad_weights, grad_drive
-                _network_backward(step, stage, *of_network)
-        if len(drive.noise):
-            _noise_backward(grad_z, _rows(grad_drive.noise, step, tape), z, step, drive, tape)
-        for stage in range(stages):
-            layers.add(grad_z, scratch.inputs[stage], 1.0, size)
-        layers.add(grad_z, _rows(grad_path, step, tape), 1.0, size)
+    def _combined(
+        self, out: ndarray, start: ndarray, terms: Sequence[ndarray], weights: Sequence[float]
+    ) -> ndarray:
+        """``out = start + sum(weights * terms)``."""
+        for term, weight in zip(terms, weights, strict=False):
+            if weight:
+                start = self.add(out, start, term, weight)
+        return start

@@ -21,7 +21,7 @@ from sk_nrsde._preprocessing.series.lattice import filled, lattice_step
 from sk_nrsde._preprocessing.series.shared_shapes import SharedShape
 from sk_nrsde.nn import Control, discretize, interpolate
 from sk_nrsde.nn._coarsening import coarsen
-from sk_nrsde.nn.controls import steps_per_interval
+from sk_nrsde.nn.controls import linear_control, steps_per_interval
 from sk_nrsde.nn.solvers import tableau_of
 
 FieldInput: TypeAlias = Literal["lags", "value", "time"] | None
@@ -161,18 +161,7 @@ class SeriesEncoder:
             panel = filled(panel, self.lattice)
         if distortion is not None:
             panel = distorted(panel, self.channels - 1 - len(self.derived.counted), distortion)
-        times, values, lengths = map(torch.from_numpy, (*panel.padded(), panel.lengths))
-        if (cap := _max_intervals(self.interpolation, self.driver, self.max_steps)) is not None:
-            times, values, lengths = coarsen(times, values, lengths, cap)
-        path = interpolate(times, values, lengths, self.interpolation)
-        control = discretize(
-            path,
-            self.solver,
-            step_size=self.step_size,
-            max_steps=self.max_steps,
-            lags=self.lags,
-            driver=self.driver,
-        )
+        control = self._discretized(*panel.padded(), panel.lengths)
         static = None if panel.static is None else torch.from_numpy(panel.static)
         read = self._read_of_path
         u = control.u[..., read] if self._muted else control.u[..., : len(read)]
@@ -181,6 +170,23 @@ class SeriesEncoder:
         if self._muted and self.driver == "path":
             control.dx[..., -self._muted :] = 0
         return replace(control, u=u, static=static)
+
+    def _discretized(self, times: ndarray, values: ndarray, lengths: ndarray) -> Control:
+        cap = _max_intervals(self.interpolation, self.driver, self.max_steps)
+        if cap is not None and times.shape[1] > cap + 1:
+            knots = torch.from_numpy(times), torch.from_numpy(values), torch.from_numpy(lengths)
+            times, values, lengths = (x.numpy() for x in coarsen(*knots, cap))
+        if (self.interpolation, self.solver, self.step_size) == ("linear", "euler", None):
+            return linear_control(times, values, lengths, self.lags, self.driver)
+        knots = torch.from_numpy(times), torch.from_numpy(values), torch.from_numpy(lengths)
+        return discretize(
+            interpolate(*knots, self.interpolation),
+            self.solver,
+            step_size=self.step_size,
+            max_steps=self.max_steps,
+            lags=self.lags,
+            driver=self.driver,
+        )
 
     def warn_if_long(self, panel: Series) -> None:
         """Warn of a series that lasts far longer than any in training."""

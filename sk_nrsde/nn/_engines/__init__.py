@@ -18,8 +18,8 @@ def choose_engine(name: str, field: Field, z0: Tensor, solver: str) -> Engine:
     """Resolve ``"auto"``, and check that the engine can run `field` on a state like `z0`."""
     if name != "auto" and name not in ENGINES:
         raise ValueError(f"engine must be one of {('auto', *ENGINES)}; got {name!r}.")
-    fast = [engine for engine in ENGINES.values() if engine.is_fast(field)]
-    for engine in fast if name == "auto" else [ENGINES[name]]:
-        if not (obstacle := engine.obstacle(field, z0, solver)):
+    for engine in ENGINES.values() if name == "auto" else [ENGINES[name]]:
+        obstacle = engine.obstacle(field, z0, solver)
+        if not obstacle and (name != "auto" or engine.suits(field, z0, solver)):
             return engine
     raise ValueError(engine.refusal.format(name=engine.name, solver=solver, obstacle=obstacle))

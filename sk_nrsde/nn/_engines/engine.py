@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import ClassVar
 
-import torch
 from torch import Tensor
 
 from sk_nrsde.nn._steps import Steps
+from sk_nrsde.nn.readouts import read_out
 from sk_nrsde.nn.solvers import SDE_SOLVERS
 
 Field = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -29,8 +29,8 @@ class Engine:
         is_ito = getattr(field, "sde_type", "ito") == "ito"
         return None if is_ito else "only torchsde has a Stratonovich SDE"
 
-    def is_fast(self, field: Field) -> bool:
-        """Whether ``"auto"`` should prefer it to the engines after it."""
+    def suits(self, field: Field, z0: Tensor, solver: str) -> bool:
+        """Whether ``"auto"`` should prefer it to later engines, for a solve that it can do."""
         return True
 
     def solve(
@@ -39,7 +39,8 @@ class Engine:
         """The path from the state `z`, and the `twin` of it that reversible Heun carries along."""
         raise NotImplementedError
 
-    def pool(self, path: Tensor, shares: Tensor) -> Tensor:
-        """The last state, the mean by `shares` and the maximum, in the precision of `shares`."""
-        mean = (path * shares[..., None]).sum(0)
-        return torch.cat([path[-1].to(shares.dtype), mean, path.amax(0).to(shares.dtype)], dim=1)
+    def read_out(
+        self, field: Field, z0: Tensor, steps: Steps, solver: str, dt: Tensor, readout: str
+    ) -> Tensor:
+        """The `readout` of the path from `z0`, whose steps count as lasting `dt`."""
+        return read_out(self.solve(field, z0, z0, steps, solver)[0], dt, readout)

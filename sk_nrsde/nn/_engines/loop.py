@@ -21,7 +21,7 @@ class Loop(Engine):
         self, field: Field, z: Tensor, twin: Tensor, steps: Steps, solver: str
     ) -> tuple[Tensor, Tensor]:
         path = [z]
-        for now in steps.each():
+        for now in steps.expanded(len(z)).each():
             with _masked(field, now.masks):
                 z, twin = self.step(field, solver, z, twin, now)
             if hasattr(field, "jump"):

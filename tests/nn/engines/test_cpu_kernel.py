@@ -6,76 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sk_nrsde._kernels.cpu import solve as kernel
-from sk_nrsde.nn import (
-    CDEField,
-    Control,
-    GeneralSDEField,
-    GRUODEField,
-    ODEField,
-    ODERNNField,
-    SDEField,
-    solve,
-)
+from sk_nrsde.nn import CDEField, Control, solve
 from sk_nrsde.nn._engines import ENGINES
-from sk_nrsde.nn._steps import Steps
-from sk_nrsde.nn.readouts import read_out
+from sk_nrsde.nn.readouts import READOUTS
 from sk_nrsde.nn.sde_fields import KINDS
 from sk_nrsde.nn.solvers import SOLVERS
-from sk_nrsde.nn.stepper import sweep
-
-FIELDS = {
-    "cde": CDEField,
-    "ode": lambda _, hidden, **sizes: ODEField(hidden, **sizes),
-    "gru-ode": lambda _, hidden, **sizes: GRUODEField(hidden, **sizes),
-    "ode-rnn": lambda _, hidden, inputs, **sizes: ODERNNField(hidden, inputs=inputs or 1, **sizes),
-    "general": lambda noises, hidden, **sizes: GeneralSDEField(hidden, noises, **sizes),
-    **{
-        kind: lambda _, hidden, kind=kind, **sizes: SDEField(hidden, kind, **sizes)
-        for kind in KINDS
-    },
-}
-
-
-class Problem:
-    """A random solve in which everything but the gate and the masks has a gradient."""
-
-    def __init__(
-        self, solver, dtype, family="cde", steps=4, batch=5, channels=2, hidden=3, inputs=2, **sizes
-    ):
-        def random(*shape):
-            return torch.randn(steps, batch, *shape, dtype=dtype, requires_grad=True)
-
-        self.solver, stages = solver, len(SOLVERS[solver].b)
-        self.field = field = FIELDS[family](channels, hidden, inputs=inputs, **sizes).to(dtype)
-        self.z0 = torch.randn(batch, hidden, dtype=dtype, requires_grad=True)
-        self.u, self.dx = random(stages, field.inputs), random(stages, field.channels)
-        self.t = torch.rand(steps, batch, dtype=dtype)
-        self.gate, self.masks, self.noise = (random(hidden) > -0.5).to(dtype), None, None
-        self.inputs = [self.z0, self.dx, *field.parameters()]
-        self.inputs += [self.u] if field.inputs > (family == "lsde") else []
-        if family == "ode-rnn":
-            self.dx.data[..., 1].uniform_()  # A step has at most one observation.
-        if hasattr(field, "diffusion"):
-            self.noise = random(field.noise_size)
-            self.inputs.append(self.noise)
-
-    def add_masks(self):
-        shape = (len(self.u), self.field.depth, len(self.z0), self.field.width)
-        self.masks = 1.5 * (torch.rand(shape) > 0.3).to(self.z0.dtype)
-
-    def path(self, engine, rows=slice(None)):
-        columns = self.t, self.t, self.dx, self.u, self.gate, None, None, self.noise
-        steps = Steps(*(x if x is None else x[:, rows] for x in columns))._replace(masks=self.masks)
-        how = self.solver, engine, False
-        return sweep(self.field, self.z0[rows], steps, *how, lambda path, _: path)[0][1]
-
-    def assert_engines_agree(self, tolerance):
-        paths = [self.path(engine) for engine in ("fused", "torch")]
-        torch.testing.assert_close(*paths, atol=tolerance, rtol=tolerance)
-        weights = torch.randn_like(paths[0])
-        gradients = [torch.autograd.grad(path, self.inputs, weights) for path in paths]
-        torch.testing.assert_close(*gradients, atol=10 * tolerance, rtol=10 * tolerance)
-
+from tests.nn.engines.problems import FIELDS, Problem
 
 # Either side of every tile and vector size.
 SIZES = st.sampled_from([1, 3, 4, 7, 8, 16, 17, 32, 33, 64, 70])
@@ -202,11 +138,35 @@ def test_threads_change_no_bit_of_a_result(family, batch, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_the_fused_readout_equals_torchs(dtype):
-    path = torch.randn(8, 3, 40, requires_grad=True)
+@pytest.mark.parametrize("readout", READOUTS)
+@pytest.mark.parametrize("most_bytes", [0, 2**20])
+def test_the_fused_readout_equals_torchs(dtype, readout, most_bytes, monkeypatch):
+    monkeypatch.setattr(kernel, "MAX_TAPE_BYTES", most_bytes)
+    problem = Problem("euler", torch.float32, steps=7, batch=3, hidden=40)
     dt, results = torch.rand(7, 3, dtype=dtype) * torch.tensor([1, 0, 2]), []
-    weights = torch.randn(3, 120, dtype=dtype)
-    for fused in (True, False):
-        features = read_out(path, dt, "pool", ENGINES["fused" if fused else "torch"])
-        results.append([features, *torch.autograd.grad(features, path, weights)])
-    torch.testing.assert_close(*results)
+    weights = torch.randn(3, 40 * READOUTS[readout], dtype=dtype)
+    for engine in ENGINES["fused"], ENGINES["torch"]:
+        features = engine.read_out(problem.field, problem.z0, problem.steps(), "euler", dt, readout)
+        results.append([features, *torch.autograd.grad(features, problem.inputs, weights)])
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1.3e-6)
+
+
+def test_the_mean_of_a_long_path_loses_nothing_to_rounding():
+    problem = Problem("euler", torch.float32, steps=20_000, batch=2)
+    solved = problem.field, problem.z0, problem.steps()._replace(dx=0 * problem.dx), "euler"
+    features = ENGINES["fused"].read_out(*solved, problem.t, "pool")
+    torch.testing.assert_close(features, problem.z0.repeat(1, 3), atol=0, rtol=3e-7)
+
+
+@pytest.mark.parametrize("family", FIELDS)
+@pytest.mark.parametrize(("series", "copies"), [(1, 10), (3, 3), (50, 3)])
+@pytest.mark.parametrize("shared", [True, False])
+def test_copies_that_share_their_series_give_the_path_of_separate_rows(
+    family, series, copies, shared
+):
+    problem = Problem("heun", torch.float64, family, batch=series * copies)
+    problem.assert_copies_agree("fused", copies, shared, 1e-12)
+
+
+def test_an_empty_batch_has_an_empty_path():
+    assert Problem("euler", torch.float32, batch=0).path("fused").shape == (5, 0, 3)

@@ -1,0 +1,41 @@
+"""AdamW without the bookkeeping that takes longer than a small model's update."""
+
+from typing import Any
+
+import torch
+
+
+class AdamW(torch.optim.AdamW):
+    """torch's fused AdamW, for parameters of one device and dtype.
+
+    Each method that it replaces would also import torch's compiler, which takes seconds.
+    """
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        self.param_groups.append(self.defaults | param_group)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for group in self.param_groups:
+            for weight in group["params"]:
+                weight.grad = None
+
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        with torch.no_grad():
+            for group in self.param_groups:
+                if weights := [x for x in group["params"] if x.grad is not None]:
+                    self._update(group, weights)
+
+    def _update(self, group: dict[str, Any], weights: list[Any]) -> None:
+        for weight in weights:
+            if not (state := self.state[weight]):
+                state["step"] = weight.new_zeros((), dtype=torch.float32)
+                state.update(exp_avg=torch.zeros_like(weight), exp_avg_sq=torch.zeros_like(weight))
+        steps, means, squares = zip(*(self.state[x].values() for x in weights), strict=True)
+        options = {
+            name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")
+        }
+        options["beta1"], options["beta2"] = group["betas"]
+        torch._foreach_add_(steps, 1)
+        torch._fused_adamw_(
+            weights, [x.grad for x in weights], means, squares, [], steps, **options
+        )
