@@ -112,9 +112,10 @@ class LatentODEForecaster(Forecaster):
     solver: Literal["euler", "midpoint", "heun", "rk4"] = parameter(
         "euler", "The Runge-Kutta method."
     )
-    engine: Literal["auto", "fused", "torch"] = parameter(
+    engine: Literal["auto", "fused", "triton", "torch"] = parameter(
         "auto",
-        "'fused' is the compiled CPU solver, and 'torch' is a loop. 'auto' takes the faster.",
+        """'fused' is the compiled CPU solver, 'triton' that for CUDA, and 'torch' is a loop. 'auto'
+        takes the fastest.""",
     )
 
     @property

@@ -142,7 +142,7 @@ class ITDSampler(Estimator):
         job = f"{n_samples:,} samples of {cells:,} values"
         check_size(32 * int(n_samples) * cells, job, "Ask for fewer at a time")
         module, device = self.net_.module_, self.net_.device
-        generator = seeded_generator(new_rng(random_state), device)
+        generator = seeded_generator(new_rng(random_state))  # On the CPU, so all devices agree.
         rows = torch.tensor(given, dtype=torch.float32, device=device).repeat(n_samples, 1)
         with torch.no_grad(), one_torch_thread():
             draws = torch.cat([module.draw(x, 1, generator)[0] for x in rows.split(_CHUNK_DRAWS)])

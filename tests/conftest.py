@@ -19,6 +19,10 @@ import torch
 import sk_nrsde
 from sk_nrsde.nn.sde_fields import KINDS
 
+# Triton reads this on import. With a GPU, the tests of its kernels run there.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
 
 def pytest_collection_finish():
     # Otherwise every full collection walks through all of torch and sktime.

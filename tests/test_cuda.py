@@ -1,8 +1,7 @@
 """These run wherever CUDA is present."""
 
-import subprocess
-import sys
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -10,16 +9,21 @@ import torch
 
 import sk_nrsde
 from sk_nrsde import ITDSampler, LatentSDEImputer, NeuralDEImageClassifier
+from sk_nrsde._training import batches
+from sk_nrsde._training.net import Net
 from tests.saved import cases
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"),
+    pytest.mark.filterwarnings("error:.*the Triton kernel"),
+]
 
 
 @pytest.mark.parametrize("device", ["auto", "cuda", "cuda:0"])
 def test_training_on_cuda_learns_and_spares_the_global_generator(small, waves, device):
     before = torch.cuda.get_rng_state()
     classifier = small(device=device, max_epochs=60, early_stopping=True).fit(*waves(n=64))
-    assert classifier.engine_ == "torch"
+    assert classifier.engine_ == ("triton" if find_spec("triton") else "torch")
     assert all(parameter.is_cuda for parameter in classifier.net_.module_.parameters())
     assert classifier.score(*waves(seed=1)) > 0.9
     assert torch.equal(torch.cuda.get_rng_state(), before)
@@ -104,8 +108,60 @@ def test_graph_replay_learns_with_gates_and_noise(small, family, waves):
 
 def test_each_replay_draws_a_new_gate(small, waves):
     X, y = waves()
-    same = small(device="cuda", cuda_graph=True, lr=1e-12, max_epochs=12).fit(X, y)
-    assert np.ptp(same.history_[4:, "train_loss"]) > 1e-4
+    settings = {"device": "cuda", "cuda_graph": True, "lr": 1e-12, "max_epochs": 12}
+    gated, plain = (
+        small(dropout=dropout, augment=False, **settings).fit(X, y).history_[4:, "train_loss"]
+        for dropout in ("nrsde", None)
+    )
+    assert np.ptp(plain) < 1e-5
+    assert np.ptp(gated) > 1e-4
+
+
+def test_graph_replay_takes_batches_in_groups_between_its_captures(small, rng, monkeypatch):
+    monkeypatch.setattr(batches, "_ROWS_A_SOLVE_ON_A_GPU", 100)
+    X, y = [rng.normal(size=n) for n in [90, *rng.integers(5, 12, 39)]], np.arange(40) % 2
+    usual, replayed = (
+        small(device="cuda", dropout=None, cuda_graph=on, batch_size=8, max_epochs=8).fit(X, y)
+        for on in (False, True)
+    )
+    np.testing.assert_allclose(replayed.predict_proba(X), usual.predict_proba(X), atol=1e-3)
+
+
+def test_threads_record_their_graphs_side_by_side(small, waves):
+    X, y = waves(n=64)
+
+    def probabilities(_):
+        return small(device="cuda", cuda_graph=True).fit(X, y).predict_proba(X)
+
+    with ThreadPoolExecutor(4) as threads:
+        for found in threads.map(probabilities, range(4)):
+            np.testing.assert_allclose(found, probabilities(0), atol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["cde", "ode", "gru-ode"])
+def test_the_same_seed_gives_the_same_model(small, messy, family):
+    fits = [small(family, device="cuda").fit(*messy).predict_proba(messy[0]) for _ in range(2)]
+    np.testing.assert_array_equal(*fits)
+
+
+def test_no_update_waits_for_the_device(small, quick, waves, monkeypatch):
+    run, is_warm = Net.run_single_epoch, []
+
+    def strictly(batches):
+        torch.cuda.set_sync_debug_mode("error" if is_warm else "default")
+        try:
+            yield from batches
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        is_warm.append(True)
+
+    monkeypatch.setattr(
+        Net, "run_single_epoch", lambda net, x, **k: x and run(net, strictly(x), **k)
+    )
+    X, y = waves(n=64)
+    for estimator, data in (small(device="cuda"), (X, y)), (quick(device="cuda"), (X,)):
+        is_warm.clear()
+        assert len(estimator.fit(*data).history_) == len(is_warm) > 1
 
 
 def test_a_training_step_does_not_wait_for_the_device(small, family, waves):
@@ -119,9 +175,3 @@ def test_a_training_step_does_not_wait_for_the_device(small, family, waves):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert all(x.grad.isfinite().all() for x in classifier.net_.module_.parameters())
-
-
-def test_the_speed_benchmark_runs_on_cuda():
-    script = Path(__file__).parents[1] / "examples" / "benchmarks" / "speed.py"
-    command = [sys.executable, script, "cuda", "--workloads", "S", "--rounds", "1"]
-    assert "graph replay" in subprocess.check_output(command, text=True)

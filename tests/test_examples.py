@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from timing.workloads import WORKLOADS, Workload
 
 from sk_nrsde._supervised.inputs.series_input import SeriesInput
 from sk_nrsde._training.rules import Budget
@@ -62,3 +64,15 @@ def test_forecast_icu(run, tmp_path, rng):
 def test_the_overview_is_drawn(run, tmp_path):
     run("overview.py", tmp_path / "overview.png")
     assert (tmp_path / "overview.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.exhaustive
+def test_the_gpu_benchmark_runs_in_the_interpreter(run, monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setitem(WORKLOADS, "S", Workload(2, 2, 2, 3, 4))
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    options = "--workloads", "S", "--epochs", 1, "--device", device, "--skip-tests"
+    lines = run("benchmarks/gpu.py", *options).splitlines()
+    ratios = [float(x) for line in lines if ", S |" in line for x in line.split("|")[3:-1]]
+    assert len(ratios) == 8
+    assert max(ratios) > 0

@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV
 from torch import nn
 
 from sk_nrsde import NeuralDEImageClassifier
-from sk_nrsde.nn._image_model import Augmentation
+from sk_nrsde.nn._image_model import Augmentation, convolutions
 from sk_nrsde.nn.regularizers import REGULARIZERS
 
 NOISES = [None, "additive", "multiplicative"]
@@ -232,3 +232,11 @@ def test_bad_images_at_predict(photos, change, message):
 def test_bad_parameters(photos, params, message):
     with pytest.raises(ValueError, match=message):
         tiny(**params).fit(*photos)
+
+
+@pytest.mark.parametrize("sides", [(1, 1), (2, 3), (7, 4)])
+def test_the_backbone_ends_in_torchs_adaptive_pooling(sides):
+    images = torch.randn(2, 3, *sides)
+    torch.testing.assert_close(
+        convolutions(3, [], None)(images), torch.nn.AdaptiveAvgPool2d(2)(images)
+    )

@@ -4,7 +4,9 @@ import pytest
 from scipy import stats
 
 from sk_nrsde import ITDSampler
+from sk_nrsde._kernels.cpu import chains
 from sk_nrsde.datasets import get_distribution
+from tests.device_trace import Trace
 
 
 def sampler(**params):
@@ -62,3 +64,16 @@ def test_bad_input_leaves_the_fit_as_it_was(rng):
     with pytest.raises(ValueError, match="20 rows, but condition has 3"):
         fitted.fit(np.ones((20, 5)), condition=[1, 2, 3])
     assert fitted.n_features_in_ == fitted.sample().shape[1] == 2
+
+
+def test_its_masks_are_drawn_on_the_host_for_any_device(rng, monkeypatch):
+    sampler, drawn, uniforms = ITDSampler(max_epochs=1, random_state=0), [], chains.uniforms
+    sampler.set_params(device="cpu").fit(rng.normal(size=(20, 2)))
+    monkeypatch.setattr(chains, "uniforms", lambda *x: drawn.append(x) or uniforms(*x))
+    for device in ("cpu", "meta"):
+        sampler.net_.module_.to(device)
+        sampler.net_.device = device
+        with Trace().recording():
+            sampler.sample(5)
+    assert len(drawn) == 2 * (sampler.depth - 1)
+    assert drawn[: len(drawn) // 2] == drawn[len(drawn) // 2 :]

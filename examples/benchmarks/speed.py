@@ -25,7 +25,6 @@ PARTS = {
     "threads": processes.two_cores,
     "search": processes.search,
     "compile": processes.first_fits,
-    "cuda": fits.cuda_fits,
 }
 
 
@@ -44,7 +43,7 @@ def main() -> None:
     if args.against:
         os.sched_setaffinity(0, cores[:1])
         return versions.against(args.against, args.workloads, args.rounds)
-    for part in args.parts or [x for x in PARTS if x != "cuda" or torch.cuda.is_available()]:
+    for part in args.parts or PARTS:
         # JAX sizes its thread pool by the cores that it may use.
         os.sched_setaffinity(0, cores[: 2 if part in ("threads", "search") else 1])
         with threadpool_limits(1, user_api="blas"):

@@ -26,6 +26,7 @@ from sk_nrsde._serialization.codec import Tree
 from sk_nrsde._training import rules
 from sk_nrsde._training.callbacks import are_callbacks
 from sk_nrsde._training.net import Net
+from sk_nrsde.nn._engines.triton_kernel import TritonKernel
 
 COMMON_ATTRIBUTES = """
     preprocessing_ : dict
@@ -136,11 +137,13 @@ class Estimator(BaseEstimator):
         # The model has the parameters of its fit, whatever they have been set to since.
         self._fitted_with: Tree = fit["parameters"]
         current = {name: getattr(self, name) for name in self._fitted_with}
+        device = device or saved_state.nearest_device(fit["device"])
         saved_state.set_parameters(self, self._fitted_with)
+        if self._fitted_with.get("engine") == "triton" and TritonKernel().missing(device):
+            saved_state.set_parameters(self, {"engine": "auto"})  # All engines give one result.
         net_class, module = self._new_net(fit)
         saved_state.set_parameters(self, current)
         module.load_state_dict({name: torch.tensor(x) for name, x in fit["weights"].items()})
-        device = device or saved_state.nearest_device(fit["device"])
         self.net_: Net = net_class.around(module, fit["epochs"], device)
         self._derive()
 

@@ -88,8 +88,11 @@ def set_state(estimator: Saved, state: Tree) -> None:
 
 def nearest_device(name: str) -> torch.device:
     """The device of the fit if this machine has it, or else the CPU."""
-    device = torch.device(name)
-    if device.type != "cuda" or (device.index or 0) < torch.cuda.device_count():
+    if (device := torch.device(name)).type != "cuda":
+        return device
+    # The count comes from the system, and includes devices whose driver is too old for torch.
+    usable = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if (device.index or 0) < usable:
         return device
     warnings.warn(f"The model was on {name}, which is not here, so it is on the CPU.", stacklevel=2)
     return torch.device("cpu")

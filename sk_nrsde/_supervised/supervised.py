@@ -69,8 +69,9 @@ class Supervised(Estimator):
     solver: Solver = parameter("euler", "The Runge-Kutta method.", one_of(*SOLVERS), fixed=True)
     engine: EngineName = parameter(
         "auto",
-        """'fused' is the compiled CPU solver, 'torch' is a loop, and 'torchsde' runs SDEs through
-        that library. 'auto' takes the fastest that has the model and the solver.""",
+        """'fused' is the compiled CPU solver, 'triton' that for CUDA, 'torch' is a loop, and
+        'torchsde' runs SDEs through that library. 'auto' takes the fastest that has the model and
+        the solver.""",
     )
     adjoint: bool = parameter(
         False,

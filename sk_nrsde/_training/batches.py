@@ -275,7 +275,7 @@ class DrawnDataset(DeviceDataset):
         super().__init__(np.zeros(size), np.ones(size), device)
         self._draw = draw
 
-    def _inputs(self, samples: Tensor) -> object:
+    def _inputs(self, samples: ndarray) -> object:
         return self._draw(samples)
 
 

@@ -1,5 +1,6 @@
 """Record a training step's forward and backward pass as a CUDA graph, and replay it."""
 
+import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ Step = Callable[[tuple[Batch, Tensor]], dict[str, Tensor]]
 _WARM_UP_STEPS = 3
 _Result = TypeVar("_Result")
 _MOST_GRAPHS = 16  # Each keeps the memory of a whole step.
+_CAPTURING = threading.Lock()  # torch allows one capture at a time in a process.
 
 
 class CudaRecorder:
@@ -38,12 +40,12 @@ class CudaRecorder:
 
     def record(self, work: Callable[[], _Result]) -> tuple[_Result, Callable[[], None]]:
         """The tensors that `work` returns, not yet computed, and a call that computes them."""
-        graph = torch.cuda.CUDAGraph()
-        graph.register_generator_state(self._generator)  # So that each replay draws anew.
-        # Other threads, such as those of a parallel search, may go on using the device.
-        capture = torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local")
-        with torch.cuda.device(self._device), capture:
-            return work(), graph.replay
+        with _CAPTURING, torch.cuda.device(self._device):
+            graph = torch.cuda.CUDAGraph()
+            graph.register_generator_state(self._generator)  # So that each replay draws anew.
+            # Other threads, such as those of a parallel search, may go on using the device.
+            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+                return work(), graph.replay
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Replay:
     def __call__(self, pair: tuple[Batch, Tensor]) -> dict[str, Tensor]:
         batch, target = pair
         if not isinstance(batch.inputs, Control):
-            return self._step(pair)
+            return self._detached_step(pair)
         pair = Batch(control := _padded(batch.inputs), batch.weight), target
         if (shape := control.dt.shape) not in self._recordings:
             self._seen[shape] += 1
@@ -87,6 +89,7 @@ class Replay:
         return {name: tensor.clone() for name, tensor in recording.results.items()}
 
     def _detached_step(self, pair: tuple[Batch, Tensor]) -> dict[str, Tensor]:
+        """A graph that outlived its step would tie the next capture to another stream."""
         return {name: tensor.detach() for name, tensor in self._step(pair).items()}
 
 

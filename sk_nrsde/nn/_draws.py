@@ -24,12 +24,12 @@ class FreshDraws:
         return self
 
     def uniform(self, dt: Tensor, size: int) -> Tensor:
-        """Uniform float32 numbers on [0, 1)."""
+        """Uniform float32 numbers on [0, 1). The CPU's generator gives the same on any device."""
         shape = (*dt.shape, size)
-        if dt.device.type != "cpu":
+        if (self.generator or dt).device.type != "cpu":
             return torch.rand(shape, generator=self.generator, device=dt.device)
         # torch.rand would take a third as long as the fused solve.
-        return torch.from_numpy(chains.uniforms(self.sequence(dt)[0], shape))
+        return sent(chains.uniforms(self.sequence(dt)[0], shape), dt.device)
 
     def sequence(self, dt: Tensor) -> tuple[int, int]:
         """The seed of `uniform` on the CPU, and the rows after which its numbers repeat."""

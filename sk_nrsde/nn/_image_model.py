@@ -21,6 +21,17 @@ class _ChannelsLast(nn.Module):
         return images.clone(memory_format=torch.channels_last)
 
 
+class _Quarters(nn.Module):
+    """``AdaptiveAvgPool2d(2)``, whose gradient CUDA would sum in no fixed order."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        for axis in (2, 3):
+            half = (images.shape[axis] + 1) // 2
+            parts = (images.narrow(axis, start, half).mean(axis) for start in (0, -half))
+            images = torch.stack(list(parts), dim=axis)
+        return images
+
+
 def convolutions(
     channels: int, widths: Sequence[int], generator: torch.Generator | None
 ) -> nn.Sequential:
@@ -31,7 +42,7 @@ def convolutions(
         # Pooling comes first, so that the normalisation has a quarter of the work.
         layers += [seeded(convolution, (9 * inputs) ** -0.5, generator)]
         layers += [nn.MaxPool2d(2, ceil_mode=True), BatchNorm(outputs), nn.ReLU()]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(2))
+    return nn.Sequential(*layers, _Quarters())
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ nearly as much as their activations. Its reentrant form does not work with ``aut
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -28,7 +29,24 @@ def recomputed(function: Function, *inputs: Tensor | None) -> Sequence[Tensor]:
     outputs = function(*own)
     used = _leaves(outputs, without=own)
     values = tuple(x.detach().clone() for x in outputs)
-    return _Recompute.apply((function, randomness, len(inputs)), values, *inputs, *used)
+    call = _under_this_autocast(function), randomness, len(inputs)
+    return _Recompute.apply(call, values, *inputs, *used)
+
+
+def _under_this_autocast(function: Function) -> Function:
+    """The backward pass has other settings, and would differentiate other roundings."""
+    settings = [
+        (device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
+        for device in ["cpu", *["cuda"] * torch.cuda.is_initialized()]
+    ]
+
+    def call(*inputs: Tensor | None) -> Sequence[Tensor]:
+        with ExitStack() as stack:
+            for setting in settings:
+                stack.enter_context(torch.autocast(*setting))
+            return function(*inputs)
+
+    return call
 
 
 def _detached(tensors: Sequence[Tensor | None]) -> list[Any]:

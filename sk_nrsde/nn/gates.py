@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from sk_nrsde._kernels.cpu import chains
 from sk_nrsde.nn._draws import Draws, FreshDraws
+from sk_nrsde.nn._transfers import constant
 
 
 def renewal_rates(p: float, m: float, duration: float = 1.0) -> tuple[float, float]:
@@ -124,8 +125,12 @@ class RenewalGate(nn.Module):
         """The probability of being off after each step, for a unit that was on, or off."""
         total = sum(self.rates)
         off_share = self.rates[0] / total
-        mixed = -torch.expm1(-total * dt.detach().double())
-        return (off_share * mixed).float(), (1 - (1 - off_share) * mixed).float()
+        change = (dt.detach().double() * -total).expm1()[..., None]
+        slopes = constant((-off_share, 1 - off_share), change)
+        turn_off, stay_off = (
+            torch.addcmul(constant((0, 1), change), change, slopes).float().unbind(-1)
+        )
+        return turn_off, stay_off
 
 
 def markov_chain(
@@ -137,8 +142,8 @@ def markov_chain(
     keeps the state, so the state is the outcome of the latest decisive draw.
     """
     on, off = draws >= stay_off, draws < turn_off
-    step = torch.arange(1, len(draws) + 1, dtype=torch.int32, device=draws.device)[:, None, None]
+    step = torch.arange(2, 2 * len(draws) + 1, 2, dtype=torch.int32, device=draws.device)
     # The step is in the high bits and the outcome in the lowest, so the maximum is the latest.
-    events = (2 * step + on) * (on | off)
+    events = (step[:, None, None] + on) * (on | off)
     first = events.new_ones(events.shape[1:]) if first is None else first.to(events.dtype)
     return torch.cat([first[None], events]).cummax(0).values % 2

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from sk_nrsde.nn._draws import Draws, FreshDraws
 from sk_nrsde.nn._gaussian import log_mixture
+from sk_nrsde.nn._transfers import sent
 from sk_nrsde.nn.fields import seeded_linear
 
 _WIDTH = 128
@@ -222,7 +223,7 @@ def _log_sum_density(
     if most := min(int(whole.max()), _MOST_SUMMED):
         mean, variance = (m.repeat(1, _COMBINATIONS_PER_MASK) for m in (mean, variance))
         ranks = torch.rand(most, mean.shape[1], generator=torch.Generator().manual_seed(0))
-        orders, count = ranks.argsort(1).to(x.device), whole.clamp(max=most).long()
+        orders, count = sent(ranks.argsort(1), x.device), whole.clamp(max=most).long()
         base_mean, summed = (
             m[:, orders].cumsum(1).transpose(0, 1)[count - 1] for m in (mean, variance)
         )

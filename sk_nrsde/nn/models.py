@@ -14,7 +14,7 @@ from sk_nrsde.nn._engines.engine import Engine
 from sk_nrsde.nn._steps import Steps, is_one_grid
 from sk_nrsde.nn.attention import Attention
 from sk_nrsde.nn.controls import Control
-from sk_nrsde.nn.fields import LayeredField, seeded_linear
+from sk_nrsde.nn.fields import CDEField, LayeredField, ODEField, seeded_linear
 from sk_nrsde.nn.readouts import READOUTS, Head, merge_readouts, read_out, running_readout
 from sk_nrsde.nn.regularizers import Regularizer
 from sk_nrsde.nn.stepper import sweep, whole_path
@@ -112,13 +112,17 @@ class Model(nn.Module):
         torch's float32 matrix products round differently for each batch size, so they move to
         float64. The fused engine's do not.
         """
-        model, engine = self._in_float64(), self.engine
+        engine = self.engine
+        # A kernel does all the arithmetic of these, and would only convert their weights back.
+        is_plain = engine.rounds_rows_alike and type(self.field) in (CDEField, ODEField)
+        model = self._in_float64(shared=self.field if is_plain else None)
         model.settings = replace(self.settings, n_mc=n_mc, engine=engine.name, prefixes=False)
         if engine.rounds_rows_alike:
             model._state_dtype = self._like_state.dtype
         return model
 
-    def _in_float64(self) -> Self:
+    def _in_float64(self, shared: nn.Module | None) -> Self:
+        """In evaluation mode. The module `shared` need not be copied."""
         return copy.deepcopy(self).double().eval()
 
     def forward(self, inputs: Inputs | Groups, generator: torch.Generator | None = None) -> Any:
@@ -299,8 +303,8 @@ class SeriesModel(Model):
             self.u_scale.copy_(_ratio_above_noise(_INPUT_DEVIATION, size))
             self.u_scale[1:] *= min(_FULL_SIZE_INPUTS / len(mean), 1) ** 0.5
 
-    def _in_float64(self) -> Self:
-        return _float64_copy(self)
+    def _in_float64(self, shared: nn.Module | None) -> Self:
+        return _float64_copy(self, shared)
 
     def _start(self, control: Control, generator: torch.Generator | None) -> tuple[Tensor, Control]:
         dtype, static = self._like_state.dtype, control.static
@@ -317,14 +321,15 @@ class SeriesModel(Model):
         return z0, control
 
 
-def _float64_copy(module: _Module) -> _Module:
-    """In evaluation mode. It shares all but tensors, as a deep copy would outlast a solve."""
+def _float64_copy(module: _Module, shared: nn.Module | None) -> _Module:
+    """It shares all but tensors with `module`, as a deep copy would outlast a solve."""
     clone, own = object.__new__(type(module)), vars(module)
     vars(clone).update(
         own,
         training=False,
         _modules={
-            name: x if x is None else _float64_copy(x) for name, x in own["_modules"].items()
+            name: x if x in (None, shared) else _float64_copy(x, shared)
+            for name, x in own["_modules"].items()
         },
         _parameters={name: _double(x) for name, x in own["_parameters"].items()},
         _buffers={name: _double(x) for name, x in own["_buffers"].items()},

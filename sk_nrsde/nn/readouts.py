@@ -58,7 +58,7 @@ def _shares_of_time(durations: Tensor) -> Tensor:
     """Weights that add up to 1 over the first axis. If no time passes, the first has it all."""
     span = durations.sum(0)
     shares = durations / span.clamp(min=torch.finfo(span.dtype).tiny)
-    shares[0] += span == 0
+    shares[0].add_(span == 0)
     return shares
 
 

@@ -49,9 +49,10 @@ def solve(
     area : (steps, batch, noise_size), optional
         For ``"srk"``, each step's space-time Levy area: independent normal numbers of variance
         ``control.dt / 12``.
-    engine : {"auto", "fused", "torch", "torchsde"}
-        ``"auto"`` takes torchsde for the solvers that only it has, and otherwise the fused engine
-        wherever that can run, up to 256 units a layer. That engine has no second derivatives.
+    engine : {"auto", "fused", "triton", "torch", "torchsde"}
+        ``"auto"`` takes torchsde for the solvers that only it has, and otherwise a kernel wherever
+        one can run: ``"fused"`` on the CPU, up to 256 units a layer, and ``"triton"`` on CUDA. The
+        kernels have no second derivatives.
     adjoint : bool
         Keep no activations, and solve again, block by block, in the backward pass. The gradients
         are the same. There are no second derivatives.

@@ -137,3 +137,15 @@ def test_a_subclass_of_the_field_is_never_fused(values):
     assert (solve(*arguments) == 1).all()
     with pytest.raises(ValueError, match="no kernel for a Still"):
         solve(*arguments, engine="fused")
+
+
+def test_the_adjoint_recomputes_under_the_autocast_of_the_forward_pass():
+    field, z0, gradients = CDEField(3, 8), torch.randn(16, 8, requires_grad=True), []
+    control = discretize(
+        interpolate(torch.arange(30.0).expand(16, -1) / 30, torch.randn(16, 30, 2))
+    )
+    for adjoint in (False, True):
+        with torch.autocast("cpu", torch.bfloat16):
+            path = solve(field, z0, control, engine="torch", adjoint=adjoint)
+        gradients += torch.autograd.grad(path[-1].square().sum(), z0)
+    assert (gradients[1] - gradients[0]).norm() < 1e-5 * gradients[0].norm()

@@ -274,3 +274,13 @@ def test_what_cannot_be_saved_is_refused(classifier, small, waves, path):
     with pytest.raises(TypeError, match="frozenset at fit/layout/channel_names"):
         save(small(max_epochs=1).fit(X, waves()[1]), path)
     assert not list(path.parent.iterdir())
+
+
+def test_a_gpu_whose_driver_is_too_old_counts_as_absent(small, waves, tmp_path, monkeypatch):
+    classifier = small(max_epochs=1).fit(*waves())
+    classifier.net_.device = "cuda"
+    sk_nrsde.save(classifier, tmp_path / "model")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.warns(UserWarning, match="so it is on the CPU"):
+        assert sk_nrsde.load(tmp_path / "model").engine_ == "fused"

@@ -1,10 +1,15 @@
 """Graph replay, with CUDA's recorder replaced by one that works in the same way on the CPU."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from unittest.mock import MagicMock
+
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from skorch.callbacks import EpochScoring
+from skorch.callbacks import Callback, EpochScoring
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -86,6 +91,39 @@ def test_the_number_of_graphs_is_bounded(small, rng, tapes, monkeypatch):
     X, recorded = [rng.normal(size=n) for n in range(2, 8)], tapes()
     small(dropout=None, engine="torch", batch_size=1).fit(X, np.arange(6) % 2)
     assert len(recorded) == 2
+
+
+def test_no_step_hands_on_its_graph(small, rng, tapes):
+    """On CUDA, a graph that skorch keeps into the next step would spoil a capture there."""
+    steps, _ = [], tapes()
+
+    class Kept(Callback):
+        def on_batch_end(self, net, batch, **step):
+            steps.append((type(batch[0].inputs).__name__, step["loss"], step["y_pred"]))
+
+    X = [rng.normal(size=n) for n in [500, *[3] * 23]]
+    settings = {"dropout": None, "engine": "torch", "max_steps": None, "augment": False}
+    small(batch_size=8, max_epochs=3, callbacks=[Kept()], **settings).fit(X, np.arange(24) % 2)
+    assert {kind for kind, *_ in steps} == {"Control", "Groups"}
+    assert not any(x.requires_grad for _, *results in steps for x in results)
+
+
+def test_one_capture_runs_at_a_time(monkeypatch):
+    cuda, inside, together = MagicMock(), [], []
+    monkeypatch.setattr(torch, "cuda", cuda)
+    barrier = threading.Barrier(2, timeout=0.3)
+
+    def work():
+        inside.append(True)
+        with suppress(threading.BrokenBarrierError):
+            barrier.wait()
+        together.append(len(inside))
+        inside.pop()
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(lambda _: replay.CudaRecorder(torch.Generator()).record(work), range(2)))
+    assert together == [1, 1]
+    assert cuda.graph.call_count == 2
 
 
 def assert_can_be_recorded(estimator, X, y):

@@ -30,43 +30,31 @@ def plain_cde(size: Workload, **params: Any) -> NeuralCDEClassifier:
     return NeuralCDEClassifier(**{**network, **sizes, "device": "cpu", "random_state": 0, **params})
 
 
-def fit_seconds(size: Workload, rounds: int, device: str, **ours: dict[str, Any]) -> dict:
-    """Those of a torchcde loop, and of our fit with each set of parameters."""
+def torchcde_ratio(size: Workload, epochs: int, rounds: int) -> tuple[float, float]:
+    """The seconds of our fit, and those of a torchcde loop over them."""
     X, y = labelled_walks(size, _BATCHES)
-
-    def sides(epochs: int) -> dict[str, Any]:
-        fits = {
-            name: partial(plain_cde(size, max_epochs=epochs, device=device, **params).fit, X, y)
-            for name, params in ours.items()
-        }
-        return {**fits, "torchcde": lambda: TorchcdeClassifier(size, device).fit(X, y, epochs)}
-
-    median_seconds(sides(1), 1, warm=False)
-    return median_seconds(sides(20), rounds, warm=False)
+    sides = {
+        "ours": partial(plain_cde(size, max_epochs=epochs).fit, X, y),
+        "torchcde": lambda: TorchcdeClassifier(size).fit(X, y, epochs),
+    }
+    time = median_seconds(sides, rounds, warm=False)
+    return time["ours"], time["torchcde"] / time["ours"]
 
 
 def classifier_fits(workloads: list[str], rounds: int) -> None:
     def rows() -> Iterator[list[Any]]:
         for name in workloads:
             size = WORKLOADS[name]
-            time = fit_seconds(size, max(rounds // 3, 1), "cpu", ours={})
+            torchcde_ratio(size, 1, 1)  # A warm-up
+            long, short = (torchcde_ratio(size, n, max(rounds // 3, 1)) for n in (20, 8))
             # The gate's cost is small against the noise of the clock, so it gets more rounds.
             data = labelled_walks(size, _BATCHES)
             fits = {p: partial(plain_cde(size, max_epochs=10, p=p).fit, *data) for p in (0, 0.2)}
             by_p = median_seconds(fits, rounds, warm=False)
-            gate = f"{by_p[0.2] / by_p[0] - 1:.0%}"
-            yield [name, time["ours"], time["torchcde"] / time["ours"], gate]
+            yield [name, *long, short[1], f"{by_p[0.2] / by_p[0] - 1:.0%}"]
 
-    print_table(["Fit of 200 updates", "Ours, s", "torchcde / ours", "NRSDE adds"], rows())
-
-
-def cuda_fits(workloads: list[str], rounds: int) -> None:
-    def rows() -> Iterator[list[Any]]:
-        for name in workloads:
-            time = fit_seconds(WORKLOADS[name], rounds, "cuda", ours={}, graph={"cuda_graph": True})
-            yield [name, time["ours"], *(time["torchcde"] / time[x] for x in ("ours", "graph"))]
-
-    print_table(["Fit on CUDA", "Ours, s", "torchcde / ours", "torchcde / graph replay"], rows())
+    columns = ["200 updates, s", "torchcde / ours", "Likewise, 80 updates", "NRSDE adds"]
+    print_table(["Fit", *columns], rows())
 
 
 def other_calls(workloads: list[str], rounds: int) -> None:

@@ -19,6 +19,7 @@ from sk_nrsde.nn import ITDNoise
 from sk_nrsde.nn._generative.state_space.network import Origins, Shape
 from sk_nrsde.nn._generative.state_space.predictive_law import Examples, StateSpaceModel, Targets
 from sk_nrsde.nn._generative.state_space.shocks import Shock
+from sk_nrsde.nn._transfers import sent
 
 # A window stands for several origins, and for more where they are cheap.
 _CHANNEL_ORIGINS_A_WINDOW, _MOST_ORIGINS_A_WINDOW = 72, 8
@@ -83,7 +84,7 @@ class StateSpaceProblem:
 
 
 def _on(device: torch.device, examples: Examples) -> Examples:
-    origins, targets = ([x.to(device) for x in part] for part in examples)
+    origins, targets = ([sent(x, device) for x in part] for part in examples)
     return Examples(Origins._make(origins), Targets._make(targets))
 
 

@@ -11,6 +11,7 @@ from sk_nrsde._preprocessing.history.baseline import Baseline, Parts
 from sk_nrsde._preprocessing.history.grid import Grid
 from sk_nrsde.nn._generative.generative_model import Statistics
 from sk_nrsde.nn._generative.window import Window
+from sk_nrsde.nn._transfers import sent
 
 _LEAST_ROOM = np.log(4)
 _LEAST_MOVE = 1e-9  # as a share of the value
@@ -91,9 +92,9 @@ class Residuals:
         gain = (base.recurs / np.where(base.recurs, base.spread, 1))[own]
         level = (base.unit[own] * origin - base.center[own]) * gain
         reals = np.stack(np.broadcast_arrays(origin, age, level, base.drift[own] * gain))
-        start, ages, levels, slope = torch.as_tensor(reals, device=device)
+        start, ages, levels, slope = sent(reals, device)
         wanted = first + np.arange(max(steps, (last - first).max()) + 1)[:, None]
-        nodes = torch.as_tensor(np.minimum(wanted, last), device=device)
+        nodes = sent(np.minimum(wanted, last), device)
         t, y, has_scale, covariates = (
             x.index_select(0, nodes.flatten()).unflatten(0, nodes.shape)
             for x in self._on_device[device]

@@ -8,9 +8,10 @@ from sk_nrsde.nn._engines.cpu_kernel import CpuKernel
 from sk_nrsde.nn._engines.engine import Engine, Field
 from sk_nrsde.nn._engines.loop import Loop
 from sk_nrsde.nn._engines.torchsde_methods import Torchsde
+from sk_nrsde.nn._engines.triton_kernel import TritonKernel
 
-EngineName = Literal["auto", "fused", "torch", "torchsde"]
-ENGINES = {engine.name: engine for engine in (CpuKernel(), Loop(), Torchsde())}
+EngineName = Literal["auto", "fused", "triton", "torch", "torchsde"]
+ENGINES = {engine.name: engine for engine in (CpuKernel(), TritonKernel(), Loop(), Torchsde())}
 """The fastest first."""
 
 

@@ -37,7 +37,7 @@ class Dynamics(nn.Module):
 
     def mixing(self) -> Tensor:
         """``L``, which makes the channels' noise correlated."""
-        identity = torch.eye(self.channels).to(self.remixing)
+        identity = torch.eye(self.channels, dtype=self.remixing.dtype, device=self.remixing.device)
         return self.first_mixing @ (identity + self.remixing * (1 - identity) / self.channels)
 
     def squared_terms(self) -> Tensor:
@@ -52,6 +52,11 @@ class Dynamics(nn.Module):
         log_scale = bounded(self.log_scale + of_size.sum(-2) + log_scale, MOST_LOG_SCALE)
         # In units of the noise, the network has the same prior in calm and in wild times.
         return self.drift + linear.sum(-2) + drift * log_scale.exp(), log_scale
+
+
+def inverse(mixing: Tensor) -> Tensor:
+    """Unchecked, as a check would wait for the device. A singular one shows in the loss."""
+    return torch.linalg.inv_ex(mixing).inverse
 
 
 def drift_time(dt: Tensor) -> Tensor:

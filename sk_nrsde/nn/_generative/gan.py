@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sk_nrsde.nn._draws import FreshDraws
-from sk_nrsde.nn._generative.dynamics import PriorField
+from sk_nrsde.nn._generative.dynamics import PriorField, inverse
 from sk_nrsde.nn._generative.generative_model import Blueprint
 from sk_nrsde.nn._generative.sde import SDEModel
 from sk_nrsde.nn._generative.window import Window
@@ -108,7 +108,7 @@ class GANModel(SDEModel):
         gate = None if self.gate is None else self._prior_gate(dt, draws)[:-1]
         # If the starting value is old, the path has moved on from it.
         first = window.age.sqrt() * draws.normal(dt[:1], window.age.shape[1])[0]
-        first, memory = first @ field.mixing.inverse().T, self.dynamics.memory.start(len(first))
+        first, memory = first @ inverse(field.mixing).T, self.dynamics.memory.start(len(first))
         w = field.solve(first, memory, dt, window.u, gate, self._draw_noise(dt, draws))
         return w[1:] @ field.mixing.T
 

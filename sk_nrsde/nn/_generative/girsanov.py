@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from sk_nrsde.nn._draws import Draws
 from sk_nrsde.nn._gaussian import log_normal
-from sk_nrsde.nn._generative.dynamics import Dynamics, PriorField, drift_time
+from sk_nrsde.nn._generative.dynamics import Dynamics, PriorField, drift_time, inverse
 from sk_nrsde.nn._generative.generative_model import Blueprint
 from sk_nrsde.nn._generative.posterior import Posterior
 from sk_nrsde.nn._generative.sde import SDEModel
@@ -43,7 +43,7 @@ class GirsanovModel(SDEModel):
 
     def _infer(self, window: Window, copies: int, draws: Draws) -> Posterior:
         window, mixing = window.repeated(copies), self.dynamics.mixing()
-        unmixing, channels = torch.linalg.inv(mixing), len(mixing)
+        unmixing, channels = inverse(mixing), len(mixing)
         gate, log_weight = self._infer_gate(window, unmixing, draws.stream(4))
         walk = self._walk(window, mixing, unmixing, gate)
         mean = walk.given(window.y.double(), torch.zeros_like(window.y).double())[0].to(mixing)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from sk_nrsde._kernels.cpu.prior_solve import LARGEST_SUM, LEAST_SIZE, SHORTEST_STEP
 from sk_nrsde.nn._generative.generative_model import Blueprint
+from sk_nrsde.nn._generative.recurrence import recurrence
 
 # In native steps.
 SUM_TIMES = (0.5, 2.0, 6.0, 18.0)
@@ -78,7 +79,7 @@ class Memory(nn.Module):
         if gate is not None:
             drive, rate = gate * drive, gate * rate
         values = torch.cat([(self.start(dt.shape[1]) if first is None else first)[None], drive])
-        return _recurrence(F.pad(1 - rate, (0, 0, 0, 0, 1, 0)), values)
+        return recurrence(F.pad(1 - rate, (0, 0, 0, 0, 1, 0)), values)
 
     def level(self, y: Tensor, u: Tensor) -> Tensor:
         """The standardised level. Beyond the training range, the field acts as at its edge."""
@@ -93,15 +94,3 @@ class Memory(nn.Module):
         own = torch.cat([level, sums, log_sizes], dim=-1)
         squashed = [level, sums.asinh(), log_sizes, learned, u[..., self.channels :]]
         return own.unflatten(-1, (-1, self.channels)), torch.cat(squashed, dim=-1)
-
-
-def _recurrence(factor: Tensor, value: Tensor) -> Tensor:
-    """``x[k] = factor[k] * x[k - 1] + value[k]``, by solving for every second ``x`` first."""
-    if (n := len(value)) == 1:
-        return value
-    factors, values = (
-        F.pad(x, (0, 0, 0, 0, 0, n % 2)).unflatten(0, (-1, 2)).unbind(1) for x in (factor, value)
-    )
-    odd = _recurrence(factors[1] * factors[0], torch.addcmul(values[1], factors[1], values[0]))
-    even = torch.addcmul(values[0], factors[0], F.pad(odd, (0, 0, 0, 0, 1, -1)))
-    return torch.stack([even, odd], dim=1).flatten(0, 1)[:n]

@@ -11,6 +11,7 @@ from sk_nrsde.nn._generative.gate_posterior import draw_gate
 from sk_nrsde.nn._generative.generative_model import Blueprint, GenerativeModel, bounded
 from sk_nrsde.nn._generative.memory import Memory
 from sk_nrsde.nn._generative.window import Window
+from sk_nrsde.nn._transfers import constant
 from sk_nrsde.nn.controls import Control
 from sk_nrsde.nn.fields import ODEField
 from sk_nrsde.nn.solvers import SOLVERS
@@ -145,7 +146,7 @@ class ODEModel(GenerativeModel):
         change = (_blocks(held[1:]) - y) * (-log_size).exp() * (dt > 0)[..., None]
         elapsed = (dt.cumsum(0)[..., None] / _BLOCK).clamp(max=2)
         points = self.encoder(torch.cat([change.asinh() * seen, change.asinh(), seen, elapsed], 2))
-        shapes = torch.cos(torch.pi * elapsed * torch.arange(_RANK).to(y))
+        shapes = torch.cos(torch.pi * elapsed * constant(tuple(range(_RANK)), y))
         moments = torch.einsum("kbr,kbc->brc", shapes, change).flatten(1) / _BLOCK
         summary = [
             (points * (dt > 0)[..., None]).sum(0) / _BLOCK,

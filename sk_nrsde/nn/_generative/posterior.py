@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sk_nrsde._kernels.cpu.prior_solve import MOST_LOG_SCALE
 from sk_nrsde.nn._draws import Draws
 from sk_nrsde.nn._gaussian import log_normal
-from sk_nrsde.nn._generative.dynamics import Dynamics, drift_time
+from sk_nrsde.nn._generative.dynamics import Dynamics, drift_time, inverse
 from sk_nrsde.nn._generative.gate_posterior import draw_gate, infer_gate
 from sk_nrsde.nn._generative.generative_model import Blueprint, GenerativeModel, bounded
 from sk_nrsde.nn._generative.guide import Guide, Walk
@@ -56,7 +56,7 @@ class HiddenSDE(GenerativeModel):
         if self.gate is not None and self.log_error is not None:
             return super().center(window, copies, draws)
         mixing = self.dynamics.mixing()
-        walk = self._walk(window, mixing, mixing.inverse(), None)
+        walk = self._walk(window, mixing, inverse(mixing), None)
         # On average a jump is spread over its gap, as far as no other channel shows where it fell.
         effects = (mixing * self.dynamics.log_scale.exp()).square()
         elsewhere = (effects / effects.sum(1, keepdim=True)).fill_diagonal_(0).amax(0)
@@ -98,7 +98,7 @@ class HiddenSDE(GenerativeModel):
 
     def _infer(self, window: Window, copies: int, draws: Draws) -> Posterior:
         mixing, rows = self.dynamics.mixing(), window.repeated(copies)
-        unmixing, log_det = torch.linalg.inv(mixing), torch.linalg.slogdet(mixing)[1]
+        unmixing, log_det = inverse(mixing), torch.linalg.slogdet(mixing)[1]
         gate, log_weight = self._infer_gate(rows, unmixing, draws.stream(4))
         if self.log_error is None and window.is_complete:
             log_weight = log_weight - (rows.dt > 0).sum(0) * log_det

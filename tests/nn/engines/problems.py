@@ -44,9 +44,18 @@ class Problem:
             self.noise = random(field.noise_size)
             self.inputs.append(self.noise)
 
+    def to(self, device):
+        """Move it, as the first thing after making it."""
+        own = {name: x for name, x in vars(self).items() if torch.is_tensor(x)}
+        wanted = [name for name, x in own.items() if any(x is y for y in self.inputs)]
+        for name, x in own.items():
+            setattr(self, name, x.detach().to(device).requires_grad_(x.requires_grad))
+        self.inputs = [*(getattr(self, x) for x in wanted), *self.field.to(device).parameters()]
+        return self
+
     def add_masks(self):
         shape = (len(self.u), self.field.depth, len(self.z0), self.field.width)
-        self.masks = 1.5 * (torch.rand(shape) > 0.3).to(self.z0.dtype)
+        self.masks = 1.5 * (torch.rand(shape) > 0.3).to(self.z0)
 
     def steps(self, rows=slice(None)):
         columns = self.t, self.t, self.dx, self.u, self.gate, None, None, self.noise

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from sk_nrsde._preprocessing.history.residuals import Residuals
 from sk_nrsde.nn._generative.dynamics import Dynamics, PriorField
 from sk_nrsde.nn._generative.generative_model import Blueprint, Statistics
 from sk_nrsde.nn._generative.girsanov import _PosteriorField
 from sk_nrsde.nn._generative.state_space.predictive_law import Examples
+from tests.device_trace import Trace
 
 
 @pytest.mark.parametrize("steered", [False, True])
@@ -46,18 +46,6 @@ def test_the_kernel_equals_the_loop(monkeypatch, channels, covariates, depth, ga
     torch.testing.assert_close(fused, results())
 
 
-class CountedReads(TorchDispatchMode):
-    """Answers 1 where a meta tensor's value is read, which on CUDA would wait for the device."""
-
-    count = 0
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        if operation is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
-            self.count += 1
-            return 1
-        return operation(*args, **kwargs or {})
-
-
 def test_the_state_space_model_trains_on_its_device_without_waiting_for_it(quick, rng):
     batches = []
     forecaster = quick(p=0.2, max_epochs=1, warm_start=True).fit(
@@ -66,9 +54,11 @@ def test_the_state_space_model_trains_on_its_device_without_waiting_for_it(quick
     with torch.nn.modules.module.register_module_forward_pre_hook(lambda _, x: batches.append(x)):
         model = forecaster.fit(paths).net_.module_.to("meta").train()
     examples = next(x[0] for x in batches if isinstance(x[0], Examples))
-    with CountedReads() as counted:
-        model(Examples(*(part._make(x.to("meta") for x in part) for part in examples))).backward()
-    assert counted.count == 0
+    examples = Examples(*(part._make(x.to("meta") for x in part) for part in examples))
+    model(examples)  # Constants are copied once.
+    with Trace().recording() as trace:
+        model(examples).backward()
+    assert trace.waits.total() == 0
     assert {x.grad.device.type for x in model.parameters() if x.grad is not None} == {"meta"}
 
 
@@ -81,8 +71,8 @@ def test_training_stays_on_its_device_and_no_step_waits_for_it(quick, kind, rng,
     like, first, reads = next(model.parameters()).detach(), np.array([0, 1]), []
     for last in (first + 2, first + 5):
         window = cut(tracks[0], first, last, tracks[0].origins(first, last), like)
-        with CountedReads() as counted:
+        with Trace().recording() as trace:
             model(window).backward()
-        reads.append(counted.count)
+        reads.append(trace.waits["_local_scalar_dense"])
     assert reads[0] == reads[1]
     assert {x.grad.device.type for x in model.parameters() if x.grad is not None} == {"meta"}

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sk_nrsde.nn._generative.generative_model import bounded
 from sk_nrsde.nn._generative.state_space.responses import ARRIVAL_TIMES, Source, variances
+from sk_nrsde.nn._transfers import constant
 from sk_nrsde.nn.fields import seeded_linear
 
 SUMMARY = 8  # the first features of a channel, which the other channels read too
@@ -118,17 +119,15 @@ class Correction(nn.Module):
         parts, freedom = (x.split(self.parts, -1) for x in (outputs * self.freedom, self.freedom))
         logits, shifts, pulls, offsets, gains, overall, burst, state, spread, tail = parts
 
-        trust = self.trust * freedom[0][0] + self.trust.new_tensor([0.5, 0.0])
+        trust = self.trust * freedom[0][0] + constant((0.5, 0.0), self.trust)
         weights = (2 * logits + (origins.evidence * trust[:, None]).sum(3)).softmax(2)
-        adaptation = _ADAPTATION_GAIN * self.adaptation + self.adaptation.new_tensor(
-            _USUAL_ADAPTATION
-        )
+        adaptation = _ADAPTATION_GAIN * self.adaptation + constant(_USUAL_ADAPTATION, trust)
         adapted = (origins.volatility[..., None] * adaptation).sum(2)
         overall, burst = overall + adapted[..., :1], burst[..., 0] + adapted[..., 1]
         scales = weights * (origins.log_variances + bounded(overall, _MOST_LOG_GAIN)).exp()
         noise = torch.einsum("ocf,cfs->ocs", scales, self.noise)
 
-        times = shifts.new_tensor(ARRIVAL_TIMES).clamp(min=1)
+        times = constant(ARRIVAL_TIMES, shifts).clamp(min=1)
         added = variances(self.rates[:, None], times.expand(len(self.rates), -1))
         usual = (added * self.noise[:, :1]).sum(2)
         # A series that another filter explains far better needs smaller corrections.

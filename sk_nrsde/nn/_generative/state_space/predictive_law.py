@@ -16,6 +16,7 @@ from sk_nrsde.nn._generative.state_space.responses import (
     variances,
 )
 from sk_nrsde.nn._generative.state_space.shocks import Combinations, Shocks
+from sk_nrsde.nn._transfers import rows_at
 from sk_nrsde.nn.itd import ITDNoise
 
 _COMBINATIONS = 64
@@ -124,7 +125,7 @@ class StateSpaceModel(nn.Module):
     def predict(self, law: Corrected, targets: Targets) -> Prediction:
         """The moments that `law` gives the targets."""
         index = targets.origins * law.tail.shape[1] + targets.channels
-        own = Corrected(*(x.flatten(0, 1).index_select(0, index) for x in law))
+        own = Corrected(*(rows_at(x.flatten(0, 1), index) for x in law))
         rates, shares = self.correction.rates[targets.channels], arrived(targets.ahead)
         mean = (own.weights * targets.means).sum(1)
         spread = (own.weights * (targets.means - mean[:, None]).square()).sum(1)
@@ -155,8 +156,7 @@ def log_density(
     channels, unit = targets.channels, total.rsqrt()
     sums = combinations.sums_of(channels, prediction.n_steps)
     errors, offsets = (
-        [x.index_select(0, channels) for x in law]
-        for law in (combinations.errors, combinations.offsets)
+        [rows_at(x, channels) for x in law] for law in (combinations.errors, combinations.offsets)
     )
     steps, of_error = ((x / total + 1e-12).sqrt() for x in (prediction.steps, prediction.error))
     mean, variance = error.new_zeros(()), (prediction.normal / total + 1e-6)[:, None]
@@ -167,9 +167,7 @@ def log_density(
             mean + size[:, None] * means,
             variance + size.square()[:, None] * variances_,
         )
-    volatility = path_volatility(
-        prediction.tail, combinations.volatility_scores.index_select(0, channels)
-    )
+    volatility = path_volatility(prediction.tail, rows_at(combinations.volatility_scores, channels))
     return log_mixture(error * unit, mean * volatility, variance * volatility.square()) + unit.log()
 
 

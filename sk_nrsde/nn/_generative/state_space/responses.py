@@ -5,6 +5,8 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
+from sk_nrsde.nn._transfers import constant
+
 # The network moves a forecast through modes that take these many native steps to arrive.
 ARRIVAL_TIMES = (0.0, 2.0, 8.0, 32.0)
 _VOLATILITY_TIME = 16.0
@@ -24,7 +26,7 @@ class Source(IntEnum):
 
 def arrived(ahead: Tensor) -> Tensor:
     """The (..., modes) share of each correction that shows after the time `ahead`."""
-    return -torch.expm1(-ahead[..., None] / ahead.new_tensor(ARRIVAL_TIMES).clamp(min=1e-9))
+    return -torch.expm1(-ahead[..., None] / constant(ARRIVAL_TIMES, ahead).clamp(min=1e-9))
 
 
 def passing(ahead: Tensor) -> Tensor:

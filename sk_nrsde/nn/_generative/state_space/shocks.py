@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sk_nrsde.nn._transfers import constant, rows_at, sent
 from sk_nrsde.nn.itd import ITDNoise
 
 # A sum of steps takes the law of the nearest of these counts.
@@ -51,10 +52,10 @@ class Shocks:
         ranks = torch.rand(
             len(Shock) + _STEP_COUNTS[-1], max(size, masks), generator=generator, device=source
         )
-        picks = ranks.argsort(1)[:, :size].to(device) % masks
+        picks = sent(ranks.argsort(1)[:, :size], device) % masks
         return Combinations(
             self._sums(
-                picks[len(Shock) :], (ranks[Shock.STEP, :size].argsort().to(device) + 0.5) / size
+                picks[len(Shock) :], (sent(ranks[Shock.STEP, :size].argsort(), device) + 0.5) / size
             ),
             self.laws.at(Shock.ERROR, slice(None), picks[Shock.ERROR]),
             self.laws.at(Shock.OFFSET, slice(None), picks[Shock.OFFSET]),
@@ -62,7 +63,7 @@ class Shocks:
         )
 
     def _sums(self, picks: Tensor, uniforms: Tensor) -> Mixture:
-        counts = self.laws.means.new_tensor(_STEP_COUNTS)[:, None]
+        counts = constant(_STEP_COUNTS, self.laws.means)[:, None]
         means, variances = (x.cumsum(1) for x in self.laws.at(Shock.STEP, slice(None), picks))
         last, part = (counts[:, 0].ceil() - 1).long(), counts.clamp(max=1)
         drawn, calm = self.part_variances(part[None])
@@ -109,10 +110,10 @@ class Combinations(NamedTuple):
 
     def sums_of(self, channels: Tensor, steps: Tensor) -> Mixture:
         """The (targets, combinations) law of a sum of so many `steps`."""
-        counts = steps.new_tensor(_STEP_COUNTS)
+        counts = constant(_STEP_COUNTS, steps)
         nearest = torch.bucketize(steps, (counts[1:] * counts[:-1]).sqrt())
         index = channels * len(counts) + nearest
-        return Mixture(*(x.flatten(0, 1).index_select(0, index) for x in self.sums))
+        return Mixture(*(rows_at(x.flatten(0, 1), index) for x in self.sums))
 
 
 def drawn(quantiles: Tensor, normals: Tensor) -> Tensor:

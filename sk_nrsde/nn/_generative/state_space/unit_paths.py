@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from sk_nrsde.nn._draws import Draws
+from sk_nrsde.nn._generative.recurrence import recurrence
 from sk_nrsde.nn._generative.state_space.responses import Source, lagged_variance, lasting_time
 from sk_nrsde.nn._generative.state_space.shocks import Shock, Shocks, drawn
 from sk_nrsde.nn._generative.window import euler_steps
+from sk_nrsde.nn._steps import Steps
 from sk_nrsde.nn.stepper import whole_path
 
 # The rate of each of a channel's states. The last three are the lags of the cycle's two states and
@@ -47,6 +50,19 @@ class _Decay:
     def diffusion(self, z: Tensor, u: Tensor, t: Tensor) -> Tensor:
         return (lasting_time(2 * self.rates, u[:1]) / u[:1]).sqrt()
 
+    def path(self, z: Tensor, steps: Steps) -> Tensor:
+        """That from `z`. The loop does less arithmetic, and the scan has far fewer launches."""
+        if z.is_cpu:
+            return whole_path(self, z, steps, "euler", "torch", adjoint=False)
+        return self._scanned(z, steps)
+
+    def _scanned(self, z: Tensor, steps: Steps) -> Tensor:
+        assert steps.noise is not None
+        dt = steps.dt[:, :1, None]
+        shocks = (lasting_time(2 * self.rates, dt) / dt).sqrt() * steps.noise
+        factors = F.pad((-self.rates * dt).exp(), (0, 0, 0, 0, 1, 0))
+        return recurrence(factors, torch.cat([z[None], shocks]))
+
 
 @dataclass(frozen=True)
 class PathMaker:
@@ -76,7 +92,7 @@ class PathMaker:
         for first in range(0, len(all_dt), block):
             dt = all_dt[first : first + block, None].expand(-1, rows)
             steps = euler_steps(dt, dt[..., None], None, self._noise(dt, draws.stream(10 + first)))
-            path = whole_path(field, z, steps, "euler", "torch", adjoint=False)
+            path = field.path(z, steps)
             here = (first < wanted) & (wanted <= first + block)
             found.append(self._read(path[wanted[here] - first], ahead[here]))
             z = path[-1]

@@ -1,0 +1,1 @@
+"""Triton kernels. Only `tiling` may be imported before they are needed."""

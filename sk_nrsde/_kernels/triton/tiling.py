@@ -1,0 +1,52 @@
+"""How a network is laid out in a program's registers."""
+
+from typing import NamedTuple
+
+MOST_STAGES = 4
+MOST_TILE_BYTES = 2**16  # A quarter of the registers of a multiprocessor.
+_USUAL_TILE_BYTES = 2**15
+_BYTES_A_WARP = 2**12
+# Training waits for one step after another, so its rows spread over as many multiprocessors as
+# they can. Prediction has rows to spare, which share the loads of the weights.
+_TRAINING_ROWS, _PREDICTION_ROWS = 1, 4
+_INTERPRETED_ROWS = 64  # The interpreter runs one program after another, in Python.
+
+
+def _padded(size: int) -> int:
+    return max(1 << (size - 1).bit_length(), 2)
+
+
+class Sizes(NamedTuple):
+    """Those of a network, and of its numbers in bytes."""
+
+    hidden: int
+    width: int
+    depth: int
+    channels: int
+    itemsize: int
+
+    @property
+    def tile_bytes(self) -> int:
+        """Those of the largest matrix that a program must hold whole."""
+        hidden, width = _padded(self.hidden), _padded(self.width)
+        return self.itemsize * width * max(hidden, width if self.depth > 1 else 0)
+
+    def constants(self, training: bool, interpreted: bool) -> dict[str, int]:
+        """What the kernels are compiled for. It does not depend on the batch, nor does rounding."""
+        hidden, width = _padded(self.hidden), _padded(self.width)
+        column = self.itemsize * hidden * width
+        together = min(max(_USUAL_TILE_BYTES // column, 1), 1 << (self.channels - 1).bit_length())
+        tile = max(self.tile_bytes, together * column)
+        rows = _TRAINING_ROWS if training or tile > _USUAL_TILE_BYTES else _PREDICTION_ROWS
+        return {
+            "HIDDEN": self.hidden,
+            "WIDTH": self.width,
+            "DEPTH": self.depth,
+            "CHANNELS": self.channels,
+            "HIDDEN_TILE": hidden,
+            "WIDTH_TILE": width,
+            "CHANNEL_TILE": together,
+            "ROWS": _INTERPRETED_ROWS if interpreted else rows,
+            "num_warps": max(tile // _BYTES_A_WARP, 1),
+            "num_stages": 1,
+        }

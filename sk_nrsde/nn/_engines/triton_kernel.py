@@ -1,0 +1,116 @@
+"""The engine for CUDA, and the check that it passes before ``"auto"`` takes it."""
+
+import os
+import warnings
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sk_nrsde._kernels.operands import Form, Operands
+from sk_nrsde._kernels.triton.tiling import MOST_TILE_BYTES, Sizes
+from sk_nrsde.nn._engines.engine import Engine, Field
+from sk_nrsde.nn._engines.kernel import Kernel
+from sk_nrsde.nn._engines.loop import Loop
+from sk_nrsde.nn._engines.triton_solve import path_by_triton
+from sk_nrsde.nn._steps import Steps
+from sk_nrsde.nn.fields import CDEField, ODEField
+from sk_nrsde.nn.sde_fields import SDEField
+from sk_nrsde.nn.solvers import SOLVERS
+
+_TOLERANCE = 5e-3  # torch may round the products for the weights' gradients to tf32.
+_STEPS, _ROWS, _INPUTS = 3, 5, 3
+
+
+class TritonKernel(Kernel):
+    """Each sweep is one launch."""
+
+    name = "triton"
+    fields = (CDEField, ODEField, SDEField)
+
+    def obstacle(self, field: Field, z0: Tensor, solver: str) -> str | None:
+        if obstacle := super().obstacle(field, z0, solver):
+            return obstacle
+        if (sizes := _sizes(field, z0)).tile_bytes > MOST_TILE_BYTES:
+            return (
+                f"with a hidden size of {sizes.hidden} and a width of {sizes.width}, a layer takes "
+                f"{sizes.tile_bytes // 1024} KiB of registers, and there are "
+                f"{MOST_TILE_BYTES // 1024} for it"
+            )
+        return self.missing(z0.device)
+
+    def missing(self, device: torch.device) -> str | None:
+        """What it lacks to run on `device` at all, if anything."""
+        is_interpreted = device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"
+        if device.type != "cuda" and not is_interpreted:
+            return f"it runs on CUDA, or on the CPU with TRITON_INTERPRET=1, and not on {device}"
+        return None if find_spec("triton") else "Triton is not installed (pip install triton)"
+
+    def suits(self, field: Field, z0: Tensor, solver: str) -> bool:
+        kind = getattr(field, "kind", None)
+        return z0.is_cuda and agrees_with_the_loop(_sizes(field, z0), kind, solver, z0.device)
+
+    def path(self, form: Form, given: Operands) -> Tensor:
+        return path_by_triton(form, given)
+
+
+def _sizes(field: Any, z0: Tensor) -> Sizes:
+    return Sizes(field.hidden_size, field.width, field.depth, field.channels, z0.itemsize)
+
+
+@cache
+@torch.inference_mode(False)
+def agrees_with_the_loop(sizes: Sizes, kind: str | None, solver: str, device: torch.device) -> bool:
+    """Whether a tiny solve does so, on the very kernels that such a model runs. Warns if not."""
+    dtype = torch.float32 if sizes.itemsize == 4 else torch.float64
+    expected = _tiny_solve(Loop(), sizes, kind, solver, torch.device("cpu"), torch.float64)
+    try:
+        found = _tiny_solve(TritonKernel(), sizes, kind, solver, device, dtype)
+    except Exception as error:  # A compiler or a driver may fail in any way.
+        trouble = f"failed with {type(error).__name__}: {error}"
+    else:
+        pairs = zip(found, expected, strict=True)
+        if all((x - y).norm() <= _TOLERANCE * y.norm() for x, y in pairs):
+            return True
+        trouble = "differed from the torch loop in a check"
+    warnings.warn(
+        f"On {device}, the Triton kernel {trouble}. The slower loop takes its place. Set "
+        "engine='torch' to choose that without this warning.",
+        stacklevel=2,
+    )
+    return False
+
+
+@torch.enable_grad()
+def _tiny_solve(
+    engine: Engine,
+    sizes: Sizes,
+    kind: str | None,
+    solver: str,
+    device: torch.device,
+    dtype: torch.dtype,
+) -> list[Tensor]:
+    """A path with and without a graph, and its gradients, in float64 on the CPU."""
+    generator, stages = torch.Generator().manual_seed(0), len(SOLVERS[solver].b)
+
+    def random(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator, dtype=torch.float64).to(device, dtype)
+
+    layers: Any = {"width": sizes.width, "depth": sizes.depth, "generator": generator}
+    field = (
+        SDEField(sizes.hidden, kind, inputs=_INPUTS, **layers)
+        if kind
+        else CDEField(sizes.channels, sizes.hidden, inputs=_INPUTS, **layers)
+    ).to(device, dtype)
+    z0, t = random(_ROWS, sizes.hidden).requires_grad_(), random(_STEPS, _ROWS)
+    dx, u = (random(_STEPS, _ROWS, stages, size) for size in (sizes.channels, _INPUTS))
+    gate, noise = random(2, _STEPS, _ROWS, sizes.hidden)
+    steps = Steps(t, t, dx / sizes.channels, u, (gate > 0).to(dtype), noise=noise if kind else None)
+    with torch.autocast(device.type, enabled=False):
+        with torch.no_grad():
+            plain = engine.solve(field, z0, z0, steps, solver)[0]
+        path = engine.solve(field, z0, z0, steps, solver)[0]
+        gradients = torch.autograd.grad(path, [z0, *field.parameters()], random(*path.shape))
+    return [x.detach().cpu().double() for x in (plain - z0, path - z0, *gradients)]

@@ -1,0 +1,138 @@
+"""The launches and waits of a real fit and prediction, on a device that only traces them."""
+
+import numpy as np
+import pytest
+import torch
+
+import sk_nrsde
+from sk_nrsde._base import fitting
+from sk_nrsde._training import train
+from sk_nrsde._training.net import Net
+from sk_nrsde.nn._engines import ENGINES, triton_solve
+from sk_nrsde.nn._generative.state_space.unit_paths import _Decay
+from sk_nrsde.nn._generative.window import euler_steps
+from tests.device_trace import META, Trace
+
+
+class Traced(Exception):
+    """Ends a fit whose later parts need values."""
+
+
+@pytest.fixture
+def trace(monkeypatch):
+    """Fits go to the meta device, on which "auto" takes the Triton engine."""
+    trace, seeded = Trace(), train.seeded_generator
+    monkeypatch.setattr(triton_solve, "launch", trace.launch)
+    monkeypatch.setattr(ENGINES["triton"], "missing", lambda device: device != META and "is not")
+    monkeypatch.setattr(ENGINES["triton"], "suits", lambda *_: True)
+    monkeypatch.setattr(train, "seeded_generator", lambda rng, *on: None if on else seeded(rng))
+    return trace
+
+
+@pytest.fixture
+def second_epoch(trace, monkeypatch):
+    """Fit up to the end of that epoch, and return its updates. `trace` then holds it alone."""
+    run = Net.run_single_epoch
+
+    def traced(net, batches, **options):
+        trace.launches.clear()
+        trace.waits.clear()
+        run(net, batches, **options)
+        if len(net.history) == 2:
+            raise Traced(len(batches))
+
+    def fit(estimator, *data):
+        monkeypatch.setattr(fitting, "resolve_device", lambda *_: META)
+        monkeypatch.setattr(Net, "run_single_epoch", traced)
+        with pytest.raises(Traced) as stopped, trace.recording():
+            estimator.fit(*data)
+        return stopped.value.args[0]
+
+    return fit
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["NeuralCDEClassifier", "NeuralCDERegressor", "NeuralODEClassifier", "NeuralSDEClassifier"],
+)
+def test_a_default_update_has_at_most_150_launches_and_only_an_epoch_waits(
+    name, rng, trace, second_epoch
+):
+    X = [rng.normal(size=(3, n)) for n in [*rng.integers(2, 12, 69), 101]]
+    X[0][0, 1] = np.nan
+    updates = second_epoch(getattr(sk_nrsde, name)(random_state=0), X, np.arange(70) % 2)
+    assert trace.launches["triton forward"] == trace.launches["triton backward"] == updates == 3
+    assert trace.launches["_fused_adamw_"] == updates
+    assert trace.launches.total() <= 150 * updates
+    assert +trace.waits == {"copy to the host": 1}
+
+
+def test_the_trace_notices_the_loop_and_a_callback_that_reads_each_loss(
+    small, waves, trace, second_epoch
+):
+    estimator = small(engine="torch", batch_size=8, callbacks=[("any", train.EpochBar())])
+    updates = second_epoch(estimator, *waves())
+    assert trace.launches.total() > 500 * updates
+    assert trace.waits["_local_scalar_dense"] == updates
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        lambda x: x.new_tensor([1.0]),
+        lambda x: torch.eye(2).to(x),
+        lambda x: x[torch.arange(2)],
+        lambda x: x[:, [0]],
+        lambda x: x.inverse(),
+        lambda x: x.tolist(),
+    ],
+)
+def test_the_trace_notices_each_kind_of_wait(wait, trace):
+    with trace.recording():
+        wait(torch.empty(2, 2, device=META))
+    assert trace.waits.total() == 1
+
+
+@pytest.mark.parametrize("family", ["cde", "lnsde"])
+def test_a_prediction_takes_all_copies_in_one_launch(small, family, waves, trace):
+    X, y = waves()
+    classifier = small(family, max_epochs=1, n_mc=30).fit(X[:8], y[:8])
+    classifier.net_.module_.to(META)
+    classifier.net_.device = "meta"
+    with trace.recording():
+        classifier.predict_proba(X)
+    assert trace.launches["triton forward"] == 1
+
+
+def test_an_update_of_the_default_forecaster_never_waits(quick, rng, trace, second_epoch):
+    assert second_epoch(quick(p=0.2, batch_size=2), rng.normal(size=(4, 2, 20))) > 1
+    assert +trace.waits == {"copy to the host": 1}
+
+
+@pytest.mark.parametrize("kind", ["channels", "girsanov", "observed", "gan", "latent-ode"])
+def test_an_update_of_another_forecaster_waits_only_for_flags(
+    quick, kind, rng, trace, second_epoch
+):
+    second_epoch(quick(kind, p=0.2, batch_size=2, window=3), rng.normal(size=(2, 2, 4)).cumsum(2))
+    assert set(+trace.waits) <= {"copy to the host", "_local_scalar_dense"}
+    assert trace.waits["copy to the host"] == 1
+
+
+def decay_of(n_steps, device):
+    """The default forecaster's SDE, with its start and steps."""
+    dt = (torch.rand(n_steps, 1) + 0.01).expand(-1, 3).to(device)
+    steps = euler_steps(dt, dt[..., None], None, torch.randn(n_steps, 3, 4).to(device))
+    return _Decay(torch.tensor([0, 0.01, 1, 50]).to(device)), torch.randn(3, 4).to(device), steps
+
+
+@pytest.mark.parametrize("n_steps", [1, 2, 7, 100])
+def test_the_scan_of_a_forecast_equals_the_stepper(n_steps):
+    field, z, steps = decay_of(n_steps, "cpu")
+    torch.testing.assert_close(field._scanned(z, steps), field.path(z, steps))
+
+
+def test_a_forecast_has_no_loop_over_steps(trace):
+    field, z, steps = decay_of(4000, META)
+    with trace.recording():
+        assert field.path(z, steps).shape == (4001, 3, 4)
+    assert trace.launches.total() < 200
