@@ -23,9 +23,9 @@ class AdamW(torch.optim.AdamW):
         with torch.no_grad():
             for group in self.param_groups:
                 if weights := [x for x in group["params"] if x.grad is not None]:
-                    self._update(group, weights)
+                    self._move(group, weights)
 
-    def _update(self, group: dict[str, Any], weights: list[Any]) -> None:
+    def _move(self, group: dict[str, Any], weights: list[Any]) -> None:
         for weight in weights:
             if not (state := self.state[weight]):
                 state["step"] = weight.new_zeros((), dtype=torch.float32)

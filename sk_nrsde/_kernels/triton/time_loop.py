@@ -63,8 +63,8 @@ def _drawn(
     otherwise: tl.tensor,
 ) -> tl.tensor:
     """A step's draws, which repeat after `count` rows. With none, it is `otherwise`."""
-    at = step * count + row % tl.maximum(count, 1)
-    return tl.load(DRAWS + at * size + unit, there & (count > 0), otherwise)
+    own = row % tl.maximum(count, 1)
+    return tl.load(DRAWS + (step * count + own) * size + unit, there & (own < count), otherwise)
 
 
 @triton.jit(do_not_specialize=_COUNTS)
@@ -214,7 +214,7 @@ def backward(
             of_noise *= tl.load(
                 INPUTS + (step * rows + row) * STAGES * HIDDEN + unit, in_state, 0.0
             )
-        tl.store(GRAD_NOISE + here, of_noise, in_state & (noises > 0))
+        tl.store(GRAD_NOISE + here, of_noise, in_state & (row < noises))
         second, third, fourth = tl.zeros_like(grad), tl.zeros_like(grad), tl.zeros_like(grad)
         for later in range(STAGES):
             stage = STAGES - 1 - later
