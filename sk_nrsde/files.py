@@ -64,7 +64,13 @@ def save(estimator: Saved, path: str | os.PathLike[str]) -> None:
         "state": header,
         "sha256": _digest(header, codec.arrays),
     }
-    _replace(Path(path), safetensors.numpy.save(codec.arrays, metadata))
+    try:
+        _replace(Path(path), safetensors.numpy.save(codec.arrays, metadata))
+    except OSError as error:
+        if error.errno is None:
+            raise
+        # The system names the draft, if it names anything.
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
 
 def load(
@@ -158,10 +164,10 @@ def _digest(header: str, arrays: dict[str, ndarray]) -> str:
     return digest.hexdigest()
 
 
-def _replace(path: Path, content: bytes) -> None:
-    path = path.resolve()  # A link stays a link.
+def _replace(given: Path, content: bytes) -> None:
+    path = given.resolve()  # A link stays a link.
     if not path.parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {path.parent} to save into. Create it first.")
+        raise FileNotFoundError(f"There is no folder to save {given} into. Create it first.")
     # Not tempfile, whose files only their owner can read.
     draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:

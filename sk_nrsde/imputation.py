@@ -13,10 +13,11 @@ from sk_nrsde._base.sktime_adapter import SktimeImputer
 from sk_nrsde._data import rules
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.clock import Clock
-from sk_nrsde._data.columns import reordering
 from sk_nrsde._data.convert import Layout
+from sk_nrsde._data.foreign import is_foreign
 from sk_nrsde._data.history import History, read_table
 from sk_nrsde._data.input_rows import along_axis, is_flat_frame, refuse_text
+from sk_nrsde._data.names import reordering
 from sk_nrsde._data.refill import refilled_as
 from sk_nrsde._forecasting.generative_estimator import (
     GENERATIVE_ATTRIBUTES,
@@ -111,7 +112,8 @@ class LatentSDEImputer(LatentSDEEstimator, SktimeImputer):
         if is_flat_frame(series) and (
             order := reordering(tuple(series.columns), layout.table_columns)
         ):
-            series = X = series.iloc[:, order]
+            series = series.iloc[:, order]
+            X = X if is_foreign(X) else series
         table = read_table(series, "X", type(self).__name__, clock, layout, self._encoder.step)[0]
         rng = new_rng(self.random_state) if self.sample_posterior else None
         return refilled_as(X, series, self._predictor.filled(History(table), rng), layout)

@@ -21,8 +21,9 @@ from sk_nrsde._base.parameters import (
 )
 from sk_nrsde._base.runtime import new_rng, one_torch_thread
 from sk_nrsde._data.argument_types import Data, Seed
-from sk_nrsde._data.columns import reordering
+from sk_nrsde._data.foreign import as_pandas
 from sk_nrsde._data.limits import check_size
+from sk_nrsde._data.names import Names, reordering
 from sk_nrsde._preprocessing.squashing import Squash
 from sk_nrsde._serialization.codec import Tree
 from sk_nrsde._training.batches import TableDataset
@@ -111,7 +112,7 @@ class ITDSampler(Estimator):
                 self, X, reset=not fit.earlier, dtype=np.float64, ensure_min_samples=2
             )
             if not fit.earlier:
-                self._condition_names = tuple(getattr(condition, "columns", ()))
+                self._condition_names = _names_of(condition)
                 self._squashes = (
                     Squash.fit(_as_conditions(condition, len(values))),
                     Squash.fit(values),
@@ -178,13 +179,23 @@ class ITDSampler(Estimator):
                 f"ITDSampler was fitted with a condition of {expected} column(s), but this one has "
                 f"{given.shape[1]}. Pass condition as in fit, with a row for each case."
             )
-        order = reordering(tuple(getattr(condition, "columns", ())), self._condition_names)
+        order = reordering(names := _names_of(condition), self._condition_names)
+        if names and self._condition_names not in ((), names) and not order:
+            raise ValueError(
+                f"condition has the columns {names}, but ITDSampler was fitted with "
+                f"{self._condition_names}. Rename them to match."
+            )
         return given[:, order] if order else given
+
+
+def _names_of(condition: Data | None) -> Names:
+    return tuple(getattr(as_pandas(condition), "columns", ()))
 
 
 def _as_conditions(condition: Data | None, rows: int | None) -> ndarray:
     if condition is None:
         return np.empty((rows or 1, 0))
+    condition = as_pandas(condition)
     given = check_array(
         condition if np.ndim(condition) else [condition],
         ensure_2d=False,

@@ -1,18 +1,17 @@
 """From a table with a row for each observation to one with a row for each series."""
 
-import re
 import warnings
-from collections.abc import Hashable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypeAlias, get_args
 
-import numpy as np
 import pandas as pd
-from numpy import ndarray
 
-from sk_nrsde._data.columns import as_floats, as_names
-from sk_nrsde._data.static import as_covariate
-from sk_nrsde._data.times import as_time_index, refuse_dates_as_numbers
-from sk_nrsde.data.ragged import SeriesArray
+from sk_nrsde._data.argument_types import Data
+from sk_nrsde._data.foreign import as_pandas
+from sk_nrsde._data.long_table import LongTable
+from sk_nrsde._data.names import in_natural_order, near_matches, warn_of_doubtful
+from sk_nrsde._data.targets import aligned
+from sk_nrsde.data.ragged import NUMBERS, Aggregate, Kind
 
 __all__ = ["from_long"]
 
@@ -20,22 +19,27 @@ Columns: TypeAlias = Hashable | Sequence[Hashable] | pd.Index
 
 
 def from_long(
-    df: pd.DataFrame | pd.Series,
+    df: Data,
     id: Columns = None,
     time: Hashable | None = None,
     variable: Hashable | None = None,
     value: Hashable | None = None,
     static: Columns = None,
-    target: Hashable = None,
+    target: Columns | Data = None,
+    *,
+    categorical: Columns = None,
+    events: Columns = None,
+    aggregate: Aggregate | Mapping[Hashable, Aggregate] = "mean",
 ) -> Any:
     """Turn a long table into a DataFrame with a row for each series.
 
     scikit-learn can split the result, and every estimator of series reads it. Rows may come in any
-    order. Values of a channel at one time are averaged. `df` is not changed.
+    order. `df` is not changed.
 
     Parameters
     ----------
     df : DataFrame
+        Of pandas, polars, Arrow or any other library that narwhals reads.
         A wide table, in which every column that is not named below is a channel. Or, with
         `variable` and `value`, a table with one value in each row, whose other columns are ignored.
     id : name or list of names, optional
@@ -50,7 +54,18 @@ def from_long(
         Columns or variables that have one value for each id. Text, and the dtype "category", are
         categories. To add covariates from another table, ``join`` it to the result.
     target : name, list of names, Series or DataFrame, optional
-        A column or variable that has one value for each id, or a pandas object indexed by id.
+        A column or variable that has one value for each id, a pandas object indexed by id, or a
+        table that has the columns of `id`.
+    categorical : name or list of names, optional
+        Channels whose values are categories, such as a ventilator's mode. Each holds until the
+        next.
+    events : name or list of names, optional
+        Channels that have times and no values, such as doses. Each row of such a variable is an
+        event, and so is each filled cell of such a column, unless it says 0, False, no or none. If all
+        variables are events, `value` may be left out.
+    aggregate : {"mean", "sum", "last", "min", "max"}, or a dict of them by channel
+        How the values of a channel at one time combine. "last" goes by the order of the rows.
+        Unless the dict names them, events are summed, and of categories the last counts.
 
     Returns
     -------
@@ -70,236 +85,75 @@ def from_long(
     >>> X.index.tolist(), X.loc[7, "pulse"].tolist()
     ([2, 7], [70.0, 88.0])
     """
-    table = _LongTable(df, id, time, variable, value)
-    statics = _as_list(static)
-    given = isinstance(target, pd.Series | pd.DataFrame)
-    targets = [] if given else _as_list(target)
-    if both := [name for name in statics if name in targets]:
-        raise ValueError(f"{both[0]!r} is both static and the target. Take it out of static.")
+    if (variable is None) != (value is None) and not (value is None and events is not None):
+        raise ValueError("variable and value go together. Pass both, or for a wide table none.")
+    table = LongTable(df, _as_list(id), time, variable, value)
+    given = isinstance(target := as_pandas(target), pd.Series | pd.DataFrame)
+    roles = {"static": static, "the target": None if given else target}
+    roles |= {"categorical": categorical, "an event": events}
+    named = {role: [*map(table.spelled, _as_list(names))] for role, names in roles.items()}
+    _refuse_two_roles(named)
+    statics, targets, categoricals, event_names = named.values()
     covariates = {name: table.covariate(name) for name in statics}
     labels = {name: table.target(name) for name in targets}
-    X = pd.DataFrame({**table.channels(but=statics + targets), **covariates}, index=table.ids)
+    names = table.channel_names(categoricals + event_names, but=statics + targets)
+    if variable is None:
+        warn_of_doubtful(pd.Index(names, dtype=object, tupleize_cols=False), "the columns")
+    kinds = dict.fromkeys(names, NUMBERS)
+    kinds |= dict.fromkeys(categoricals, Kind("categories", "last"))
+    kinds |= dict.fromkeys(event_names, Kind("events", "sum"))
+    if isinstance(aggregate, Mapping):
+        aggregate = {table.spelled(name): how for name, how in aggregate.items()}
+    kinds = _aggregated(kinds, aggregate, may_be_absent=variable is not None)
+    channels = {name: table.channel(name, kind) for name, kind in kinds.items()}
+    X = pd.DataFrame(channels | covariates, index=table.ids)
     if given:
-        return X, _aligned(target, table.ids)
+        return X, aligned(target, table.ids)
     if not targets:
         return X
     y = pd.DataFrame(labels, index=table.ids)
-    return X, y if pd.api.types.is_list_like(target) else y[target]
+    return X, y if pd.api.types.is_list_like(target) else y[targets[0]]
 
 
-class _LongTable:
-    """The rows that have an id, with each one's series and time."""
+def _refuse_two_roles(named: dict[str, list[Hashable]]) -> None:
+    first: dict[Hashable, str] = {}
+    for role, names in named.items():
+        for name in names:
+            if (other := first.setdefault(name, role)) != role:
+                raise ValueError(f"{name!r} is both {other} and {role}. Name it once.")
 
-    def __init__(
-        self, df: pd.DataFrame, id: Columns, time: Hashable, variable: Hashable, value: Hashable
-    ) -> None:
-        if not isinstance(df, pd.DataFrame | pd.Series):
-            raise TypeError(f"from_long takes a pandas DataFrame; got a {type(df).__name__}.")
-        if (variable is None) != (value is None):
-            raise ValueError("variable and value go together. Pass both, or for a wide table none.")
-        self._df = df = pd.DataFrame(df)
-        if not df.columns.is_unique:
-            twice = df.columns[df.columns.duplicated()][0]
-            raise ValueError(f"The table has two columns named {twice!r}. Rename or drop one.")
-        self._keys, self._value = [*_as_list(id), time, variable, value], value
-        self._series, self.ids = _number_ids(self._id_columns(id))
-        self._times = self._read_times(time)
-        self._variables: dict[Hashable, ndarray] | None = None
-        if variable is not None:
-            names = as_names(self._column(variable, "variable"))
-            self._variables = names.groupby(names).indices
-            rows = np.flatnonzero(names.isna())
-            unnamed = as_names(self._column(value, "value").iloc[rows]).notna()
-            self._refuse_values_without(variable, rows[unnamed])
 
-    def channels(self, but: list[Hashable]) -> dict[Hashable, SeriesArray]:
-        """Every channel, as a column of series."""
-        if self._variables is None:
-            names = [x for x in self._df if x not in self._keys and not self._is_litter(x)]
-        else:
-            names = sorted(self._variables, key=_natural_order)
-        if not (names := [name for name in names if name not in but]):
-            raise ValueError("The table has no channel: nothing in it is left to vary in time.")
-        return {name: self._channel(name) for name in names}
-
-    def covariate(self, name: Hashable) -> pd.Series:
-        """The number or category that each id has under `name`."""
-        if self._variables is not None and name not in self._variables and not self._has(name):
-            warnings.warn(
-                f"No row has the static variable {name!r}, so it is missing for every id.",
-                stacklevel=3,
-            )
-            return np.full(len(self.ids), np.nan)
-        rows, cells, where = self._cells(name, "static")
-        remedy = "Take it out of static, to make it a channel."
-        return self._one_for_each_id(rows, as_covariate(cells, where), where, remedy).array
-
-    def target(self, name: Hashable) -> pd.Series:
-        """The label or number that each id has under `name`."""
-        rows, cells, where = self._cells(name, "target")
-        remedy = "Reduce it first, as in table.groupby(id)[name].transform('max')."
-        y = self._one_for_each_id(rows, as_names(cells), where, remedy)
-        _check_labelled(y.isna().to_numpy(), self.ids)
-        return y.infer_objects().array
-
-    def _channel(self, name: Hashable) -> SeriesArray:
-        rows, cells, where = self._cells(name, None)
-        try:
-            values = as_floats(cells, where)
-        except ValueError as error:
-            raise ValueError(f"{error} If it is no channel, drop it or make it static.") from error
-        rows, values = rows[~np.isnan(values)], values[~np.isnan(values)]
-        series, times = self._series[rows], self._times[rows]
-        self._refuse_values_without("id", rows[series < 0])
-        self._refuse_values_without("time", rows[times.isna()])
-        if np.isinf(values).any():
-            raise ValueError(
-                f"There is an infinity in {where}, for id {self._id(series[np.isinf(values)][0])}. "
-                "Replace it with a finite value, or with NaN to mark it as missing."
-            )
-        listed = self._variables is not None
-        return SeriesArray.from_rows(series, times, values, len(self.ids), listed)
-
-    def _cells(self, name: Hashable, role: str | None) -> tuple[ndarray, pd.Series, str]:
-        """The rows that hold `name`, their cells, and words for the place."""
-        if self._variables and name in self._variables and not (role and self._has(name)):
-            rows = self._variables[name]
-            where = f"column {self._value!r} for the variable {name!r}"
-            return rows, self._df[self._value].iloc[rows], where
-        return np.arange(len(self._df)), self._column(name, role), f"column {name!r}"
-
-    def _one_for_each_id(
-        self, rows: ndarray, cells: pd.Series, where: str, remedy: str
-    ) -> pd.Series:
-        known = cells.notna().to_numpy()
-        series = self._series[rows]
-        self._refuse_values_without("id", rows[known & (series < 0)])
-        pairs = pd.DataFrame({"series": series[known], "cell": cells.array[known]})
-        cells = pairs.drop_duplicates().set_index("series")["cell"]
-        if not cells.index.is_unique:
-            position = cells.index[cells.index.duplicated()][0]
-            first, second, *_ = cells.loc[position].tolist()
-            raise ValueError(
-                f"Each id needs one value in {where}, but id {self._id(position)} has {first!r} "
-                f"and {second!r}. {remedy}"
-            )
-        return cells.reindex(range(len(self.ids)))
-
-    def _has(self, name: Hashable) -> bool:
-        return name in self._df.columns or (name is not None and name in self._df.index.names)
-
-    def _column(self, name: Hashable, role: str | None) -> pd.Series:
-        if not self._has(name):
-            raise ValueError(
-                f"{role}={name!r} is not in the table, whose columns are {list(self._df)}."
-            )
-        if name in self._df.columns:
-            return self._df[name]
-        return pd.Series(self._df.index.get_level_values(name))
-
-    def _id_columns(self, id: Columns) -> list[pd.Series]:
-        if names := _as_list(id):
-            return [self._column(name, "id") for name in names]
-        index = self._df.index
-        if index.nlevels == 1:
-            raise ValueError(f"Pass id, the column that names the series, among {list(self._df)}.")
-        return [index.get_level_values(n) for n in range(index.nlevels - 1)]
-
-    def _read_times(self, time: Hashable | None) -> pd.Index:
-        index = self._df.index
-        if time is not None:
-            times = pd.Index(self._column(time, "time"))
-        elif index.nlevels > 1 or index.dtype.kind in "mM" or isinstance(index, pd.PeriodIndex):
-            times = index.get_level_values(-1)
-        else:
-            raise ValueError(f"Pass time, the column of the times, among {list(self._df)}.")
-        where = "the index," if times.name is None else f"column {times.name!r},"
-        times = as_time_index(times, where)
-        refuse_dates_as_numbers(times, where)
-        return times
-
-    def _is_litter(self, name: Hashable) -> bool:
-        """Whether pandas made up this column for a trailing comma."""
-        if not re.fullmatch(r"Unnamed: \d+", str(name)):
-            return False
-        if as_names(self._df[name]).notna().any():
-            raise ValueError(
-                f"Column {name!r} has values but no header, as row numbers do. Drop it, or give it "
-                "a name if it is a channel."
-            )
-        return True
-
-    def _refuse_values_without(self, what: Hashable, rows: ndarray) -> None:
-        if len(rows):
-            raise ValueError(
-                f"The row at position {rows[0]} of the table has a value, but its {what} is "
-                "missing. Fill that in, or drop the row."
-            )
-
-    def _id(self, position: int) -> str:
-        return repr(self.ids[[position]].tolist()[0])
+def _aggregated(
+    kinds: dict[Hashable, Kind], aggregate: Any, may_be_absent: bool
+) -> dict[Hashable, Kind]:
+    """`kinds` with the user's `aggregate`."""
+    chosen: Any = aggregate if isinstance(aggregate, Mapping) else {None: aggregate}
+    for name, how in chosen.items():
+        is_categorical = kinds.get(name, NUMBERS).holds == "categories"
+        allowed = ("last",) if is_categorical else get_args(Aggregate)
+        if not isinstance(how, str) or how not in allowed:
+            own = "" if name is None else f" for {name!r}"
+            raise ValueError(f"aggregate{own} must be one of {allowed}; got {how!r}.")
+    unknown = [name for name in chosen if name not in (*kinds, None)]
+    hint = near_matches(unknown, kinds.keys() - chosen.keys())
+    if unknown and not may_be_absent:
+        raise ValueError(f"aggregate names {unknown}, but the channels are {[*kinds]}.{hint}")
+    if hint:
+        warnings.warn(f"aggregate names {unknown}, which no row has.{hint}", stacklevel=3)
+    usual = chosen.get(None, "mean")
+    return {
+        name: kind._replace(
+            aggregate=chosen.get(name, usual if kind == NUMBERS else kind.aggregate)
+        )
+        for name, kind in kinds.items()
+    }
 
 
 def _as_list(names: Any) -> list[Hashable]:
-    if isinstance(names, pd.DataFrame):
+    if isinstance(as_pandas(names), pd.DataFrame):
         raise TypeError("Pass names of columns. To add another table, join it to the result.")
     if names is None:
         return []
     if isinstance(names, set | frozenset):
-        return sorted(names, key=_natural_order)
+        return sorted(names, key=in_natural_order)
     return list(names) if pd.api.types.is_list_like(names) else [names]
-
-
-def _natural_order(name: Hashable) -> tuple[bool, Any]:
-    """Digits sort as a number, whether or not they were read as text."""
-    is_word = isinstance(name, str) and not re.fullmatch(r"-?\d+(\.\d+)?", name)
-    return (is_word, name) if is_word or not isinstance(name, str) else (False, float(name))
-
-
-def _number_ids(columns: list[pd.Series]) -> tuple[ndarray, pd.Index]:
-    """Each row's position among the sorted ids, or -1 if it has none, and those ids."""
-    codes, levels = [], []
-    for column in map(as_names, columns):
-        level = sorted(sorted(column.dropna().unique()), key=_natural_order)
-        codes.append(pd.Index(level, dtype=object).get_indexer(column))
-        levels.append(pd.Index(level, name=column.name))
-    named, shape = np.min(codes, axis=0) >= 0, [len(level) for level in levels]
-    if not named.any():
-        raise ValueError("The table is empty: it has no row with an id.")
-    series = np.full(len(named), -1)
-    keys = np.ravel_multi_index([x[named] for x in codes], shape)
-    keys, series[named] = np.unique(keys, return_inverse=True)
-    ids = [level[x] for level, x in zip(levels, np.unravel_index(keys, shape), strict=True)]
-    return series, ids[0] if len(ids) == 1 else pd.MultiIndex.from_arrays(ids)
-
-
-def _aligned(target: pd.Series | pd.DataFrame, ids: pd.Index) -> pd.Series | pd.DataFrame:
-    """The entries of `target` for `ids`. The two match as text, since files differ in dtypes."""
-    numbered = isinstance(target.index, pd.RangeIndex) and target.index.name is None
-    if numbered and not ids.equals(target.index):
-        raise ValueError(
-            "target is indexed by row numbers, not by id. Use set_index on it, or for a column of "
-            "the table pass its name."
-        )
-    target = target[target.index.to_frame().notna().all(axis=1).to_numpy()]
-    keys, wanted = _as_text(target.index), _as_text(ids)
-    if not keys.is_unique:
-        twice = target.index[keys.duplicated()].tolist()[0]
-        raise ValueError(f"target has two entries for id {twice!r}. Keep one for each id.")
-    _check_labelled((rows := keys.get_indexer(wanted)) < 0, ids)
-    y = target.iloc[rows].set_axis(ids)
-    _check_labelled(pd.DataFrame(y).isna().any(axis=1).to_numpy(), ids)
-    return y
-
-
-def _as_text(index: pd.Index) -> pd.Index:
-    levels = (as_names(index.get_level_values(n)) for n in range(index.nlevels))
-    return pd.Index([repr([*map(str, key)]) for key in zip(*levels, strict=True)], dtype=object)
-
-
-def _check_labelled(missing: ndarray, ids: pd.Index) -> None:
-    if missing.any():
-        raise ValueError(
-            f"{missing.sum()} id(s) have no target, such as {ids[missing].tolist()[0]!r}. Drop "
-            "their rows, or convert them without target."
-        )

@@ -1,6 +1,8 @@
 """The device, threads and random numbers of a fit."""
 
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
@@ -41,20 +43,52 @@ def new_rng(random_state: Seed) -> np.random.Generator:
     return np.random.default_rng(random_state)
 
 
+class _ThreadCount:
+    """torch's threads, as they were before any of the calls that are running now.
+
+    Setting them also sets those that every new thread starts with. So a call cannot trust its own
+    count while another is running, nor in a thread that began while one was.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._own, self._calls, self._usual = threading.Lock(), threading.local(), 0, 1
+
+    def enter(self) -> int:
+        with self._lock:
+            if not self._calls:
+                self._usual = torch.get_num_threads()
+                is_first = threading.current_thread() is threading.main_thread()
+                if self._usual == 1 and not getattr(self._own, "is_right", is_first):
+                    with ThreadPoolExecutor(1) as new_thread:
+                        self._usual = new_thread.submit(torch.get_num_threads).result()
+            self._calls, self._own.is_right = self._calls + 1, True
+            self._own.depth = getattr(self._own, "depth", 0) + 1
+            torch.get_num_threads()  # A thread's first call would reset its count.
+            torch.set_num_threads(1)
+            return self._usual
+
+    def leave(self) -> None:
+        with self._lock:
+            self._calls, self._own.depth = self._calls - 1, self._own.depth - 1
+            if not self._own.depth:
+                torch.set_num_threads(self._usual)
+
+
+_THREAD_COUNT = _ThreadCount()
+
+
 @contextmanager
 def one_torch_thread() -> Iterator[None]:
     """Give torch's threads to the fused engine, where torch's operations are too small for them.
 
     Its sums would also round differently in a worker of a parallel search, which has fewer threads.
     """
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    token = THREADS.set(THREADS.get() or threads)
+    token = THREADS.set(_THREAD_COUNT.enter())
     try:
         yield
     finally:
         THREADS.reset(token)
-        torch.set_num_threads(threads)
+        _THREAD_COUNT.leave()
 
 
 @contextmanager

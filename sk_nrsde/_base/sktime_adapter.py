@@ -6,6 +6,7 @@ Each class here makes an estimator, which is a dataclass, one of both sktime and
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 import sklearn.exceptions
 import sktime.exceptions
@@ -16,7 +17,7 @@ from sktime.forecasting.base import ForecastingHorizon
 
 from sk_nrsde._base import sklearn_adapter as sk
 from sk_nrsde._data.argument_types import Data
-from sk_nrsde._data.history_reader import LabelledHistory, tidy
+from sk_nrsde._data.history_reader import LabelledHistory, tidy_pair
 from sk_nrsde._data.horizons import Horizon, as_horizon, labels_of
 from sk_nrsde._serialization.codec import Tree
 
@@ -229,7 +230,7 @@ class SktimeForecaster(_SktimeEstimator, BaseForecaster, sk.BaseEstimator):
     ) -> None:
         """Call `train` with the arguments as sktime converts them."""
         self.__dict__["__train"] = train  # sktime's reset spares names with two underscores.
-        BaseForecaster.fit(self, tidy(y, "y"), tidy(X, "X"), fh)
+        BaseForecaster.fit(self, *tidy_pair(y, X), fh)
 
     def _sktime_state(self) -> Tree:
         """What sktime remembers, in terms of our own, since its private attributes may change."""
@@ -267,10 +268,14 @@ class SktimeForecaster(_SktimeEstimator, BaseForecaster, sk.BaseEstimator):
     def _check_X_y(
         self, X: Data | None = None, y: Data | None = None, **options: object
     ) -> tuple[object, ...]:
-        X_inner, y_inner, *schemas = super()._check_X_y(tidy(X, "X"), tidy(y, "y"), **options)
+        y, X = tidy_pair(y, X, self._following if self.is_fitted else None)
+        X_inner, y_inner, *schemas = super()._check_X_y(X, y, **options)
         if isinstance(y, ndarray) and self.is_fitted:  # An array goes on after the cutoff.
-            y_inner = y_inner.set_axis(labels_of(as_horizon(len(y)), self._cutoff, self._reader))
+            y_inner = y_inner.set_axis(self._following(len(y)))
         return X_inner, y_inner, *schemas
+
+    def _following(self, count: int) -> pd.Index:
+        return labels_of(ForecastingHorizon(np.arange(1, count + 1)), self._cutoff, self._reader)
 
     def _check_fh(self, fh: Horizon | None, pred_int: bool = False) -> Horizon | None:
         # sktime's own check needs a frequency, which irregular datetimes do not have.

@@ -1,29 +1,17 @@
-"""Columns of values: their order by name, and any dtype as float64."""
+"""Values of any dtype as float64."""
 
 import re
-import unicodedata
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy import ndarray
 
-Names = tuple[Hashable, ...]
+from sk_nrsde._data.foreign import as_pandas, is_xarray
+from sk_nrsde._data.names import EMPTY_LABELS
 
-# What a missing value turns into as text. Among labels the longer list would hit real words.
-EMPTY_LABELS = frozenset({"", "nan", "NaN", "<NA>", "NaT"})
 EMPTY_NUMBERS = EMPTY_LABELS | {"NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"}
 _TRUTHS = {"true": 1.0, "false": 0.0}
-
-
-def reordering(found: Names | None, expected: Names | None) -> list[int] | None:
-    """Where each expected name is, if the names differ in their order alone."""
-    if not found or not expected or found == expected or set(found) != set(expected):
-        return None
-    position = {name: n for n, name in enumerate(found)}
-    unique = len(position) == len(found) == len(expected)
-    return [position[name] for name in expected] if unique else None
 
 
 def as_floats(data: Any, where: str = "X") -> ndarray:
@@ -31,8 +19,11 @@ def as_floats(data: Any, where: str = "X") -> ndarray:
     if hasattr(data, "detach"):  # A torch tensor, on any device.
         data = data.detach().cpu()
         data = data.double().numpy() if data.is_floating_point() else data.numpy()
+    data = data.to_numpy() if is_xarray(data) else as_pandas(data)
     if isinstance(data, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(data), np.nan, as_floats(data.data, where))
+    if isinstance(data, pd.Series) and data.dtype.kind in "fiub":
+        return data.to_numpy(np.float64, na_value=np.nan)
     try:
         array = data.to_numpy() if isinstance(data, pd.DataFrame | pd.Series) else np.asarray(data)
     except ValueError as error:
@@ -55,7 +46,7 @@ def as_floats(data: Any, where: str = "X") -> ndarray:
             f"There are times in {where}, where values are expected. "
             "Time belongs in the index of a series: use set_index."
         )
-    cells = np.where(pd.isna(array), np.nan, array.astype(object))
+    cells = np.where(pd.isna(array), np.nan, array.astype(object, copy=False))
     try:
         return cells.astype(np.float64)
     except (TypeError, ValueError):
@@ -83,23 +74,3 @@ def _as_float(cell: Any, where: str) -> float:
 def has_number_with_comma(text: str) -> bool:
     """Whether `text` is like 1,5 or 1.234,5."""
     return bool(re.fullmatch(r"\s*[-+]?[\d.]*(,[\d.]+)+([eE][-+]?\d+)?\s*", text))
-
-
-def as_names(column: pd.Series | pd.Index) -> pd.Series:
-    """Ids, categories or labels, free of the marks that a file or an empty row leaves on them.
-
-    Text is stripped, its accents are composed, and whole numbers that a gap made into floats are
-    integers again.
-    """
-    codes, distinct = pd.factorize(column)
-    names = [_as_name(x) for x in distinct.tolist()]
-    if any(isinstance(x, str) for x in names):
-        names = [x if x is None else str(x) for x in names]
-    return pd.Series(np.array([*names, None], dtype=object)[codes], name=column.name, dtype=object)
-
-
-def _as_name(label: Hashable) -> Hashable:
-    if isinstance(label, str):
-        name = unicodedata.normalize("NFC", label.strip())
-        return None if name in EMPTY_LABELS else name
-    return int(label) if isinstance(label, float) and label.is_integer() else label

@@ -1,6 +1,5 @@
 """The one input converter: any accepted `X` to a `Panel`, read the same way at fit and predict."""
 
-import re
 import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
@@ -9,11 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sk_nrsde._data.columns import Names, reordering
-from sk_nrsde._data.input_rows import Rows, is_flat_frame, read_rows, series_ids
+from sk_nrsde._data.channel_kinds import as_numbers, check_kinds, kinds_seen, labels_of
+from sk_nrsde._data.channel_order import in_channel_order
+from sk_nrsde._data.input_rows import Rows, in_pandas, is_flat_frame, read_rows, series_ids
+from sk_nrsde._data.names import Names, reordering, warn_of_doubtful
 from sk_nrsde._data.panel import Panel
 from sk_nrsde._data.static import Covariates
-from sk_nrsde._data.times import as_time_index, elapsed
+from sk_nrsde._data.time_doubts import check_clock, check_numbers
+from sk_nrsde._data.times import INDEX, as_time_index, elapsed
+from sk_nrsde._data.training_range import TrainingRange, check_paces, paces, usual_paces
+from sk_nrsde.data.ragged import NUMBERS, Kind
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,11 @@ class Layout:
     table_length: int | None  # the column in which all of its rows end, if they end together
     table_columns: Names | None
     covariates: Covariates = field(default_factory=Covariates)
+    kinds: tuple[Kind, ...] | None = None  # of the channels, unless all are plain numbers
+    # A model of format 1 has none of these.
+    value_range: TrainingRange | None = None
+    static_range: TrainingRange | None = None
+    paces: tuple[float, ...] = ()
 
     @property
     def n_features(self) -> int:
@@ -35,8 +44,9 @@ class Layout:
 
     @property
     def labels(self) -> list[Hashable]:
-        """Each channel's name, or else its position."""
-        return list(self.channel_names or range(self.n_channels))
+        """A name for each channel that a model reads, or else its position."""
+        names = list(self.channel_names or range(self.n_channels))
+        return labels_of(names, self.kinds) if self.kinds else names
 
 
 class Converted(NamedTuple):
@@ -70,6 +80,10 @@ def _converted(rows: Rows, times: np.ndarray, layout: Layout, fit: bool, owner: 
     if fit:
         layout = replace(layout, covariates=Covariates.fit(rows.static))
     static = layout.covariates.encode(rows.static, rows.n_series, owner)
+    if fit:
+        layout = replace(layout, static_range=TrainingRange.fit(static))
+    elif layout.static_range and static.size:
+        layout.static_range.check(static, np.arange(len(static)), layout.covariates.columns, owner)
     panel = Panel.from_rows(rows.series, times, rows.values, rows.n_series)
     return Converted(replace(panel, static=static), layout)
 
@@ -81,10 +95,40 @@ def read_and_check_rows(
 
     With `any_clock`, the caller checks that the times are of the kind that `like` had.
     """
-    columns = tuple(X.columns) if is_flat_frame(X) else None
+    columns = tuple(X.columns) if is_flat_frame(X := in_pandas(X)) else None
     if like and (order := reordering(columns, like.table_columns)):
         X = X.iloc[:, order]
-    return check_rows(read_rows(X), columns, like, owner, any_clock)
+    rows, times, layout = check_rows(read_rows(X), columns, like, owner, any_clock)
+    names = list(layout.channel_names or range(layout.n_channels))
+    if like and (like.kinds or rows.kinds):
+        check_kinds(rows, names, like.kinds or [NUMBERS] * len(names), owner)
+    # On its own clock, the caller gives an array the training data's pace.
+    is_timed = not (like and any_clock and rows.times is None)
+    layout = compared(
+        rows.values, rows.series, times if is_timed else None, layout, not like, owner
+    )
+    return as_numbers(rows, names, layout.kinds) if layout.kinds else rows, times, layout
+
+
+def compared(
+    values: np.ndarray,
+    series: np.ndarray,
+    times: np.ndarray | None,
+    layout: Layout,
+    fit: bool,
+    owner: str,
+) -> Layout:
+    """In a `fit`, `layout` with the ranges of these rows. Otherwise, warn if they are far off."""
+    found = np.zeros(0) if times is None else paces(series, times)
+    if layout.kinds:
+        values = np.where([kind.holds == "numbers" for kind in layout.kinds], values, np.nan)
+    if fit:
+        return replace(layout, value_range=TrainingRange.fit(values), paces=usual_paces(found))
+    if layout.value_range:
+        names = layout.channel_names or [f"channel {n}" for n in range(layout.n_channels)]
+        layout.value_range.check(values, series, names, owner)
+    check_paces(found, layout.paces, owner)
+    return layout
 
 
 def check_rows(
@@ -93,7 +137,7 @@ def check_rows(
     """The checks of `read_and_check_rows`. `columns` are those of a flat table."""
     if not rows.n_series or not rows.values.shape[1]:
         raise ValueError("X is empty. Pass at least one series, with at least one channel.")
-    times, in_seconds = _times(rows)
+    times, in_seconds = _times(rows, is_new=not like)
     observed = ~np.isnan(rows.values).all(axis=1)
 
     ends = np.zeros(rows.n_series, dtype=np.int64)
@@ -105,18 +149,24 @@ def check_rows(
     )
     _check_finite(rows, times, observed, layout)
     if like:
-        rows = _in_channel_order(rows, like, owner)
+        rows = in_channel_order(rows, like.channel_names, like.n_channels, owner)
         _check_table_width(rows, int(ends.max()), like, owner)
         if observed.any() and not any_clock:
             _check_time_kind(in_seconds, like, owner)
     elif not observed.any():
         raise ValueError("X is empty: all of its values are missing. Pass observed values.")
-    return rows, times, like or layout
+    elif rows.channel_names and not rows.kinds:
+        warn_of_doubtful(pd.Index(rows.channel_names, tupleize_cols=False), "the channels of X")
+    return rows, times, like or replace(layout, kinds=kinds_seen(rows))
 
 
-def _times(rows: Rows) -> tuple[np.ndarray, bool]:
+def _times(rows: Rows, is_new: bool) -> tuple[np.ndarray, bool]:
     if rows.times is not None:
-        return elapsed(rows.times, rows.series)
+        times = as_time_index(rows.times)
+        if not rows.kinds:  # Or from_long has done so, in the order of the table.
+            check_numbers(times, INDEX, is_new)
+            check_clock(rows.times, times, rows.series, INDEX)
+        return elapsed(times, rows.series)
     lengths = np.bincount(rows.series, minlength=rows.n_series)
     starts = (lengths.cumsum() - lengths)[rows.series]
     return np.arange(len(starts), dtype=np.float64) - starts, False
@@ -150,66 +200,6 @@ def warn_of_empty_series(empty: np.ndarray) -> None:
             "Each is read as a single observation at the training mean.",
             stacklevel=2,
         )
-
-
-def _are_chosen(names: Names | None) -> bool:
-    """Whether someone chose the names. pandas and sktime make up 0, dim_0 and var_0."""
-    return not all(re.fullmatch(r"(dim_|var_)?\d+", str(name)) for name in names or ())
-
-
-def _in_channel_order(rows: Rows, like: Layout, owner: str) -> Rows:
-    channels, names = rows.values.shape[1], rows.channel_names
-    if rows.listed and names and set(names) & set(like.channel_names or ()):
-        return _as_listed(rows, names, like.channel_names or (), owner)
-    if channels != like.n_channels:
-        raise ValueError(
-            f"X has {channels} channels, but {owner} was fitted on {like.n_channels}. "
-            + _channel_remedy(rows, like)
-        )
-    if order := reordering(names, like.channel_names):
-        return replace(rows, values=rows.values[:, order])
-    if names != like.channel_names and _are_chosen(names) and _are_chosen(like.channel_names):
-        raise ValueError(
-            f"X has the channels {names}, but {owner} was fitted on {like.channel_names}. "
-            "Rename the columns to match."
-        )
-    return rows
-
-
-def _as_listed(rows: Rows, names: Names, expected: Names, owner: str) -> Rows:
-    """The `expected` channels of a table that lists only the variables that were measured."""
-    measured = ~np.isnan(rows.values).all(axis=0)
-    if unknown := [
-        x for x, seen in zip(names, measured, strict=True) if seen and x not in expected
-    ]:
-        warnings.warn(
-            f"X has the variables {unknown}, which {owner} did not see in training and ignores.",
-            stacklevel=2,
-        )
-    if names == expected:
-        return rows
-    table = pd.DataFrame(rows.values, columns=pd.Index(names, dtype=object, tupleize_cols=False))
-    return replace(rows, values=table.reindex(columns=list(expected)).to_numpy())
-
-
-def _channel_remedy(rows: Rows, like: Layout) -> str:
-    if rows.shape is None:
-        expected = like.channel_names or "as many"
-        return f"It has {rows.channel_names} and needs {expected}. An absent one can be all NaN."
-    if rows.width:
-        return (
-            f"A 2D array is read as one univariate series per row; got {rows.shape}. "
-            "For a single (channels, time) series, pass X[None]."
-        )
-    if len(rows.shape) == 3:
-        return (
-            f"Arrays are read as (series, channels, time); got {rows.shape}. "
-            "If time is your second axis, pass X.transpose(0, 2, 1)."
-        )
-    return (
-        f"Arrays in a list are read as (channels, time); got {rows.shape}. "
-        "If time is your first axis, pass [x.T for x in X]."
-    )
 
 
 def _check_table_width(rows: Rows, longest: int, like: Layout, owner: str) -> None:

@@ -142,6 +142,12 @@ def read_table(
     """
     with called(name):
         rows, positions, layout = read_and_check_rows(data, like, owner, any_clock=True)
+    if special := [x for x in layout.kinds or () if x.holds != "numbers"]:
+        raise ValueError(
+            f"{name} has a channel of {special[0].holds}, which only the classifiers, the "
+            f"regressors and LinearCDETransformer read. Leave it out for {owner}."
+        )
     clock = clock or Clock.fit(rows.times)
     times = positions * step if rows.times is None else clock.read(rows.times)
-    return Table(rows.series, times, rows.values, rows.n_series, rows.times is None), clock, layout
+    values = rows.values.copy()  # A forecaster keeps them, and the caller may change an array.
+    return Table(rows.series, times, values, rows.n_series, rows.times is None), clock, layout

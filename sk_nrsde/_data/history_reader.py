@@ -1,5 +1,6 @@
 """A forecaster's arguments as a `History`, in scikit-learn's forms and in sktime's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,9 +11,11 @@ from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.clock import Clock
 from sk_nrsde._data.columns import as_floats
 from sk_nrsde._data.convert import Layout
+from sk_nrsde._data.foreign import has_no_times, in_time, is_foreign, plain
 from sk_nrsde._data.history import History, Table, read_table
 from sk_nrsde._data.input_rows import as_series, is_collection, is_long, series_ids
-from sk_nrsde._data.times import as_time_index
+from sk_nrsde._data.time_doubts import check_clock
+from sk_nrsde._data.times import INDEX, as_time_index
 
 
 class LabelledHistory(NamedTuple):
@@ -25,8 +28,12 @@ class LabelledHistory(NamedTuple):
 
 def tidy(data: Any, name: str) -> Any:
     """A pandas object as sktime takes it: numbers, in order, with one row for each time."""
-    if not isinstance(data, pd.Series | pd.DataFrame) or is_collection(data):
+    if is_collection(data) or not isinstance(data := in_time(data, name), pd.Series | pd.DataFrame):
         return data
+    levels = [data.index.get_level_values(n) for n in range(data.index.nlevels)]
+    if any(plain(level) is not level for level in levels):
+        levels = [plain(level) for level in levels]
+        data = data.set_axis(pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0])
     frame = data.to_frame() if isinstance(data, pd.Series) else data
     if not all(isinstance(x, np.dtype) and x.kind in "fi" for x in frame.dtypes):
         try:
@@ -41,9 +48,11 @@ def tidy(data: Any, name: str) -> Any:
             if is_series
             else pd.DataFrame(values, data.index, data.columns)
         )
-    times = data.index.get_level_values(-1)
-    if times.dtype.kind == "O" and not isinstance(times, pd.PeriodIndex):
+    times = written = levels[-1]
+    if times.dtype.kind in "OU" and not isinstance(times, pd.PeriodIndex):
         data = _with_times(data, times := as_time_index(times))
+    series = data.index.droplevel(-1).factorize()[0] if len(levels) > 1 else np.zeros(len(data))
+    check_clock(written, times, series, INDEX)  # Before the rows are sorted
     if times.hasnans:
         if data[times.isna()].notna().any(axis=None):
             raise ValueError(
@@ -62,6 +71,24 @@ def tidy(data: Any, name: str) -> Any:
             level=list(range(data.index.nlevels)), observed=True, dropna=False
         ).mean()
     return data if data.index.is_monotonic_increasing else data.sort_index()
+
+
+def tidy_pair(
+    y: Any, X: Any, following: Callable[[int], pd.Index] | None = None
+) -> tuple[Any, Any]:
+    """Both `tidy`. A table of a library without indexes may have no times.
+
+    The rows of such a `y` get the labels `following` a cutoff, if there is one. Those of such an
+    `X` get the labels of `y`, or else those.
+    """
+    if is_foreign(y) and not is_collection(y) and has_no_times(y := in_time(y, "y")) and following:
+        y = y.set_axis(following(len(y)))
+    if is_foreign(X) and has_no_times(X := in_time(X, "X")):
+        if isinstance(y, pd.Series | pd.DataFrame) and len(y) == len(X):
+            X = X.set_axis(y.index)
+        elif y is None and following:
+            X = X.set_axis(following(len(X)))
+    return tidy(y, "y"), tidy(X, "X")
 
 
 def _with_times(data: pd.Series | pd.DataFrame, times: pd.Index) -> pd.Series | pd.DataFrame:
@@ -98,6 +125,8 @@ class HistoryReader:
 
     def read(self, y: Any, X: Data | None = None) -> LabelledHistory:
         """`y` with its exogenous data, which it needs if the training series had them."""
+        y = y if is_collection(y) else in_time(y, "y")
+        X = tidy_pair(y, X)[1] if is_foreign(X) else X
         labelled = isinstance(y, pd.Series | pd.DataFrame) and not is_collection(y)
         if self.x_layout and (X is None or not labelled):
             raise ValueError(

@@ -1,7 +1,8 @@
 """Where a horizon lies: its labels on an index, and its times on the clock."""
 
+import warnings
 from numbers import Integral
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,18 +10,47 @@ from numpy import ndarray
 from sktime.forecasting.base import ForecastingHorizon
 
 from sk_nrsde._data.argument_types import Data
+from sk_nrsde._data.foreign import as_pandas, has_no_times
 from sk_nrsde._data.history import History
 from sk_nrsde._data.history_reader import HistoryReader, LabelledHistory, of_series
+from sk_nrsde._data.time_doubts import check_horizon
 
 Horizon: TypeAlias = ForecastingHorizon | Data
+_LEAST_PAST = 5
 
 
 def as_horizon(fh: Horizon) -> ForecastingHorizon:
     """`fh` as sktime reads it."""
-    fh = fh if isinstance(fh, ForecastingHorizon) else ForecastingHorizon(fh)
+    if not isinstance(fh, ForecastingHorizon):
+        _check_is_no_past(fh)
+        fh = ForecastingHorizon(fh.copy() if isinstance(fh, ndarray) else fh)
     if not len(fh):
         raise ValueError("fh is empty. Pass at least one step.")
     return fh
+
+
+def _check_is_no_past(fh: Any) -> None:
+    """``predict(y)`` is a slip for ``predict([y])``, and would take the values for steps."""
+    remedy = "To forecast from a series y, pass it in a list, as in predict([y])."
+    is_column = isinstance(fh := as_pandas(fh), pd.Series)
+    if isinstance(fh, pd.DataFrame) or (is_column and not has_no_times(fh)):
+        raise ValueError(f"The horizon is a table or a series with times of its own. {remedy}")
+    if not (is_column or isinstance(fh, list | ndarray)):
+        return
+    if (
+        (steps := np.asarray(fh)).ndim != 1
+        or len(steps) < _LEAST_PAST
+        or steps.dtype.kind not in "iuf"
+    ):
+        return
+    gaps = np.diff(steps.astype(np.float64))
+    is_uneven = not np.allclose(gaps, gaps[0]) and (is_column or bool((steps % 1).any()))
+    if (gaps.min() <= 0 <= gaps.max()) or (is_uneven and steps.min() > 10 * np.abs(gaps).mean()):
+        warnings.warn(
+            f"The horizon {steps[:3].tolist()}... looks like the values of a series, and is read "
+            f"as steps ahead. {remedy}",
+            stacklevel=2,
+        )
 
 
 def labels_of(fh: ForecastingHorizon, cutoff: pd.Index, reader: HistoryReader) -> pd.Index:
@@ -48,6 +78,7 @@ def labels_of(fh: ForecastingHorizon, cutoff: pd.Index, reader: HistoryReader) -
             f"{reader.owner} can not perform in-sample prediction, but fh reaches back to "
             f"{labels[0]}, and the cutoff is {last}. To fill gaps in the past, use impute."
         )
+    check_horizon(cutoff, labels)
     return labels.rename(cutoff.name)
 
 
@@ -97,6 +128,7 @@ def _check_future_exogenous(
 
 def steps_of(fh: Horizon) -> ndarray:
     """A horizon for series without labels, in typical steps after the last value of each."""
+    _check_is_no_past(fh)
     if isinstance(fh, ForecastingHorizon) and fh.is_relative:
         fh = fh.to_numpy()
     steps = np.arange(1, int(fh) + 1) if isinstance(fh, Integral) else np.atleast_1d(fh)

@@ -11,7 +11,8 @@ from numpy import ndarray
 from sklearn.utils import check_array
 
 from sk_nrsde._data import rules
-from sk_nrsde._data.columns import Names, reordering
+from sk_nrsde._data.foreign import as_pandas, is_xarray
+from sk_nrsde._data.names import Names, reordering
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ def to_images(
     X: object, channel_axis: int | str, like: ImageLayout | None, owner: str
 ) -> tuple[Images, ImageLayout]:
     """Convert `X`. With `like`, refuse images of another size or scale."""
+    X = X if is_xarray(X) else as_pandas(X)
     columns = tuple(X.columns) if isinstance(X, pd.DataFrame) else None
     if like and columns and like.columns and columns != like.columns:
         X = _in_column_order(X, like.columns, owner)

@@ -11,9 +11,11 @@ from scipy import sparse
 
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.columns import as_floats
+from sk_nrsde._data.foreign import in_time, is_foreign, is_xarray, plain
 from sk_nrsde._data.limits import check_size
+from sk_nrsde._data.names import near_matches, reordering, warn_of_doubtful
 from sk_nrsde._data.times import as_time_index
-from sk_nrsde.data.ragged import SeriesArray, SeriesDtype, joined, number_moments
+from sk_nrsde.data.ragged import Kind, SeriesArray, SeriesDtype, joined, number_moments
 
 _FORMS = (
     "Pass a (series, channels, time) array, a (series, time) table, a list of (channels, time) "
@@ -34,6 +36,25 @@ class Rows:
     width: int | None = None  # the columns of a flat table
     static: pd.DataFrame | None = None  # a row for each series
     listed: bool = False  # as in `SeriesArray`
+    kinds: tuple[Kind, ...] | None = None  # of channels that `from_long` made
+
+
+def in_pandas(X: Any) -> Any:
+    """Several series, with pandas objects in place of any of another library."""
+    if isinstance(X, list | tuple):
+        items = X if len(X) and _is_sequence(X[0]) and not isinstance(X[0], list | tuple) else ()
+        if any(map(is_foreign, items)):
+            return [_one_series(x, n) for n, x in enumerate(X)]
+        return X
+    converted = in_time(X)
+    return [converted] if is_xarray(X) and not is_long(converted) else converted
+
+
+def _one_series(item: object, position: int) -> object:
+    series = in_time(item, f"X[{position}]")
+    if is_long(series) and series is not item and len(_number_series(series.index)[1]) == 1:
+        return series.set_axis(series.index.get_level_values(-1))
+    return series
 
 
 def is_flat_frame(X: object) -> TypeGuard[pd.DataFrame]:
@@ -45,6 +66,7 @@ def is_flat_frame(X: object) -> TypeGuard[pd.DataFrame]:
 
 def series_ids(X: object) -> pd.Index | None:
     """The labels of the series in `X`, in order, if it is a pandas object."""
+    X = in_pandas(X) if is_foreign(X) else X
     if not isinstance(X, pd.DataFrame | pd.Series):
         return None
     return _number_series(X.index)[1] if is_long(X) else X.index
@@ -52,7 +74,7 @@ def series_ids(X: object) -> pd.Index | None:
 
 def refuse_text(X: Data) -> None:
     """Raise the TypeError that sktime expects of a transformer, even for words that are numbers."""
-    if is_flat_frame(X) or (isinstance(X, pd.Series) and not is_nested(X)):
+    if is_flat_frame(X := in_time(X)) or (isinstance(X, pd.Series) and not is_nested(X)):
         for name, column in pd.DataFrame(X).items():
             if pd.api.types.infer_dtype(column) in ("string", "categorical"):
                 raise TypeError(
@@ -65,6 +87,8 @@ def is_collection(X: object) -> bool:
     """Whether `X` has an entry for each series, as a 3D array, a list or a nested table does."""
     if isinstance(X, list | tuple):
         return len(X) > 0 and all(map(_is_sequence, X))
+    if is_foreign(X) and not is_xarray(X):
+        X = in_time(X)
     if isinstance(X, np.ndarray | pd.Series | pd.DataFrame) and is_nested(X):
         return True
     return getattr(X, "ndim", 0) == 3
@@ -72,7 +96,9 @@ def is_collection(X: object) -> bool:
 
 def as_series(data: Data, name: str = "y") -> Data:
     """`data` for `read_rows`, with a flat table as one (time, channels) series."""
-    if is_collection(data) or is_long(data):
+    if is_collection(data):
+        return in_pandas(data)
+    if is_long(data := in_time(data, name)):
         return data
     if isinstance(data, pd.Series | pd.DataFrame):
         return [data]
@@ -81,12 +107,14 @@ def as_series(data: Data, name: str = "y") -> Data:
 
 def along_axis(X: Data, down_rows: bool) -> Data:
     """A transformer's `X` for `read_rows`. With `down_rows`, a flat table is one series."""
-    return as_series(X, "X") if down_rows or isinstance(X, pd.Series) else X
+    if down_rows or isinstance(in_time(X), pd.Series):
+        return as_series(X, "X")
+    return in_pandas(X)
 
 
 def splittable(X: Data) -> Any:
     """`X` with one entry per series, which is what sklearn's splitters count."""
-    if not is_long(X):
+    if not is_long(X := in_pandas(X)):
         return X
     series, _ = _number_series(X.index)
     return [rows.set_axis(rows.index.get_level_values(-1)) for _, rows in X.groupby(series)]
@@ -94,6 +122,7 @@ def splittable(X: Data) -> Any:
 
 def read_rows(X: object) -> Rows:
     """Dispatch on the form of `X`."""
+    X = in_pandas(X)
     if sparse.issparse(X):
         raise ValueError("Sparse input is not supported. Pass X.toarray(), with NaN for gaps.")
     if is_ragged(X):
@@ -112,7 +141,7 @@ def read_rows(X: object) -> Rows:
 
 
 def _is_sequence(cell: object) -> bool:
-    return isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0
+    return isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0 or is_foreign(cell)
 
 
 def is_long(X: object) -> TypeGuard[pd.DataFrame]:
@@ -168,6 +197,8 @@ def _number_series(index: pd.MultiIndex) -> tuple[ndarray, pd.Index]:
 
 def _from_multiindex(X: pd.DataFrame) -> Rows:
     series, ids = _number_series(X.index)
+    for n in range(ids.nlevels):
+        warn_of_doubtful(plain(ids.get_level_values(n).unique()), "the ids of X")
     times = X.index.get_level_values(-1)
     return Rows(series, times, as_floats(X), len(ids), tuple(X.columns))
 
@@ -203,12 +234,13 @@ def _from_frames(X: Sequence[pd.DataFrame | pd.Series]) -> Rows:
     for n, frame in enumerate(frames):
         if frame.columns.equals(names):
             continue
-        if not names.is_unique or len(frame.columns) != len(names) or set(frame) != set(names):
+        if not (order := reordering(tuple(frame.columns), tuple(names))):
             raise ValueError(
                 f"Every series needs the same columns; X[0] has {list(names)} and X[{n}] has "
                 f"{list(frame.columns)}. Add an absent channel as a column of NaN."
+                + near_matches(set(frame) - set(names), set(names) - set(frame))
             )
-        frames[n] = frame[names]
+        frames[n] = frame.iloc[:, order]
     blocks = [as_floats(frame, f"X[{n}]") for n, frame in enumerate(frames)]
     rows = _stacked(blocks, [frame.index for frame in frames])
     return replace(rows, channel_names=tuple(names))
@@ -229,8 +261,8 @@ def _from_ragged(X: pd.DataFrame) -> Rows:
     channels = np.repeat(np.arange(len(columns)), [len(x.readings) for x in columns])
     values[rows, channels] = np.concatenate([x.readings for x in columns])
     static = X.drop(columns=names) if len(names) < X.shape[1] else None
-    listed = any(x.listed for x in columns)
-    return Rows(series, times, values, len(X), tuple(names), static=static, listed=listed)
+    listed, kinds = any(x.listed for x in columns), tuple(x.kind for x in columns)
+    return Rows(series, times, values, len(X), tuple(names), None, None, static, listed, kinds)
 
 
 def _from_nested(X: pd.DataFrame) -> Rows:

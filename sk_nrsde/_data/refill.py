@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy import ndarray
 
-from sk_nrsde._data.columns import reordering
 from sk_nrsde._data.convert import Layout
+from sk_nrsde._data.foreign import in_form_of, is_foreign
 from sk_nrsde._data.input_rows import (
     is_flat_frame,
     is_long,
@@ -16,11 +16,18 @@ from sk_nrsde._data.input_rows import (
     nested_channels,
     read_rows,
 )
-from sk_nrsde.data.ragged import SeriesArray
+from sk_nrsde._data.names import positions, reordering
+from sk_nrsde.data.ragged import NUMBERS, SeriesArray
 
 
 def refilled_as(data: Any, series: Any, values: ndarray, layout: Layout) -> Any:
     """(rows, channels) `values` in the form of `data`, which was read as `series` for `layout`."""
+    if is_foreign(data):
+        table = series[0] if isinstance(series, list) else series
+        return in_form_of(data, refilled_as(table, series, values, layout))
+    if isinstance(data, list | tuple) and any(map(is_foreign, data)):
+        pairs = zip(data, refilled_as(series, series, values, layout), strict=True)
+        return [in_form_of(x, filled) if is_foreign(x) else filled for x, filled in pairs]
     if is_ragged(data):
         return _ragged(data, values, layout)
     order = reordering(layout.channel_names, read_rows(series).channel_names)
@@ -34,10 +41,17 @@ def _ragged(X: pd.DataFrame | pd.Series, values: ndarray, layout: Layout) -> Any
     """Every channel gets a value at every time of its series. Static columns stay as they are."""
     rows, filled = read_rows(X), pd.DataFrame(X).copy()
     assert rows.channel_names
-    by_name = set(rows.channel_names) & set(layout.channel_names or ())
+    by_name = set(positions(rows.channel_names, layout.channel_names or ())) - {None}
     names = (by_name and layout.channel_names) or rows.channel_names
-    for name, column in zip(names, values.T, strict=True):
-        filled[name] = SeriesArray.from_rows(rows.series, rows.times, column, len(X), rows.listed)
+    own = positions(rows.channel_names, names)
+    names = tuple(
+        x if n is None else rows.channel_names[n] for x, n in zip(names, own, strict=True)
+    )
+    kinds = layout.kinds or [NUMBERS] * len(names)
+    for name, column, kind in zip(names, values.T, kinds, strict=True):
+        filled[name] = SeriesArray.from_rows(
+            rows.series, rows.times, column, len(X), rows.listed, kind
+        )
     return filled.iloc[:, 0] if isinstance(X, pd.Series) else filled
 
 

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from sk_nrsde._data.foreign import in_time
 from sk_nrsde._data.input_rows import is_collection, is_long
 
 _MOST_COLOURS = 4
@@ -24,7 +25,7 @@ def time_axis(given: int | str, X: object) -> int:
     """A lone column, or a table with an index of times, is one series. Set by `time_axis`."""
     if not isinstance(given, str):
         return int(given)
-    if isinstance(X, pd.Series) or is_collection(X) or is_long(X):
+    if isinstance(X := in_time(X), pd.Series) or is_collection(X) or is_long(X):
         return int(not isinstance(X, pd.Series))
     timed = pd.DatetimeIndex | pd.TimedeltaIndex | pd.PeriodIndex
     return int(

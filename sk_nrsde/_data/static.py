@@ -1,21 +1,23 @@
 """Static covariates: one number or one category for each series."""
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy import ndarray
 
-from sk_nrsde._data.columns import Names, as_floats, as_names, has_number_with_comma
+from sk_nrsde._data.columns import as_floats, has_number_with_comma
+from sk_nrsde._data.foreign import plain
+from sk_nrsde._data.names import Names, as_names, near_matches, positions, warn_of_doubtful
 
 _MOST_CATEGORIES = 256
 
 
 def as_covariate(column: pd.Series, where: str) -> pd.Series:
     """`column` as floats, or as categories if it has that dtype or holds words alone."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
+    if isinstance((column := plain(column)).dtype, pd.CategoricalDtype):
         return column
     if column.dtype.kind in "mM":
         raise ValueError(
@@ -24,7 +26,7 @@ def as_covariate(column: pd.Series, where: str) -> pd.Series:
     try:
         return pd.Series(as_floats(column, where), column.index)
     except ValueError as error:
-        names = as_names(column)
+        names = as_names(column, where)
         words = names.dropna().drop_duplicates().astype(str)
         if pd.to_numeric(words, errors="coerce").notna().any() or any(
             map(has_number_with_comma, words)
@@ -57,15 +59,17 @@ class Covariates:
     def encode(self, table: pd.DataFrame | None, n_series: int, owner: str) -> ndarray:
         """(series, columns), with a 0/1 column for each category, and NaN for a missing number."""
         found = () if table is None else tuple(table.columns)
-        if set(found) != set(self.names):
+        places = positions(found, self.names)
+        if len(found) != len(self.names) or None in places:
             raise ValueError(
                 f"X has the static columns {list(found)}, but {owner} was fitted with "
                 f"{list(self.names)}. Name the same ones in from_long(..., static=)."
+                + near_matches(set(found) - set(self.names), set(self.names) - set(found))
             )
         columns = [np.empty((n_series, 0))]
-        for name, categories in zip(self.names, self.categories, strict=True):
+        for name, categories, place in zip(self.names, self.categories, places, strict=True):
             assert table is not None
-            column = table[name]
+            column = table.iloc[:, place]
             columns.append(
                 _numbers(name, column) if categories is None else _one_hot(name, column, categories)
             )
@@ -81,12 +85,28 @@ def _categories(name: Hashable, column: pd.Series) -> tuple[str, ...] | None:
     if as_covariate(column, f"column {name!r} of X").dtype == np.float64:
         return None
     categories = tuple(sorted(_labels(column).dropna().unique()))
+    check_categories(categories, f"The static column {name!r}")
+    return categories
+
+
+def check_categories(categories: tuple[str, ...], what: str) -> None:
+    """Refuse too many, and warn of two that look alike."""
     if len(categories) > _MOST_CATEGORIES:
         raise ValueError(
-            f"The static column {name!r} has {len(categories):,} categories, and the limit is "
-            f"{_MOST_CATEGORIES}. Drop it if it is an id, or else group or encode its values."
+            f"{what} has {len(categories):,} categories, and the limit is {_MOST_CATEGORIES}. "
+            "Drop it if it is an id, or else group or encode its values."
         )
-    return categories
+    warn_of_doubtful(pd.Index(categories, dtype=object), what.replace("The", "the", 1))
+
+
+def unseen_categories(found: Iterable[str], known: tuple[str, ...], what: str) -> None:
+    """Warn of those that training had not."""
+    if unseen := [x for x in found if x not in known][:3]:
+        warnings.warn(
+            f"{what} has categories that training had not, such as {str(unseen)[1:-1]}. They are "
+            f"read as none of the known ones.{near_matches(unseen, known)}",
+            stacklevel=2,
+        )
 
 
 def _numbers(name: Hashable, column: pd.Series) -> ndarray:
@@ -102,10 +122,5 @@ def _numbers(name: Hashable, column: pd.Series) -> ndarray:
 def _one_hot(name: Hashable, column: pd.Series, categories: tuple[str, ...]) -> ndarray:
     labels = _labels(column)
     codes = pd.Index(categories, dtype=object).get_indexer(labels)
-    if len(unknown := labels[(codes < 0) & labels.notna()]):
-        warnings.warn(
-            f"The static column {name!r} has categories that training had not, such as "
-            f"{unknown.iloc[0]!r}. They are read as missing.",
-            stacklevel=2,
-        )
+    unseen_categories(labels.dropna().unique(), categories, f"The static column {name!r}")
     return (codes[:, None] == np.arange(len(categories))).astype(np.float64)

@@ -11,6 +11,7 @@ from numpy import ndarray
 from sk_nrsde._data.convert import (
     Layout,
     check_rows,
+    compared,
     infinity_error,
     to_panel,
     warn_of_empty_series,
@@ -90,7 +91,8 @@ def to_stored(X: ndarray, like: Layout | None, owner: str) -> tuple[StoredSeries
     rows = replace(read_rows(X[[ends.argmin(), ends.argmax()]]), shape=X.shape)
     layout = check_rows(rows, None, like, owner)[2]
     warn_of_empty_series(np.flatnonzero(ends == 0))
-    return series, layout
+    some = series.survey
+    return series, compared(some.values, some.owners, some.times, layout, not like, owner)
 
 
 def _pieces(array: ndarray, members: ndarray) -> Iterator[tuple[int, ndarray]]:

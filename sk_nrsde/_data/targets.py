@@ -1,12 +1,16 @@
 """Check that targets and weights match the samples."""
 
-from typing import NamedTuple
+import warnings
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy import ndarray
 
 from sk_nrsde._data.columns import as_floats
+from sk_nrsde._data.foreign import as_pandas, is_xarray, plain, plain_table
+from sk_nrsde._data.names import as_text, near_matches
 
 
 class SampleIndex(NamedTuple):
@@ -16,29 +20,82 @@ class SampleIndex(NamedTuple):
     ids: pd.Index | None
     noun: str  # in the plural
 
+    def with_ids_of(self, y: object) -> "SampleIndex":
+        """Where X has none, those of `y` still show whether the weights are in its order."""
+        return self if self.ids is not None else self._replace(ids=_index_of(y))
+
     def check(self, values: object, length: int, name: str) -> None:
-        """Refuse `values` of another length, or in another order."""
+        """Refuse `values` of another length, or whose index shows another order."""
         if length != self.size:
             raise ValueError(
                 f"X has {self.size} {self.noun}, but {name} has {length} entries. "
                 f"Pass one entry of {name} for each."
             )
-        check_order(values, name, self.ids)
+        ids, own = self.ids, _index_of(values)
+        if ids is None or own is None or own.equals(ids) or not ids.is_unique:
+            return
+        if (keys := as_keys(own)).equals(wanted := as_keys(ids)):
+            return
+        # After a split the two hold different ids, and only the name shows that they are ids.
+        if (None not in ids.names and ids.names == own.names) or set(keys) == set(wanted):
+            raise ValueError(
+                f"{name} is indexed by the ids of X in another order, but splitters and scorers "
+                f"pair them by position. Before any split, align it with {name}.loc[X.index] or "
+                f"from_long(..., target=). If it is in the order of X already, pass "
+                f"{name}.to_numpy()."
+            )
+        if not (are_row_numbers(own) or are_row_numbers(ids)) and keys.isin(wanted).any():
+            warnings.warn(
+                f"The index of {name} has only some of the ids of X, and the two are paired by "
+                f"position. If that is meant, pass {name}.to_numpy().",
+                stacklevel=2,
+            )
 
 
-def check_order(values: object, name: str, ids: pd.Index | None) -> None:
-    """Refuse `values` whose index shows that they are not in the order of X's series."""
-    if ids is None or not isinstance(values, pd.Series | pd.DataFrame) or values.index.equals(ids):
-        return
-    if not ids.is_unique or list(map(str, values.index)) == list(map(str, ids)):
-        return
-    # After a split the two hold different ids, and only the name shows that they are ids at all.
-    same_name = None not in ids.names and ids.names == values.index.names
-    if same_name or set(map(str, values.index)) == set(map(str, ids)):
+def _index_of(values: Any) -> pd.Index | None:
+    values = as_pandas(values) if is_xarray(values) and len(values.indexes) else values
+    return values.index if isinstance(values, pd.Series | pd.DataFrame) else None
+
+
+def are_row_numbers(index: pd.Index) -> bool:
+    """Whether `index` is the one that pandas makes up."""
+    return index.names == [None] and index.equals(pd.RangeIndex(len(index)))
+
+
+def as_keys(index: pd.Index) -> pd.Index:
+    """Ids as text, since files differ in their dtypes."""
+    levels = (map(as_text, index.get_level_values(n).tolist()) for n in range(index.nlevels))
+    return pd.Index([*map(repr, zip(*levels, strict=True))], dtype=object)
+
+
+def aligned(target: pd.Series | pd.DataFrame, ids: pd.Index) -> pd.Series | pd.DataFrame:
+    """The entries of `target` for `ids`, which are its index or among its columns."""
+    if isinstance(target, pd.DataFrame) and set(ids.names) < set(target):
+        target = target.set_index(list(ids.names))
+    elif isinstance(target.index, pd.RangeIndex) and not (
+        target.index.name or ids.equals(target.index)
+    ):
         raise ValueError(
-            f"{name} is indexed by the ids of X in another order, but splitters and scorers pair "
-            f"them by position. Before any split, align it with {name}.loc[X.index] or "
-            f"from_long(..., target=). If it is in the order of X already, pass {name}.to_numpy()."
+            "target is indexed by row numbers, not by id. Pass it with the ids as its index or "
+            "among its columns, or for a column of the table pass its name."
+        )
+    target = target[target.index.to_frame().notna().all(axis=1).to_numpy()]
+    if not (keys := as_keys(target.index)).is_unique:
+        twice = target.index[keys.duplicated()].tolist()[0]
+        raise ValueError(f"target has two entries for id {twice!r}. Keep one for each id.")
+    check_labelled((rows := keys.get_indexer(as_keys(ids))) < 0, ids, target.index)
+    y = target.iloc[rows].set_axis(ids)
+    check_labelled(pd.DataFrame(y).isna().any(axis=1).to_numpy(), ids)
+    return plain(y) if isinstance(y, pd.Series) else plain_table(y)
+
+
+def check_labelled(missing: ndarray, ids: pd.Index, known: Iterable[Hashable] = ()) -> None:
+    """Refuse `ids` whose target is `missing`. The target has the `known` ones."""
+    if missing.any():
+        first, spare = ids[missing].tolist()[0], set(known) - set(ids)
+        raise ValueError(
+            f"{missing.sum()} id(s) have no target, such as {first!r}. Drop their rows, or convert "
+            f"them without target.{near_matches([first], spare) if isinstance(first, str) else ''}"
         )
 
 
@@ -47,6 +104,8 @@ def as_weights(sample_weight: object, index: SampleIndex) -> ndarray:
     if sample_weight is None:
         return np.ones(index.size)
     weights = as_floats(sample_weight, "sample_weight")
+    if weights.shape[1:] == (1,) and isinstance(as_pandas(sample_weight), pd.DataFrame):
+        weights = weights[:, 0]
     if weights.ndim == 0:
         weights = np.full(index.size, weights)
     if weights.ndim != 1:

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import warnings
+from collections.abc import Iterable
 from typing import NoReturn
 
 import numpy as np
@@ -11,11 +12,13 @@ from numpy import ndarray
 from pandas.tseries.api import guess_datetime_format
 
 from sk_nrsde._data.columns import EMPTY_NUMBERS, as_floats
+from sk_nrsde._data.foreign import plain
 
-_INDEX = "the index of a series, which is its time,"
+INDEX = "the index of a series, which is its time,"
 _NUMBER = r"[-+]?([\d,]+\.?[\d,]*|\.\d+)([eE][-+]?\d+)?"
 _ISO_DATE = r"\d{4}-\d\d?(-\d\d?([T ].*)?)?|\d{8}T.*"
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
+_SHORT_YEAR = r"\d\d?[-/. ](?:\d\d?|[A-Za-z]{3,})[-/. ]\d\d(?:$|[ T])"
 _ZONE = r"[T ]\d.*(?:Z|[-+]\d\d:?(?:\d\d)?)$"
 _HOURS_AND_MINUTES = r"-?\d+:[0-5]\d"
 _DURATION = rf"{_HOURS_AND_MINUTES}(:[0-5]\d(\.\d+)?)?|-?\d+ days?\b.*|-?P[\dT][\d.DTHMS]+"
@@ -46,8 +49,9 @@ def typed_times(index: pd.Index) -> pd.Series:
     return pd.Series(times).astype(wide.get(times.dtype.kind, "float64"))
 
 
-def as_time_index(index: pd.Index, where: str = _INDEX) -> pd.Index:
+def as_time_index(index: pd.Index, where: str = INDEX) -> pd.Index:
     """`index` with a dtype of numbers, timedeltas, periods or datetimes."""
+    index = plain(index)
     typed = isinstance(index, pd.PeriodIndex | pd.DatetimeIndex | pd.TimedeltaIndex)
     if typed or index.dtype.kind in "fiu":
         return index
@@ -85,6 +89,8 @@ def _from_text(text: pd.Index, where: str) -> pd.Index:
         return pd.Index([], dtype=np.float64)
     if text.str.fullmatch(_COMPACT_DATE).all():
         return _from_iso(text, where)
+    if text.str.match(_SHORT_YEAR).mean() >= 0.5:
+        return _from_short_years(text, where)
     forms = {_NUMBER: _from_numbers, _ISO_DATE: _from_iso, _DURATION: _from_durations}
     for pattern, read in forms.items():
         if (fits := text.str.fullmatch(pattern)).mean() >= 0.5:
@@ -116,13 +122,33 @@ def _from_durations(text: pd.Index, where: str) -> pd.Index:
     return times
 
 
-def _from_written_dates(text: pd.Index, where: str) -> pd.Index:
-    """Dates such as 25/12/2024, if the whole column leaves no doubt of the order."""
+def _from_short_years(text: pd.Index, where: str) -> pd.Index:
+    """Dates such as 1/30/24, if only one order of the parts reads them all."""
+    year_first = ("20" + x for x in text[:20] if x[:2].isdigit())
+    year_last = (re.sub(r"^(\d+\W\w+\W)", r"\g<1>20", x) for x in text[:20])
+    formats = (x.replace("%Y", "%y") for x in _guessed_formats([*year_first, *year_last]))
+    readings = (pd.to_datetime(text, format=x, utc="%z" in x, errors="coerce") for x in formats)
+    whole = [x for x in readings if not x.hasnans]
+    # Over more than half a century, the turn of the century is in doubt as well.
+    if not whole or any(not x.equals(whole[0]) for x in whole) or np.ptp(whole[0].year) > 50:
+        raise ValueError(
+            f"In {where} {text[0]!r} has a two-digit year, and the dates leave its place or its "
+            "century in doubt. Convert them with pd.to_datetime(..., format=), as with '%d/%m/%y'."
+        )
+    return whole[0]
+
+
+def _guessed_formats(examples: Iterable[str]) -> list[str]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pandas warns where a date overrules dayfirst.
-        guesses = {guess_datetime_format(x, dayfirst=y) for x in text[:20] for y in (False, True)}
+        guesses = {guess_datetime_format(x, dayfirst=y) for x in examples for y in (False, True)}
     # No one writes the year, then the day, then the month.
-    formats = sorted(x for x in guesses if x and "%Y" in x and not re.match("%Y.?%d", x))
+    return sorted(x for x in guesses if x and "%Y" in x and not re.match("%Y.?%d", x))
+
+
+def _from_written_dates(text: pd.Index, where: str) -> pd.Index:
+    """Dates such as 25/12/2024, if the whole column leaves no doubt of the order."""
+    formats = _guessed_formats(text[:20])
     readings = [pd.to_datetime(text, format=x, utc="%z" in x, errors="coerce") for x in formats]
     if not (whole := [x for x in readings if not x.hasnans]):
         best = min(readings, key=lambda x: x.isna().sum(), default=None)
@@ -134,19 +160,6 @@ def _from_written_dates(text: pd.Index, where: str) -> pd.Index:
                 "with pd.to_datetime(..., dayfirst=True) or dayfirst=False."
             )
     return whole[0]
-
-
-def refuse_dates_as_numbers(times: pd.Index, where: str) -> None:
-    """As a number, 20240201 is 70 steps after 20240131."""
-    if times.dtype.kind not in "fiu" or not len(times := times.dropna()):
-        return
-    if times.min() > 19_000_000 and times.max() < 21_000_000 and (times.to_numpy() % 1 == 0).all():
-        text = times.unique().astype(np.int64).astype(str)
-        if text.str.fullmatch(_COMPACT_DATE).all() and text.str[:6].nunique() > 1:
-            raise ValueError(
-                f"In {where} {text[0]} and all other times look like dates. Convert them with "
-                "pd.to_datetime(..., format='%Y%m%d'), or if they are counts, subtract the first."
-            )
 
 
 def _check_zones(times: pd.Index, zoned: ndarray, where: str) -> None:

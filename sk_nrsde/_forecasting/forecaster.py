@@ -16,18 +16,20 @@ import torch
 from numpy import ndarray
 from sklearn.utils import Tags
 from sktime.forecasting.base import ForecastingHorizon
+from sktime.performance_metrics.forecasting import mean_absolute_percentage_error
 
 from sk_nrsde._base.fitting import Fit, all_or_nothing, fitting
 from sk_nrsde._base.parameters import check_count, check_parameters, integer, parameter
 from sk_nrsde._base.runtime import new_rng
 from sk_nrsde._base.sktime_adapter import SktimeForecaster
 from sk_nrsde._data.argument_types import Data, Seed
-from sk_nrsde._data.columns import reordering
 from sk_nrsde._data.convert import Layout
+from sk_nrsde._data.foreign import is_foreign
 from sk_nrsde._data.history import History
-from sk_nrsde._data.history_reader import HistoryReader, LabelledHistory, tidy
+from sk_nrsde._data.history_reader import HistoryReader, LabelledHistory, tidy_pair
 from sk_nrsde._data.horizons import Horizon, labels_of, place, steps_of
 from sk_nrsde._data.input_rows import as_series, is_collection, is_nested, is_ragged
+from sk_nrsde._data.names import reordering
 from sk_nrsde._data.refill import refilled_as
 from sk_nrsde._forecasting.backtest import warn_if_unsound
 from sk_nrsde._forecasting.forecast_tables import Forecasts, check_paths
@@ -37,7 +39,7 @@ from sk_nrsde._forecasting.generative_estimator import (
     GenerativeEstimator,
 )
 from sk_nrsde._forecasting.history_fit import learn
-from sk_nrsde._forecasting.scoring import held_out, mean_crps
+from sk_nrsde._forecasting.scoring import held_out, like_forecast, mean_crps
 from sk_nrsde._serialization.codec import Tree
 
 _DEFAULT_HORIZON = 10
@@ -171,7 +173,8 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
         """
         self.check_is_fitted("score")
         if not is_collection(y):
-            return super().score(y, X, fh)
+            predicted, truth = self.predict(fh, X), tidy_pair(y, None, self._following)[0]
+            return mean_absolute_percentage_error(like_forecast(truth, predicted), predicted)
         check_parameters(self, "n_mc")
         past = self._reader.read(y).history.y
         if X is None:
@@ -237,12 +240,8 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
     def impute(self, y: Data, X: Data | None = None) -> Any:
         """Return `y` with each NaN replaced by the centre of its posterior."""
         self.check_is_fitted("impute")
-        return refilled_as(
-            y,
-            as_series(y),
-            self._predictor.filled(self._reader.read(y, X).history, None),
-            self._reader.layout,
-        )
+        filled = self._predictor.filled(self._reader.read(y, X).history, None)
+        return refilled_as(y, as_series(y), filled, self._reader.layout)
 
     def score_samples(self, y: Data, X: Data | None = None, random_state: Seed = None) -> ndarray:
         """Return each series' log-likelihood in the data's units, given its channels' first values.
@@ -319,8 +318,9 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
 
     def _past_of(self, y: Data | None, X: Data | None) -> LabelledHistory:
         if y is None:
+            X = tidy_pair(None, X, self._following)[1] if is_foreign(X) else X
             return self._reader.with_exogenous(self._past, X)
-        return self._reader.read(tidy(y, "y"), X)
+        return self._reader.read(*tidy_pair(y, X))
 
     def _horizon(self) -> int:
         check_parameters(self, "horizon")

@@ -1,10 +1,33 @@
-"""The CRPS of a forecaster on the ends of series."""
+"""Scoring a forecaster against true values."""
+
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sk_nrsde._data.history import History, Table
+from sk_nrsde._data.names import are_chosen, reordering
+from sk_nrsde._data.targets import are_row_numbers, as_keys
 from sk_nrsde._forecasting.generative_predictor import GenerativePredictor
 from sk_nrsde.metrics import crps
+
+
+def like_forecast(truth: Any, forecast: Any) -> Any:
+    """`truth` with the channels in the order of `forecast`, whose times and ids it must have."""
+    if not all(isinstance(x, pd.Series | pd.DataFrame) for x in (truth, forecast)):
+        return truth
+    if not (are_row_numbers(truth.index) or as_keys(truth.index).equals(as_keys(forecast.index))):
+        raise ValueError(
+            f"y has {len(truth)} rows from {truth.index[0]}, but the forecast has {len(forecast)} "
+            f"from {forecast.index[0]}. Pass the fh of y, or to pair them by position y.to_numpy()."
+        )
+    found, expected = (tuple(pd.DataFrame(x).columns) for x in (truth, forecast))
+    if len(found) > 1 and found != expected:
+        if order := reordering(found, expected):
+            return truth.iloc[:, order]
+        if are_chosen(found) and are_chosen(expected):
+            raise ValueError(f"y has the channels {found}, but the forecast has {expected}.")
+    return truth
 
 
 def held_out(table: Table, horizon: int, step: float) -> tuple[Table, Table]:

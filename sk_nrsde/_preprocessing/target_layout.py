@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy import ndarray
 
-from sk_nrsde._data.columns import reordering
+from sk_nrsde._data.foreign import as_pandas
+from sk_nrsde._data.names import reordering
 from sk_nrsde._preprocessing.scaling import moments
 
 
@@ -22,16 +23,22 @@ class TargetLayout:
     @classmethod
     def fit(cls, y: object, targets: ndarray) -> "TargetLayout":
         mean, std = np.array([moments(x) for x in targets.reshape(len(targets), -1).T]).T
-        if isinstance(y, pd.DataFrame):  # sktime passes a lone target as a frame too.
+        if isinstance(
+            y := as_pandas(y), pd.DataFrame
+        ):  # sktime passes a lone target as a frame too.
             return cls(mean, std, len(mean) > 1, y.columns if len(mean) > 1 else None)
         return cls(mean, std, targets.ndim == 2, None)
 
     def in_order(self, y: object) -> object:
         """`y` with its columns in the training order, if it has the same names."""
-        if self.names is None or not isinstance(y, pd.DataFrame):
+        table = as_pandas(y)
+        if self.names is None or not isinstance(table, pd.DataFrame):
             return y
-        order = reordering(tuple(y.columns), tuple(self.names))
-        return y.iloc[:, order] if order else y
+        if not (order := reordering(tuple(table.columns), tuple(self.names))):
+            return y
+        return (
+            table.iloc[:, order] if isinstance(y, pd.DataFrame) else table.iloc[:, order].to_numpy()
+        )
 
     def standardize(self, targets: ndarray) -> ndarray:
         table = targets.reshape(len(targets), -1)

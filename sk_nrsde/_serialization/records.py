@@ -10,6 +10,7 @@ from sk_nrsde._data.history import History, Table
 from sk_nrsde._data.history_reader import HistoryReader, LabelledHistory
 from sk_nrsde._data.image_arrays import ImageLayout
 from sk_nrsde._data.static import Covariates
+from sk_nrsde._data.training_range import TrainingRange
 from sk_nrsde._kernels.cpu.oscillators import Units
 from sk_nrsde._preprocessing.history.baseline import Baseline
 from sk_nrsde._preprocessing.history.history_encoder import HistoryEncoder
@@ -29,12 +30,14 @@ from sk_nrsde._preprocessing.series.series_encoder import SeriesEncoder
 from sk_nrsde._preprocessing.series.shared_shapes import SharedShape
 from sk_nrsde._preprocessing.squashing import Squash
 from sk_nrsde._preprocessing.target_layout import TargetLayout
+from sk_nrsde.data.ragged import Kind
 
 RECORDS: dict[str, type] = {
     "baseline": Baseline,
     "blend": Blend,
     "block": Block,
     "channel": Channel,
+    "channel kind": Kind,
     "clock": Clock,
     "covariates": Covariates,
     "derived channels": DerivedChannels,
@@ -59,5 +62,6 @@ RECORDS: dict[str, type] = {
     "subject": LabelledHistory,
     "tails": Tails,
     "target layout": TargetLayout,
+    "training range": TrainingRange,
     "warp": LogTransform,
 }

@@ -4,16 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 from numpy import ndarray
 from scipy.special import softmax
 from sklearn.metrics import accuracy_score
 
 from sk_nrsde._base.parameters import NON_NEGATIVE, SHARE, Constraint, parameter
 from sk_nrsde._data.argument_types import Data, Seed
-from sk_nrsde._data.targets import check_order
+from sk_nrsde._data.foreign import as_pandas
+from sk_nrsde._data.names import reordering
+from sk_nrsde._data.targets import as_weights
 from sk_nrsde._preprocessing.choices import Choices
 from sk_nrsde._supervised.supervised import Supervised
-from sk_nrsde._supervised.tasks.classes import Classes
+from sk_nrsde._supervised.tasks.classes import Classes, as_labels
 from sk_nrsde._training.rules import label_smoothing
 
 _CLASS_WEIGHTS = Constraint(
@@ -42,8 +45,16 @@ class Classifier(Supervised):
     def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
         """Return the accuracy of `predict`."""
         predicted = self.predict(X)
-        check_order(y, "y", self._input.index(X, len(predicted)).ids)
-        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+        index, truth = self._input.index(X, len(predicted)).with_ids_of(y), as_pandas(y)
+        if np.ndim(predicted) == 1:
+            truth = as_labels(y, index)
+        else:
+            index.check(y, len(truth), "y")
+            names = tuple(getattr(truth, "columns", ())), tuple(predicted.columns)
+            truth = truth.iloc[:, order] if (order := reordering(*names)) else truth
+        return float(
+            accuracy_score(truth, predicted, sample_weight=as_weights(sample_weight, index))
+        )
 
     def sample_proba(self, X: Data, n_samples: int = 100, random_state: Seed = None) -> ndarray:
         """Return the class probabilities of single random solves, as (n_samples, len(X), classes).

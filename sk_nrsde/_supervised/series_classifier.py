@@ -15,6 +15,7 @@ from sk_nrsde._base.parameters import check_parameters, parameter
 from sk_nrsde._base.runtime import new_rng
 from sk_nrsde._base.sktime_adapter import SktimeClassifier, mark_fitted
 from sk_nrsde._data.argument_types import Data
+from sk_nrsde._data.foreign import as_pandas
 from sk_nrsde._data.input_rows import series_ids, splittable
 from sk_nrsde._preprocessing.choices import Choices
 from sk_nrsde._preprocessing.series import rules
@@ -172,7 +173,7 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
         return super()._predictor(method)
 
     def _fit_each_column(self, X: Data, y: Data) -> Self:
-        table = y if isinstance(y, pd.DataFrame) else pd.DataFrame(y)
+        table = y if isinstance(y, pd.DataFrame) else pd.DataFrame(as_pandas(y))
         starts = [sklearn.base.clone(self) for _ in table]
         if self.warm_start and self._columns() and table.columns.equals(self.classifiers_.columns):
             starts = [copy.deepcopy(x).set_params(**self.get_params()) for x in self._columns()]

@@ -8,6 +8,7 @@ from sklearn.utils import Tags
 from sk_nrsde._base.sktime_adapter import SktimeRegressor
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.input_rows import series_ids
+from sk_nrsde._data.targets import as_weights
 from sk_nrsde._supervised.inputs.series_input import SeriesInput
 from sk_nrsde._supervised.series_estimator import SERIES_ATTRIBUTES, SeriesEstimator
 from sk_nrsde._supervised.tasks.numbers import Numbers, as_targets
@@ -99,8 +100,12 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
     ) -> Any:
         """Return the R^2 of `predict`. `multioutput` is as in ``sklearn.metrics.r2_score``."""
         predicted = self.predict(X)
-        truth = as_targets(self._targets.in_order(y), self._input.index(X, len(predicted)))
-        return r2_score(truth, predicted, sample_weight=sample_weight, multioutput=multioutput)
+        index = self._input.index(X, len(predicted)).with_ids_of(y)
+        truth, weights = (
+            as_targets(self._targets.in_order(y), index),
+            as_weights(sample_weight, index),
+        )
+        return r2_score(truth, predicted, sample_weight=weights, multioutput=multioutput)
 
     @property
     def _input(self) -> SeriesInput:

@@ -101,7 +101,10 @@ class Supervised(Estimator):
             self._check_dropout()
             earlier, rng = fit.earlier, fit.streams.weights
             samples, layout = source.read(X, earlier and earlier._layout)
-            index, like = source.index(X, len(samples)), getattr(earlier, task.attribute, None)
+            index, like = (
+                source.index(X, len(samples)).with_ids_of(y),
+                getattr(earlier, task.attribute, None),
+            )
             targets = task.encode(y, sample_weight, index, like)
             samples, targets = targets.without_weightless(samples)
             held = fit.held_out(targets.strata)

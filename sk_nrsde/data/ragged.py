@@ -6,7 +6,7 @@ needs for its values.
 
 import builtins
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,19 @@ from pandas.api.indexers import check_array_indexer
 
 from sk_nrsde._data.columns import as_floats
 from sk_nrsde._data.times import as_time_index
+
+Aggregate: TypeAlias = Literal["mean", "sum", "last", "min", "max"]
+
+
+class Kind(NamedTuple):
+    """What a channel holds, and how its values at one time combine."""
+
+    holds: str  # "numbers", "events" as their counts, or "categories" as their positions below
+    aggregate: str
+    categories: tuple[str, ...] = ()
+
+
+NUMBERS = Kind("numbers", "mean")
 
 
 class SeriesDtype(ExtensionDtype):
@@ -46,24 +59,41 @@ class SeriesArray(ExtensionArray):
     listed : bool
         Whether the channels were named by the rows of a table. One that is absent from such a table
         was not observed, where otherwise it would have been left out by mistake.
+    kind : Kind
     """
 
     dtype = SeriesDtype()
+    kind = NUMBERS  # as in a pickle of the first release
 
-    def __init__(self, times: pd.Index, values: ndarray, lengths: ndarray, listed: bool) -> None:
-        self.times, self.readings, self.lengths, self.listed = times, values, lengths, listed
+    def __init__(
+        self, times: pd.Index, values: ndarray, lengths: ndarray, listed: bool, kind: Kind = NUMBERS
+    ) -> None:
+        self.times, self.readings, self.lengths = times, values, lengths
+        self.listed, self.kind = listed, kind
 
     @classmethod
     def from_rows(
-        cls, series: ndarray, times: pd.Index, values: ndarray, n_series: int, listed: bool = False
+        cls,
+        series: ndarray,
+        times: pd.Index,
+        values: ndarray,
+        n_series: int,
+        listed: bool = False,
+        kind: Kind = NUMBERS,
     ) -> Self:
-        """Collect rows in any order. Values at one time are averaged."""
-        seen = np.flatnonzero(~np.isnan(values))
-        moments, series, times = number_moments(series[seen], times[seen])
-        order = np.argsort(values[seen])  # A sum then rounds alike for any order of rows.
-        sums = np.bincount(moments[order], values[seen][order])
-        lengths = np.bincount(series, minlength=n_series)
-        return cls(times, sums / np.bincount(moments), lengths, listed)
+        """Collect rows in any order. Values at one time are combined, as `kind` says."""
+        if np.isnan(values).any():
+            series, times, values = (x[~np.isnan(values)] for x in (series, times, values))
+        moments, series, times = number_moments(series, times)
+        readings = np.empty(len(series))
+        readings[moments] = values
+        if len(readings) < len(values):
+            shared = np.flatnonzero(np.bincount(moments)[moments] > 1)
+            if kind.aggregate != "last":  # A sum then rounds alike for any order of rows.
+                shared = shared[np.argsort(values[shared])]
+            combined = pd.Series(values[shared]).groupby(moments[shared]).agg(kind.aggregate)
+            readings[combined.index] = combined
+        return cls(times, readings, np.bincount(series, minlength=n_series), listed, kind)
 
     @property
     def owners(self) -> ndarray:
@@ -84,11 +114,25 @@ class SeriesArray(ExtensionArray):
 
     @classmethod
     def _concat_same_type(cls, to_concat: Sequence[Self]) -> Self:
+        filled = [x for x in to_concat if len(x.readings)] or to_concat
+        if len(holds := {x.kind.holds for x in filled}) > 1:
+            raise ValueError(
+                f"One channel cannot hold {' and '.join(sorted(holds))}. Convert all tables with "
+                "the same categorical= and events=."
+            )
+        categories = pd.Index(sorted({name for x in filled for name in x.kind.categories}))
+        readings = (
+            categories.get_indexer(x.kind.categories)[x.readings.astype(np.int64)]
+            if x.kind.categories
+            else x.readings
+            for x in filled
+        )
         return cls(
             as_time_index(joined([x.times for x in to_concat])),
-            np.concatenate([x.readings for x in to_concat]),
+            np.concatenate([[], *readings]),
             np.concatenate([x.lengths for x in to_concat]),
             any(x.listed for x in to_concat),
+            filled[0].kind._replace(categories=tuple(categories)),
         )
 
     def __len__(self) -> int:
@@ -109,6 +153,7 @@ class SeriesArray(ExtensionArray):
         positions[check_array_indexer(self, key)] = len(self) + np.arange(len(new)).squeeze()
         cells = self._concat_same_type([self, new]).take(positions)
         self.times, self.readings, self.lengths = cells.times, cells.readings, cells.lengths
+        self.kind = cells.kind
 
     def __iter__(self) -> Iterator[pd.Series]:
         ends = self.lengths.cumsum()
@@ -123,7 +168,10 @@ class SeriesArray(ExtensionArray):
         return np.array([x.equals(y) for x, y in zip(self, other, strict=True)], dtype=bool)
 
     def _cell(self, start: int, end: int) -> pd.Series:
-        return pd.Series(self.readings[start:end], self.times[start:end], copy=True)
+        values = self.readings[start:end]
+        if self.kind.holds == "categories":
+            values = pd.Categorical.from_codes(values.astype(np.int64), self.kind.categories)
+        return pd.Series(values, self.times[start:end], copy=True)
 
     @property
     def nbytes(self) -> int:
@@ -136,7 +184,7 @@ class SeriesArray(ExtensionArray):
 
     def copy(self) -> Self:
         """A column that shares these arrays, which are never written to."""
-        return type(self)(self.times, self.readings, self.lengths, self.listed)
+        return type(self)(self.times, self.readings, self.lengths, self.listed, self.kind)
 
     def take(
         self, indices: ArrayLike, *, allow_fill: bool = False, fill_value: object = None
@@ -147,7 +195,7 @@ class SeriesArray(ExtensionArray):
             for x in (self.lengths, self.lengths.cumsum())
         )
         rows = np.arange(lengths.sum()) + np.repeat(ends - lengths.cumsum(), lengths)
-        return type(self)(self.times[rows], self.readings[rows], lengths, self.listed)
+        return type(self)(self.times[rows], self.readings[rows], lengths, self.listed, self.kind)
 
 
 def _as_cell(cell: object) -> pd.Series:
@@ -167,6 +215,10 @@ def joined(indexes: Sequence[pd.Index]) -> pd.Index:
 
 def number_moments(series: ndarray, times: pd.Index) -> tuple[ndarray, ndarray, pd.Index]:
     """Each row's number among the sorted (series, time) pairs, and the pairs themselves."""
+    change = np.diff(series)
+    is_grouped = (change >= 0).all() and not times.hasnans
+    if is_grouped and ((change > 0) | np.asarray(times[1:] > times[:-1], dtype=bool)).all():
+        return np.arange(len(series)), series, times
     codes, distinct = times.factorize(sort=True, use_na_sentinel=False)
     size = max(len(distinct), 1)
     pairs, moments = np.unique(series * size + codes, return_inverse=True)

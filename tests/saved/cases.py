@@ -51,7 +51,13 @@ def inputs(name):
         return np.where(noise > 0.9, np.nan, np.sin(k / 2) + noise / 50), [0, 1] * 4
     table = pd.DataFrame({"id": k // 6, "t": k + rough / 3, "a": rough, "age": k // 6 * 5})
     table = table.assign(b=np.where(k % 3, np.nan, np.cos(k)), unit=np.where(k < 18, "x", "y"))
-    X = sk_nrsde.from_long(table, "id", "t", static=["age", "unit"])
+    kinds = {}
+    if name == "LinearCDETransformer":
+        table = table.assign(
+            mode=np.where(k % 4, None, np.where(k % 8, "on", "off")), dose=k % 5 == 0
+        )
+        kinds = {"categorical": "mode", "events": "dose", "aggregate": "max"}
+    X = sk_nrsde.from_long(table, "id", "t", static=["age", "unit"], **kinds)
     return X, ["no", "yes"] * 4 if name.endswith("Classifier") else rough[:8]
 
 

@@ -34,6 +34,7 @@ QUICK = {
     "competitions": ("name=M4 hourly", None),
     "cycles": ("", "statsmodels"),
     "channel-scaling": ("", None),
+    "shifts": ("name=ERing;name=PhysioNet 2012;name=Beijing;name=M4 hourly", None),
     "sampler": ("name=normal", None),
     "nrsde-table-1": ("name=ERing", None),
     "nrsde-table-15": ("", None),

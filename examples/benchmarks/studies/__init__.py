@@ -19,6 +19,7 @@ from studies import (
     patients,
     processes,
     records,
+    shifts,
 )
 
 _DEFAULTS = [
@@ -32,6 +33,7 @@ _DEFAULTS = [
     competitions,
     cycles,
     channel_scaling,
+    shifts,
 ]
 _NRSDE = [nrsde_archive, nrsde_applied, call_centre]
 _ITD = [itd_paths, itd_records, itd_sampling, itd_objective, itd_step_size]

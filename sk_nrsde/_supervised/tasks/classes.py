@@ -13,6 +13,8 @@ from scipy.special import log_softmax
 from sklearn.utils.validation import column_or_1d
 
 from sk_nrsde._data.argument_types import Data
+from sk_nrsde._data.foreign import as_pandas, plain
+from sk_nrsde._data.names import warn_of_doubtful
 from sk_nrsde._data.targets import SampleIndex, as_weights, check_some_weight
 from sk_nrsde._preprocessing.memory.calibration import as_logistic, calibrated
 from sk_nrsde._preprocessing.memory.linear_memory import Blend
@@ -48,6 +50,7 @@ class Classes:
                 f"y has the label {labels.tolist()[codes.argmin()]!r}, but warm_start=True goes on "
                 f"from a model of {classes.tolist()}. Set warm_start=False."
             )
+        warn_of_doubtful(pd.Index(classes), "the labels of y")
         if len(classes) == 1:
             warnings.warn("y has a single label, so every prediction will be it.", stacklevel=4)
         weight = as_weights(sample_weight, index)
@@ -92,14 +95,16 @@ def as_labels(y: object, index: SampleIndex) -> ndarray:
         raise ValueError("A classifier requires y to be passed, but the target y is None.")
     if hasattr(y, "detach"):
         y = y.detach().cpu().numpy()
+    given, y = y, as_pandas(y)
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:  # As sktime's evaluate passes it.
         y = y.iloc[:, 0]
+    y = plain(y) if isinstance(y, pd.Series) else y
     # As objects, so that numpy does not turn a NaN among words into the word "nan".
     labels = np.array(y, dtype=object) if isinstance(y, list | tuple) else np.asarray(y)
     if pd.isna(labels).any():
         raise ValueError(f"y contains NaN or None. Drop the {index.noun} that have no label.")
     labels = column_or_1d(labels, warn=True)
-    index.check(y, len(labels), "y")
+    index.check(given, len(labels), "y")
     if labels.dtype == object and not all(isinstance(label, str) for label in labels):
         labels = pd.Series(labels).infer_objects().to_numpy()
         if labels.dtype == object:
