@@ -61,8 +61,8 @@ def from_long(
         next.
     events : name or list of names, optional
         Channels that have times and no values, such as doses. Each row of such a variable is an
-        event, and so is each filled cell of such a column, unless it says 0, False, no or none. If all
-        variables are events, `value` may be left out.
+        event, and so is each filled cell of such a column, unless it says 0, False, no or none.
+        If all variables are events, `value` may be left out.
     aggregate : {"mean", "sum", "last", "min", "max"}, or a dict of them by channel
         How the values of a channel at one time combine. "last" goes by the order of the rows.
         Unless the dict names them, events are summed, and of categories the last counts.

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from sk_nrsde.nn._draws import FreshDraws, brownian
 from sk_nrsde.nn._engines.torchsde_methods import CALCULUS
-from sk_nrsde.nn._foreign import ForeignField
 from sk_nrsde.nn._steps import Steps
+from sk_nrsde.nn._torchsde_field import ForeignField
 from sk_nrsde.nn.gates import RenewalGate
 from sk_nrsde.nn.solvers import tableau_of
 from sk_nrsde.nn.stepper import sweep
