@@ -14,19 +14,20 @@ from numpy import ndarray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from sk_nrsde._base.display import Display, label_dates, require
 from sk_nrsde._base.parameters import check_count
 from sk_nrsde._data.argument_types import Data, Seed
 from sk_nrsde._data.horizons import Horizon
 from sk_nrsde._forecasting.forecaster import Forecaster
-from sk_nrsde._forecasting.plot_data import forecast_paths, step_changes
+from sk_nrsde._forecasting.plot_data import forecast_paths, scored_values, step_changes
 from sk_nrsde._supervised.hidden_path import hidden_path
 from sk_nrsde._supervised.series_estimator import SeriesEstimator
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 __all__ = [
+    "AnomalyDisplay",
     "ForecastDisplay",
     "HiddenPathDisplay",
     "IncrementDisplay",
@@ -35,37 +36,8 @@ __all__ = [
 ]
 
 
-class _Display:
-    ax_: "Axes"
-    figure_: "Figure"
-
-    def plot(self, ax: "Axes | None" = None) -> Self:
-        """Draw on `ax`, or on a new figure."""
-        if ax is None:
-            try:
-                from matplotlib import pyplot
-            except ImportError as error:
-                raise ImportError('Plots need matplotlib: pip install "sk_nrsde[plot]"') from error
-            ax = pyplot.subplots(layout="constrained")[1]
-        self.ax_, self.figure_ = ax, ax.figure
-        self._draw(ax)
-        return self
-
-    def _draw(self, ax: "Axes") -> None:
-        raise NotImplementedError
-
-
-def _require(estimator: BaseEstimator, kind: type, words: str) -> None:
-    if not isinstance(estimator, kind):
-        raise TypeError(
-            f"This display takes one of sk_nrsde's {words}; got a {type(estimator).__name__}. "
-            "From a search pass best_estimator_, and from a pipeline its last step."
-        )
-    check_is_fitted(estimator)
-
-
 @dataclass(eq=False)
-class TrainingCurveDisplay(_Display):
+class TrainingCurveDisplay(Display):
     """The loss in each epoch.
 
     Attributes
@@ -108,7 +80,7 @@ class TrainingCurveDisplay(_Display):
 
 
 @dataclass(eq=False)
-class SearchDisplay(_Display):
+class SearchDisplay(Display):
     """A search's scores over two parameters, as a heat map with the best cell framed.
 
     Attributes
@@ -189,7 +161,7 @@ def _tried(candidates: pd.Series, name: str) -> pd.Series:
 
 
 @dataclass(eq=False)
-class HiddenPathDisplay(_Display):
+class HiddenPathDisplay(Display):
     """Hidden units over one solve, each in a lane of its own, with its off periods shaded.
 
     Attributes
@@ -222,7 +194,7 @@ class HiddenPathDisplay(_Display):
 
         `series` is a position. `random_state` chooses the gate, and defaults to the fit's seed.
         """
-        _require(estimator, SeriesEstimator, "classifiers or regressors of series")
+        require(estimator, SeriesEstimator, "classifiers or regressors of series")
         check_count(n_units, "n_units")
         times, states, gate, unit = hidden_path(estimator, X, series, random_state)
         label = cls.time_label + (f", {unit}" if unit else "")
@@ -242,7 +214,7 @@ class HiddenPathDisplay(_Display):
 
 
 @dataclass(eq=False)
-class ForecastDisplay(_Display):
+class ForecastDisplay(Display):
     """A fan of central intervals and the median, after the history.
 
     Attributes
@@ -283,7 +255,7 @@ class ForecastDisplay(_Display):
         `series` is a position, and `channel` a name or a position. `y_true` holds that series' and
         channel's values at the horizon.
         """
-        _require(forecaster, Forecaster, "forecasters")
+        require(forecaster, Forecaster, "forecasters")
         levels = np.atleast_1d(coverage).tolist()
         if not all(0 < level < 1 for level in levels):
             raise ValueError(f"coverage must be between 0 and 1; got {coverage!r}.")
@@ -311,16 +283,13 @@ class ForecastDisplay(_Display):
             ax.plot(times, paths[:, : self.n_paths], color="C0", linewidth=0.5)
         if self.truth is not None:
             ax.plot(self.truth, ".", color="C3", markersize=4, label="Truth")
-        if times.dtype.kind == "M":
-            from matplotlib.dates import ConciseDateFormatter
-
-            ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        label_dates(ax, times)
         ax.set(xlabel=self.history.index.name, ylabel=self.history.name)
         ax.legend()
 
 
 @dataclass(eq=False)
-class IncrementDisplay(_Display):
+class IncrementDisplay(Display):
     """The densities of observed and of generated changes over one step, on a logarithmic axis.
 
     Attributes
@@ -351,7 +320,7 @@ class IncrementDisplay(_Display):
         Only values one typical step apart count. A channel that is modelled in logarithms is shown
         in them. `channel` is a name or a position.
         """
-        _require(forecaster, Forecaster, "forecasters")
+        require(forecaster, Forecaster, "forecasters")
         check_count(bins, "bins")
         observed, generated, name = step_changes(forecaster, y, channel, random_state)
         return cls(observed, generated, f"Change of {name} over one step", bins).plot(ax)
@@ -372,4 +341,47 @@ class IncrementDisplay(_Display):
         heights = np.append(observed, generated)
         ax.set(xlabel=self.label, ylabel="Density", yscale="log")
         ax.set_ylim(heights[heights > 0].min() / 2, heights.max() * 2)
+        ax.legend()
+
+
+@dataclass(eq=False)
+class AnomalyDisplay(Display):
+    """A series, with its surprising values marked. A larger mark is a higher score.
+
+    Attributes
+    ----------
+    values, scores : Series
+    level : float
+        The p-value below which a value is marked.
+    """
+
+    values: pd.Series
+    scores: pd.Series
+    level: float = 0.01
+
+    @classmethod
+    def from_estimator(
+        cls,
+        forecaster: BaseEstimator,
+        y: Data | None = None,
+        X: Data | None = None,
+        *,
+        series: int = 0,
+        channel: Hashable = 0,
+        level: float = 0.01,
+        ax: "Axes | None" = None,
+    ) -> Self:
+        """Plot one series and channel of ``anomaly_scores(y, X)``, or of the fitted history."""
+        require(forecaster, Forecaster, "forecasters")
+        if not 0 < level < 1:
+            raise ValueError(f"level must be a probability, such as 0.01; got {level!r}.")
+        return cls(*scored_values(forecaster, y, X, series, channel), level).plot(ax)
+
+    def _draw(self, ax: "Axes") -> None:
+        ax.plot(self.values.dropna(), color="0.35", linewidth=1, label="Values")
+        marked = (self.scores > -np.log10(self.level)).to_numpy()
+        odd, sizes = self.values[marked], 8 * self.scores[marked].clip(upper=10)
+        ax.scatter(odd.index, odd, sizes, "C3", zorder=3, label=f"p < {self.level:g}")
+        label_dates(ax, self.values.index)
+        ax.set(xlabel=self.values.index.name, ylabel=self.values.name)
         ax.legend()

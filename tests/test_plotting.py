@@ -12,6 +12,7 @@ from sktime.forecasting.model_selection import ForecastingGridSearchCV
 from sktime.split import SingleWindowSplitter
 
 from sk_nrsde.plotting import (
+    AnomalyDisplay,
     ForecastDisplay,
     HiddenPathDisplay,
     IncrementDisplay,
@@ -136,3 +137,13 @@ def test_errors_name_the_remedy(small, quick, waves, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match=r"sk_nrsde\[plot\]"):
         TrainingCurveDisplay.from_estimator(classifier)
+
+
+def test_an_anomaly_display_marks_the_surprising_values(quick, rng, ax):
+    y = pd.Series(rng.normal(size=80), pd.date_range("2024", periods=80), name="load")
+    model, y.iloc[70] = quick().fit(y[:60]), 15
+    display = AnomalyDisplay.from_estimator(model, y[60:], level=1e-4, ax=ax)
+    np.testing.assert_allclose(display.scores, model.anomaly_scores(y[60:]))
+    assert display.ax_.collections[0].get_offsets()[:, 1].tolist() == [15]
+    with pytest.raises(ValueError, match="level must be a probability"):
+        AnomalyDisplay.from_estimator(model, level=2)

@@ -17,8 +17,9 @@ from sktime.forecasting.base import ForecastingHorizon
 
 from sk_nrsde._base import sklearn_adapter as sk
 from sk_nrsde._data.argument_types import Data
-from sk_nrsde._data.history_reader import LabelledHistory, tidy_pair
+from sk_nrsde._data.history_reader import LabelledHistory
 from sk_nrsde._data.horizons import Horizon, as_horizon, labels_of
+from sk_nrsde._data.tidying import tidy_pair
 from sk_nrsde._serialization.codec import Tree
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ if MYPY:
 
     class BaseEstimator(sk.BaseEstimator):
         check_is_fitted = reset = fit = predict = update = score = sk.INHERITED
+        predict_residuals = _set_cutoff_from_y = sk.INHERITED
         _fit_predict_boilerplate = _check_X_y = _get_varnames = sk.INHERITED
 
     BaseClassifier = BaseEstimator
@@ -207,14 +209,16 @@ class SktimeForecaster(_SktimeEstimator, BaseForecaster, sk.BaseEstimator):
 
     _past: LabelledHistory
     _fh: ForecastingHorizon | None
+    _cutoff: pd.Index
     _tags: ClassVar = _TAGS | {
         "y_inner_mtype": _FRAMES,
         "X_inner_mtype": _FRAMES,
         "requires-fh-in-fit": False,
         "X-y-must-have-same-index": False,
-        "capability:insample": False,
+        "capability:categorical_in_X": True,
+        "capability:insample": True,
         "capability:pred_int": True,
-        "capability:pred_int:insample": False,
+        "capability:pred_int:insample": True,
         "capability:update": True,
     }
 
@@ -264,6 +268,23 @@ class SktimeForecaster(_SktimeEstimator, BaseForecaster, sk.BaseEstimator):
         cutoff = self._cutoff.rename(y.index.names[-1])
         self._past = self._reader.updated(self._past, y, X)._replace(cutoff=cutoff)
         return self
+
+    def _set_cutoff_from_y(self, y: pd.DataFrame) -> None:
+        # Late rows for one series must not hide the newer rows of the others.
+        before = self._cutoff if self.is_fitted and y.index.nlevels > 1 else None
+        super()._set_cutoff_from_y(y)
+        if before is not None and (
+            self._reader.clock.read(before.append(self._cutoff)).argmax() == 0
+        ):
+            self._cutoff = before
+
+    def _predict_at(self, labels: pd.Index, X: Data | None) -> Any:
+        """Call `predict`, and keep the horizon that later calls take by default."""
+        kept = self._fh
+        try:
+            return self.predict(ForecastingHorizon(labels, is_relative=False), X)
+        finally:
+            self._fh = kept
 
     def _check_X_y(
         self, X: Data | None = None, y: Data | None = None, **options: object

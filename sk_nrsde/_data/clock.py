@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 from numpy import ndarray
 
+from sk_nrsde._data.calendars import DAY, YEAR, MonthDays, WorkingWeek, wall_times
 from sk_nrsde._data.times import typed_times
 
 _DAY = np.timedelta64(1, "D")
 _SECOND = np.timedelta64(1, "s")
 _A_MONDAY = np.datetime64("2001-01-01")
-_CALENDARS = ("months", "month ends", "business days", "days", "seconds")
+_CALENDARS = ("months", "month ends", "business days", "days", "seconds", "local seconds", "slots")
+_PERIODS_A_YEAR = {"M": 12, "Q": 4, "W": YEAR / DAY / 7, "B": 5 * YEAR / DAY / 7}
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,13 @@ class Clock:
         "numbers", "durations", "periods", or for datetimes one of `_CALENDARS`.
     origin
         One of the training times. Subtracting it first keeps the precision of large ones.
+    slots
+        The calendar, if the unit is "slots".
     """
 
     unit: str
     origin: Any
+    slots: WorkingWeek | MonthDays | None = None
 
     @classmethod
     def fit(cls, index: pd.Index | None) -> "Clock":
@@ -43,7 +48,12 @@ class Clock:
         if isinstance(times, pd.DatetimeIndex):
             if len(times) == 1:
                 return cls("seconds", times[0])
-            return cls(_calendar(times.unique().sort_values().tz_localize(None)), times.min())
+            local = times.tz_localize(None).unique().sort_values()
+            unit = _calendar(local)
+            may_be_uneven = unit in ("days", "seconds") and len(local) > 2
+            if may_be_uneven and (slots := MonthDays.find(local) or WorkingWeek.find(local)):
+                return cls("slots", times.min(), slots)
+            return cls("local seconds" if unit == "seconds" and times.tz else unit, times.min())
         return cls("durations" if isinstance(times, pd.TimedeltaIndex) else "numbers", times.min())
 
     @property
@@ -54,6 +64,22 @@ class Clock:
         if self.unit in _CALENDARS:
             return f"datetimes {'with' if self.origin.tz else 'without'} a time zone"
         return {"numbers": "plain numbers or positions", "durations": "timedeltas"}[self.unit]
+
+    @property
+    def cycles(self) -> tuple[float, ...]:
+        """The lengths of the calendar's: of a day, a week, a month or a year."""
+        if self.slots:
+            return self.slots.cycles
+        days = 1, 7, YEAR / DAY / 12, YEAR / DAY
+        if self.unit == "periods":
+            if self.origin.freqstr[0] in _PERIODS_A_YEAR:
+                return (float(_PERIODS_A_YEAR[self.origin.freqstr[0]]),)
+            length = (self.origin + 1).start_time - self.origin.start_time
+            return tuple(DAY * x * self.origin.freq.n / length.total_seconds() for x in days)
+        if self.unit.endswith("seconds"):
+            return tuple(DAY * x for x in days)
+        of_units = {"days": days, "business days": (5.0, _PERIODS_A_YEAR["B"])}
+        return (3.0, 12.0) if self.unit.startswith("month") else of_units.get(self.unit, ())
 
     def read(self, index: pd.Index) -> ndarray:
         """The times since the origin, with NaN for a missing one."""
@@ -69,6 +95,9 @@ class Clock:
         if self.unit in ("durations", "seconds"):
             times = times.tz_convert(None) if getattr(times, "tz", None) else times
             return (times.to_numpy() - self.origin.to_numpy()) / _SECOND
+        if self.unit == "local seconds":
+            local = wall_times(times.tz_convert(self.origin.tz))
+            return (local.to_numpy() - self.origin.tz_localize(None).to_numpy()) / _SECOND
         if self.origin.tz:
             times = times.tz_convert(self.origin.tz).tz_localize(None)
         places = self._on_calendar(
@@ -86,8 +115,12 @@ class Clock:
         if self.unit in ("durations", "seconds"):
             labels = self.origin + pd.to_timedelta(times, unit="s").round("us")
             return labels if self.unit == "durations" else labels.tz_localize(None)
-        longest = 31 if self.unit.startswith("month") else 2  # in days
         origin = self.origin.tz_localize(None)
+        if self.unit == "local seconds":
+            return origin + pd.to_timedelta(times, unit="s").round("us")
+        if self.slots:
+            return self.slots.times(times + self.slots.places(np.array([origin.to_numpy()])))
+        longest = 31 if self.unit.startswith("month") else 2  # in days
         days = np.arange(int(longest * min(times.min(), 0)) - 9, int(longest * times.max()) + 9)
         places = self._on_calendar(origin.to_numpy() + np.append(0, days) * _DAY)
         days = np.interp(times, places[1:] - places[0], days)
@@ -103,10 +136,12 @@ class Clock:
 
     def frequency(self, step: float) -> pd.DateOffset | None:
         """The offset that moves a datetime on by `step`, if there is one."""
-        if self.unit in ("seconds", "durations"):
+        if self.unit in ("seconds", "local seconds", "durations"):
             return pd.tseries.frequencies.to_offset(pd.Timedelta(seconds=round(step, 6)))
         if self.unit not in _CALENDARS or step != (n := round(step)):
             return None
+        if self.slots:
+            return self.slots.offset(n)
         if self.unit == "months":
             return pd.offsets.MonthBegin(n) if self.origin.day == 1 else pd.DateOffset(months=n)
         offsets = {"month ends": pd.offsets.MonthEnd, "business days": pd.offsets.BusinessDay}
@@ -114,6 +149,8 @@ class Clock:
 
     def _on_calendar(self, times: ndarray) -> ndarray:
         """The places of local `times`, of which the first is the origin."""
+        if self.slots:
+            return self.slots.places(times)
         times = times - (times[0] - times[0].astype("M8[D]"))
         if self.unit in ("months", "month ends"):
             times = times + _DAY if self.unit == "month ends" else times
@@ -139,6 +176,8 @@ def _calendar(times: pd.DatetimeIndex) -> str:
     if times.day.nunique() == 1:
         return "months"
     skips_weekends = (times.day_of_week < 5).all() and times[-1] - times[0] >= 7 * _DAY
+    if times.day_of_week.nunique() < 5 and WorkingWeek.find(times):
+        return "days"
     return "business days" if skips_weekends and times.diff().median() == _DAY else "days"
 
 

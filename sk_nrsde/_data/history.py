@@ -30,6 +30,7 @@ class Table:
     values: ndarray
     n_series: int
     positional: bool = False  # the rows had no times of their own
+    cycles: tuple[float, ...] = ()  # the lengths of the calendar's, on the clock
 
     @property
     def points(self) -> Points:
@@ -88,7 +89,7 @@ class Table:
         replaced = np.zeros((moment[-1] + 1, values.shape[1]), dtype=bool)
         np.logical_or.at(replaced, moment[is_new], ~np.isnan(values[is_new]))
         values[replaced[moment] & ~is_new[:, None]] = np.nan
-        table = Table(series, times, values, max(self.n_series, new.n_series))
+        table = Table(series, times, values, max(self.n_series, new.n_series), cycles=self.cycles)
         return table.where(is_new | ~np.isnan(values).all(axis=1) | ~replaced[moment].any(axis=1))
 
     def at(self, points: Points) -> ndarray:
@@ -116,6 +117,17 @@ class History(NamedTuple):
 
     y: Table
     X: Table | None = None
+    past: tuple[int, ...] = ()  # the columns of X that are unknown ahead; only a fit reads it
+
+    def renumbered(self, numbers: ndarray, n_series: int) -> "History":
+        """Both tables, as in `Table.renumbered`."""
+        X = self.X and self.X.renumbered(numbers, n_series)
+        return self._replace(y=self.y.renumbered(numbers, n_series), X=X)
+
+    def updated(self, new: "History") -> "History":
+        """Both tables, as in `Table.updated`."""
+        X = self.X.updated(new.X) if self.X and new.X else self.X or new.X
+        return self._replace(y=self.y.updated(new.y), X=X)
 
 
 @contextmanager
@@ -150,4 +162,5 @@ def read_table(
     clock = clock or Clock.fit(rows.times)
     times = positions * step if rows.times is None else clock.read(rows.times)
     values = rows.values.copy()  # A forecaster keeps them, and the caller may change an array.
-    return Table(rows.series, times, values, rows.n_series, rows.times is None), clock, layout
+    table = Table(rows.series, times, values, rows.n_series, rows.times is None, clock.cycles)
+    return table, clock, layout

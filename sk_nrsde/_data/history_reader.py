@@ -1,21 +1,23 @@
 """A forecaster's arguments as a `History`, in scikit-learn's forms and in sktime's."""
 
-from collections.abc import Callable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy import ndarray
 
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.clock import Clock
-from sk_nrsde._data.columns import as_floats
 from sk_nrsde._data.convert import Layout
-from sk_nrsde._data.foreign import has_no_times, in_time, is_foreign, plain
+from sk_nrsde._data.exogenous import ExogenousColumn, encoded
+from sk_nrsde._data.foreign import in_time, is_foreign
 from sk_nrsde._data.history import History, Table, read_table
 from sk_nrsde._data.input_rows import as_series, is_collection, is_long, series_ids
-from sk_nrsde._data.time_doubts import check_clock
-from sk_nrsde._data.times import INDEX, as_time_index
+from sk_nrsde._data.tidying import tidy_pair
+
+_MOST_WAITING_ROWS = 4096
 
 
 class LabelledHistory(NamedTuple):
@@ -24,77 +26,20 @@ class LabelledHistory(NamedTuple):
     history: History
     ids: pd.Index | None = None  # of a panel's series, sorted
     cutoff: pd.Index | None = None  # the last label, or None if each series has its own end
+    labels: pd.Index | None = None  # of all times of y
+    recent: "LabelledHistory | None" = None  # updates that wait to be merged; it has all ids
 
+    def settled(self) -> "LabelledHistory":
+        """With the `recent` rows merged in."""
+        return self if self.recent is None else self.merged(self.recent)
 
-def tidy(data: Any, name: str) -> Any:
-    """A pandas object as sktime takes it: numbers, in order, with one row for each time."""
-    if is_collection(data) or not isinstance(data := in_time(data, name), pd.Series | pd.DataFrame):
-        return data
-    levels = [data.index.get_level_values(n) for n in range(data.index.nlevels)]
-    if any(plain(level) is not level for level in levels):
-        levels = [plain(level) for level in levels]
-        data = data.set_axis(pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0])
-    frame = data.to_frame() if isinstance(data, pd.Series) else data
-    if not all(isinstance(x, np.dtype) and x.kind in "fi" for x in frame.dtypes):
-        try:
-            values = as_floats(frame, name)
-        except ValueError as error:
-            raise TypeError(
-                f"{name} has a categorical or other non-numeric type. {error}"
-            ) from error
-        is_series = isinstance(data, pd.Series)
-        data = (
-            pd.Series(values[:, 0], data.index, name=data.name)
-            if is_series
-            else pd.DataFrame(values, data.index, data.columns)
-        )
-    times = written = levels[-1]
-    if times.dtype.kind in "OU" and not isinstance(times, pd.PeriodIndex):
-        data = _with_times(data, times := as_time_index(times))
-    series = data.index.droplevel(-1).factorize()[0] if len(levels) > 1 else np.zeros(len(data))
-    check_clock(written, times, series, INDEX)  # Before the rows are sorted
-    if times.hasnans:
-        if data[times.isna()].notna().any(axis=None):
-            raise ValueError(
-                f"{name} has a value whose time is missing. Give that row a time, or drop it."
-            )
-        data, times = data[times.notna()], times.dropna()
-    if times.dtype.kind == "f":
-        if (times % 1 != 0).any():
-            raise TypeError(
-                f"{name} has an index of float type, on which sktime cannot place a horizon. Use "
-                "pd.to_timedelta or pd.to_datetime, or pass a list, such as [y], and get arrays."
-            )
-        data = _with_times(data, times.astype("int64"))
-    if not data.index.is_unique:
-        return data.groupby(
-            level=list(range(data.index.nlevels)), observed=True, dropna=False
-        ).mean()
-    return data if data.index.is_monotonic_increasing else data.sort_index()
-
-
-def tidy_pair(
-    y: Any, X: Any, following: Callable[[int], pd.Index] | None = None
-) -> tuple[Any, Any]:
-    """Both `tidy`. A table of a library without indexes may have no times.
-
-    The rows of such a `y` get the labels `following` a cutoff, if there is one. Those of such an
-    `X` get the labels of `y`, or else those.
-    """
-    if is_foreign(y) and not is_collection(y) and has_no_times(y := in_time(y, "y")) and following:
-        y = y.set_axis(following(len(y)))
-    if is_foreign(X) and has_no_times(X := in_time(X, "X")):
-        if isinstance(y, pd.Series | pd.DataFrame) and len(y) == len(X):
-            X = X.set_axis(y.index)
-        elif y is None and following:
-            X = X.set_axis(following(len(X)))
-    return tidy(y, "y"), tidy(X, "X")
-
-
-def _with_times(data: pd.Series | pd.DataFrame, times: pd.Index) -> pd.Series | pd.DataFrame:
-    levels = [data.index.get_level_values(n) for n in range(data.index.nlevels - 1)]
-    times = times.rename(data.index.names[-1])
-    return data.set_axis(pd.MultiIndex.from_arrays([*levels, times]) if levels else times)
+    def merged(self, new: "LabelledHistory") -> "LabelledHistory":
+        """With the rows and the series of `new`. A series that `new` lacks is left out."""
+        history = self.history
+        if new.ids is not None:
+            history = history.renumbered(new.ids.get_indexer(self.ids), len(new.ids))
+        labels = None if self.labels is None else self.labels.union(new.labels)
+        return LabelledHistory(history.updated(new.history), new.ids, self.cutoff, labels)
 
 
 @dataclass(frozen=True)
@@ -107,17 +52,37 @@ class HistoryReader:
     x_layout: Layout | None
     step: float  # the typical time between rows
     frequency: pd.DateOffset | None  # the offset of one integer step of a horizon, if there is one
+    columns: tuple[ExogenousColumn, ...] | None = None  # of X; format 1 has none
 
     @classmethod
-    def fit(cls, owner: str, y: Data, X: Data | None = None) -> "HistoryReader":
+    def fit(
+        cls, owner: str, y: Data, X: Data | None = None, past: Sequence[Hashable] = ()
+    ) -> "HistoryReader":
         """The reader of `y`, in any form that `as_series` takes, and of the exogenous `X`."""
         table, clock, layout = read_table(as_series(y), "y", owner)
-        x_layout = None if X is None else read_table(as_series(X), "X", owner, clock)[2]
+        if past and X is None:
+            raise ValueError(f"past_covariates names {list(past)}, but fit got no exogenous X.")
+        columns, x_layout = None, None
+        if X is not None:
+            columns = ExogenousColumn.all_of(pd.DataFrame(X), past)
+            x_layout = read_table(as_series(encoded(X, columns)), "X", owner, clock)[2]
         step, on_grid = table.step()
+        if clock.unit == "local seconds" and not on_grid:  # A change of the clocks may hide a grid.
+            step, on_grid = read_table(as_series(y), "y", owner, Clock("seconds", clock.origin))[
+                0
+            ].step()
         frequency = getattr(getattr(y, "index", None), "freq", None)
         if frequency is None and on_grid:
             frequency = clock.frequency(step)
-        return cls(owner, clock, layout, x_layout, step, frequency)
+        return cls(owner, clock, layout, x_layout, step, frequency, columns)
+
+    @property
+    def x_columns(self) -> list[ExogenousColumn]:
+        """For each column of the encoded X, that from which it comes."""
+        if self.columns is not None:
+            return [x for x in self.columns for _ in x.labels]
+        names, anywhere = self.x_layout.labels if self.x_layout else [], (-np.inf, np.inf)
+        return [ExogenousColumn(x, None, False, False, False, anywhere) for x in names]
 
     def table(self, y: Data, name: str = "y") -> Table:
         """The rows of `y`, in their own order."""
@@ -143,7 +108,7 @@ class HistoryReader:
             ids = found.sort_values().set_names(y.index.names[:-1])
             table = table.renumbered(ids.get_indexer(found), len(ids))
         cutoff = y.index.get_level_values(-1)[[int(np.nanargmax(table.times))]]
-        past = self.with_exogenous(LabelledHistory(History(table), ids, cutoff), X)
+        past = self.with_exogenous(LabelledHistory(History(table), ids, cutoff, _labels(y)), X)
         self.check_reach(past, table)
         return past
 
@@ -153,6 +118,7 @@ class HistoryReader:
             return past
         if not isinstance(X, pd.Series | pd.DataFrame) or is_long(X) != (past.ids is not None):
             raise TypeError("X must be of a pandas type, with the same index levels as y.")
+        X = encoded(X, self.columns or self.x_columns)
         table = read_table(as_series(X), "X", self.owner, self.clock, self.x_layout)[0]
         if past.ids is not None:
             table = table.renumbered(past.ids.get_indexer(series_ids(X)), len(past.ids))
@@ -162,23 +128,48 @@ class HistoryReader:
         )
 
     def updated(self, past: LabelledHistory, y: pd.DataFrame, X: Data | None) -> LabelledHistory:
-        """`past` with the rows of the pandas object `y`, which may bring new series."""
+        """`past` with the rows of the pandas object `y`, which may bring new series.
+
+        They wait beside the history, so that the cost does not depend on its length.
+        """
         if is_long(y) != (past.ids is not None):
             raise TypeError("y must be of a pandas type, with the same index levels as in fit.")
-        new, history, ids = self.table(y), past.history, past.ids
-        if past.ids is not None:
-            ids = past.ids.union(series_ids(y)).sort_values().set_names(past.ids.names)
-            numbers = ids.get_indexer(past.ids)
-            history = History(
-                history.y.renumbered(numbers, len(ids)),
-                history.X and history.X.renumbered(numbers, len(ids)),
-            )
-            new = new.renumbered(ids.get_indexer(series_ids(y)), len(ids))
-        past = self.with_exogenous(
-            LabelledHistory(history._replace(y=history.y.updated(new)), ids, past.cutoff), X
-        )
-        self.check_reach(past, new)
+        table, ids = self.table(y), (past.recent or past).ids
+        if ids is not None:
+            ids = ids.union(series_ids(y)).sort_values().set_names(ids.names)
+            table = table.renumbered(ids.get_indexer(series_ids(y)), len(ids))
+        new = self.with_exogenous(LabelledHistory(History(table), ids, past.cutoff, _labels(y)), X)
+        recent = past.recent.merged(new) if past.recent else new
+        past = past._replace(recent=recent)
+        if len(recent.history.y.times) > _MOST_WAITING_ROWS or self._short(recent, table).any():
+            self.check_reach(past := past.settled(), table)
         return past
+
+    def after(self, fitted: LabelledHistory, y: Any, X: Data | None) -> tuple[History, Table]:
+        """`y` after what `fitted` has of the same series before it, and the rows of `y` alone."""
+        new = self.read(y, X)
+        history, table = new.history, new.history.y
+        if any(x.cutoff is None for x in (fitted, new)) or (fitted.ids is None) != (
+            new.ids is None
+        ):
+            return history, table
+        old = fitted.history
+        if new.ids is not None:
+            old = old.renumbered(new.ids.get_indexer(fitted.ids), len(new.ids))
+        earlier = old.y.where(old.y.times < table.placed()[1][old.y.series])
+        return old._replace(y=earlier).updated(history), table
+
+    def frame(self, past: LabelledHistory) -> pd.DataFrame:
+        """The rows of y in `past`, with their labels."""
+        if past.labels is None:
+            raise ValueError(f"This {self.owner} has kept no labels of its history. Pass y.")
+        table = past.history.y
+        levels = [past.labels[pd.Index(self.clock.read(past.labels)).get_indexer(table.times)]]
+        if past.ids is not None:
+            ids = past.ids[table.series]
+            levels = [*map(ids.get_level_values, range(ids.nlevels)), *levels]
+        frame = pd.DataFrame(table.values, columns=self.layout.labels).set_index(levels)
+        return frame.groupby(level=list(range(len(levels)))).mean()
 
     def joined(self, past: Table, future: Table) -> tuple[Table, Table]:
         """The two as one, and `future` alone. An array's first column follows the last value."""
@@ -199,16 +190,24 @@ class HistoryReader:
 
     def check_reach(self, past: LabelledHistory, table: Table) -> None:
         """Refuse exogenous data that end before the values in `table` do."""
-        if (X := past.history.X) is None:
-            return
-        reach = np.full(X.n_series, -np.inf)
-        np.fmax.at(reach, X.series, X.times)
-        if (short := table.ends() > reach).any():
+        if (short := self._short(past, table)).any():
             raise ValueError(
                 f"{self.owner} uses exogenous data, but X ends before y does"
                 f"{of_series(past, short.argmax())}. Pass X for the times of y, with NaN where "
                 "it is unknown."
             )
+
+    def _short(self, past: LabelledHistory, table: Table) -> ndarray:
+        """For each series, whether the exogenous data of `past` end before `table` does."""
+        reach = np.full(table.n_series, -np.inf if self.x_layout else np.inf)
+        if (X := past.history.X) is not None:
+            is_static = all(x.is_static for x in self.x_columns)
+            np.fmax.at(reach, X.series, np.inf if is_static else X.times)
+        return table.ends() > reach
+
+
+def _labels(y: pd.Series | pd.DataFrame) -> pd.Index:
+    return y.index.get_level_values(-1).unique().dropna()
 
 
 def of_series(past: LabelledHistory, position: int | np.integer) -> str:

@@ -1,5 +1,6 @@
 """Where a horizon lies: its labels on an index, and its times on the clock."""
 
+import contextlib
 import warnings
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -54,32 +55,40 @@ def _check_is_no_past(fh: Any) -> None:
 
 
 def labels_of(fh: ForecastingHorizon, cutoff: pd.Index, reader: HistoryReader) -> pd.Index:
-    """The labels of a horizon, all of which must follow `cutoff`."""
+    """The labels of a horizon."""
     values, last = fh.to_pandas(), cutoff[0]
     try:
         if not fh.is_relative:
             labels = values
         elif values.dtype.kind in "iu" and cutoff.dtype.kind in "mM":
-            if reader.frequency is None:
-                raise ValueError("the times in fit were irregular, so a step has no length")
-            labels = pd.Index([last + n * reader.frequency for n in values.tolist()])
-            if (np.diff(values) == 1).all():
-                labels = type(labels)(labels, freq=reader.frequency)
+            labels = _after_steps(values, cutoff, reader)
         else:
             labels = cutoff.repeat(len(values)) + values
-        early = reader.clock.read(labels) <= reader.clock.read(cutoff)
+        reader.clock.read(labels)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(
             f"The horizon {fh!r} cannot be placed on the index after {last}: {error}. Give fh as "
             "labels like those of y, or for datetimes as timedeltas."
         ) from error
-    if early.any():
-        raise NotImplementedError(
-            f"{reader.owner} can not perform in-sample prediction, but fh reaches back to "
-            f"{labels[0]}, and the cutoff is {last}. To fill gaps in the past, use impute."
-        )
     check_horizon(cutoff, labels)
     return labels.rename(cutoff.name)
+
+
+def _after_steps(steps: pd.Index, cutoff: pd.Index, reader: HistoryReader) -> pd.Index:
+    """On the calendar of fit, in the cutoff's zone."""
+    clock, offset, last = reader.clock, reader.frequency, cutoff[0]
+    if offset is not None:
+        labels = pd.Index([last + n * offset if n else last for n in steps.tolist()])
+        with contextlib.suppress(ValueError):  # The cutoff may lie off the calendar.
+            return type(labels)(labels, freq=offset if (np.diff(steps) == 1).all() else None)
+        return labels
+    if clock.slots is None:
+        raise ValueError("the times in fit were irregular, so a step has no length")
+    labels = clock.labels(np.floor(clock.read(cutoff)) + reader.step * steps.to_numpy())
+    if clock.origin.tz:
+        labels = labels.tz_localize(clock.origin.tz, np.ones(len(steps), bool), "shift_forward")
+        labels = labels.tz_convert(last.tz)
+    return labels.as_unit(cutoff.unit)
 
 
 def index_of(fh: Horizon, past: LabelledHistory, reader: HistoryReader) -> pd.Index:
@@ -98,32 +107,67 @@ def index_of(fh: Horizon, past: LabelledHistory, reader: HistoryReader) -> pd.In
 
 
 def place(fh: Horizon, past: LabelledHistory, reader: HistoryReader) -> tuple[History, ndarray]:
-    """The history up to the cutoff, and the (series, points) times of the horizon."""
+    """The history up to the cutoff, and the (series, points) times of a horizon after it."""
+    history, times, n_past = place_anywhere(fh, past, reader)
+    if n_past:
+        raise NotImplementedError(
+            f"Paths go on from the cutoff, but fh has {n_past} time(s) up to it. predict and "
+            "predict_quantiles answer those one step ahead. To fill gaps in the past, use impute."
+        )
+    return history, times
+
+
+def place_anywhere(
+    fh: Horizon, past: LabelledHistory, reader: HistoryReader
+) -> tuple[History, ndarray, int]:
+    """The same for any horizon, and how many of its times are not after the cutoff."""
     history = past.history
     if past.cutoff is None:
-        return history, np.nan_to_num(history.y.ends())[:, None] + reader.step * steps_of(fh)
+        return history, np.nan_to_num(history.y.ends())[:, None] + reader.step * steps_of(fh), 0
     labels = labels_of(as_horizon(fh), past.cutoff, reader)
-    times = reader.clock.read(labels)
-    _check_future_exogenous(past, labels, times, reader.owner)
-    known = history.y.where(history.y.times <= reader.clock.read(past.cutoff))
-    return history._replace(y=known), np.tile(times, (known.n_series, 1))
+    times, now = reader.clock.read(labels), reader.clock.read(past.cutoff)
+    _check_future_exogenous(past, labels[times > now], times[times > now], reader)
+    known = history.y.where(history.y.times <= now)
+    return history._replace(y=known), np.tile(times, (known.n_series, 1)), int((times <= now).sum())
 
 
 def _check_future_exogenous(
-    past: LabelledHistory, labels: pd.Index, times: ndarray, owner: str
+    past: LabelledHistory, labels: pd.Index, times: ndarray, reader: HistoryReader
 ) -> None:
-    """Refuse a horizon at one of whose `times` a series has no row of X."""
-    if (X := past.history.X) is None:
+    """Refuse `times` at which a series has no row of X. Warn of missing and of extreme values."""
+    needed = {n: x for n, x in enumerate(reader.x_columns) if x.is_needed_ahead}
+    if (X := past.history.X) is None or not needed:
         return
     position = pd.Index(times).get_indexer(X.times)
+    X, position = X.where(position >= 0), position[position >= 0]
     present = np.zeros((X.n_series, len(times)), dtype=bool)
-    present[X.series[position >= 0], position[position >= 0]] = True
+    present[X.series, position] = True
     if not present.all():
         series, point = np.argwhere(~present)[0]
         raise ValueError(
-            f"{owner} was fitted with exogenous data, so it needs X for the future too, but X has "
-            f"no row at {labels[point]}{of_series(past, series)}. Pass X for every time in fh."
+            f"{reader.owner} was fitted with exogenous data, so it needs X for the future too, but "
+            f"X has no row at {labels[point]}{of_series(past, series)}. Pass X for every time in "
+            "fh, or name the columns that are not known ahead in past_covariates."
         )
+    doubts = {}
+    for n, column in needed.items():
+        (low, high), values = column.extent, np.full(present.shape, np.nan)
+        np.fmax.at(values, (X.series, position), X.values[:, n])
+        room = high - low + 1e-9 * max(abs(low), abs(high))
+        if (far := (values < low - room) | (values > high + room)).any():
+            series, point = np.argwhere(far)[0]
+            doubts[column.name] = (
+                f"is {values[series, point]:g} at {labels[point]}{of_series(past, series)}, far "
+                f"outside the {low:g} to {high:g} of training, so its effect there is a guess"
+            )
+        elif np.isnan(values).any() and not np.isnan(low):
+            series, point = np.argwhere(np.isnan(values))[0]
+            doubts[column.name] = (
+                f"is missing at {labels[point]}{of_series(past, series)}, so it is filled in from "
+                "its other values, and the intervals leave out that doubt"
+            )
+    for name, doubt in doubts.items():
+        warnings.warn(f"Column {name!r} of the future X {doubt}.", stacklevel=2)
 
 
 def steps_of(fh: Horizon) -> ndarray:

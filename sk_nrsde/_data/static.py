@@ -71,7 +71,9 @@ class Covariates:
             assert table is not None
             column = table.iloc[:, place]
             columns.append(
-                _numbers(name, column) if categories is None else _one_hot(name, column, categories)
+                _numbers(name, column)
+                if categories is None
+                else one_hot(f"The static column {name!r}", column, categories)
             )
         return np.hstack(columns)
 
@@ -119,8 +121,9 @@ def _numbers(name: Hashable, column: pd.Series) -> ndarray:
     return numbers[:, None]
 
 
-def _one_hot(name: Hashable, column: pd.Series, categories: tuple[str, ...]) -> ndarray:
+def one_hot(what: str, column: pd.Series, categories: tuple[str, ...]) -> ndarray:
+    """A 0/1 column for each category. `what` names the column in a warning."""
     labels = _labels(column)
     codes = pd.Index(categories, dtype=object).get_indexer(labels)
-    unseen_categories(labels.dropna().unique(), categories, f"The static column {name!r}")
+    unseen_categories(labels.dropna().unique(), categories, what)
     return (codes[:, None] == np.arange(len(categories))).astype(np.float64)

@@ -52,7 +52,7 @@ def warn_if_unsound(model: GenerativePredictor, history: History, horizon: int, 
 
 def _split(history: History, span: float) -> tuple[History, Table]:
     """Some series, parted `span` before their ends, or less where that would take over a third."""
-    table, X = history
+    table, X = history.y, history.X
     ends, starts = table.ends(), table.placed()[1]
     cuts = ends - np.minimum(span, (ends - starts) / 3) * (1 - 1e-6)
     usable = np.flatnonzero(ends > starts)

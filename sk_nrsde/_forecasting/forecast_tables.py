@@ -9,9 +9,10 @@ import pandas as pd
 from numpy import ndarray
 
 from sk_nrsde._data.history_reader import HistoryReader, LabelledHistory
-from sk_nrsde._data.horizons import Horizon, index_of, place
+from sk_nrsde._data.horizons import Horizon, index_of, place_anywhere
 from sk_nrsde._data.limits import check_size
 from sk_nrsde._forecasting.generative_predictor import GenerativePredictor
+from sk_nrsde._forecasting.in_sample import paths_at
 
 if TYPE_CHECKING:
     from skpro.distributions import Empirical
@@ -31,6 +32,7 @@ class Forecasts:
     n_mc: int
     point: str
     order: list[int] | None
+    are_counts: list[int]  # channels
 
     def points(self) -> ndarray:
         """The (series, channels, points) mean or median."""
@@ -42,7 +44,7 @@ class Forecasts:
 
     def quantiles(self, columns: pd.Index, alpha: list[float]) -> pd.DataFrame:
         """With a column for each channel and level."""
-        return self._table(lambda paths: np.quantile(paths, alpha, axis=0), columns)
+        return self._table(lambda paths: self._quantiles(paths, alpha), columns)
 
     def variances(self, columns: pd.Index) -> pd.DataFrame:
         """With a column for each channel."""
@@ -85,11 +87,19 @@ class Forecasts:
         return index_of(self.fh, self.past, self.reader)
 
     def _center(self, paths: ndarray) -> ndarray:
-        return np.median(paths, axis=0, keepdims=True) if self.point == "median" else _mean(paths)
+        return self._quantiles(paths, [0.5]) if self.point == "median" else _mean(paths)
+
+    def _quantiles(self, paths: ndarray, alpha: list[float]) -> ndarray:
+        """Those of counts are counts."""
+        found, counted = np.quantile(paths, alpha, axis=0), self.are_counts
+        found[:, :, counted] = np.quantile(paths[:, :, counted], alpha, 0, method="inverted_cdf")
+        return found
 
     def _summary(self, summarize: Summary) -> ndarray:
         """From the paths of a few series at a time."""
-        chunks = self.predictor.forecast(*place(self.fh, self.past, self.reader), self.n_mc, None)
+        chunks = paths_at(
+            self.predictor, *place_anywhere(self.fh, self.past, self.reader), self.n_mc
+        )
         return np.concatenate([summarize(paths) for paths in chunks], axis=1)
 
     def _in_order(self, summarize: Summary) -> ndarray:

@@ -19,27 +19,33 @@ from sktime.forecasting.base import ForecastingHorizon
 from sktime.performance_metrics.forecasting import mean_absolute_percentage_error
 
 from sk_nrsde._base.fitting import Fit, all_or_nothing, fitting
-from sk_nrsde._base.parameters import check_count, check_parameters, integer, parameter
+from sk_nrsde._base.parameters import (
+    check_count,
+    check_parameters,
+)
 from sk_nrsde._base.runtime import new_rng
 from sk_nrsde._base.sktime_adapter import SktimeForecaster
 from sk_nrsde._data.argument_types import Data, Seed
 from sk_nrsde._data.convert import Layout
 from sk_nrsde._data.foreign import is_foreign
-from sk_nrsde._data.history import History
-from sk_nrsde._data.history_reader import HistoryReader, LabelledHistory, tidy_pair
+from sk_nrsde._data.history import History, Table
+from sk_nrsde._data.history_reader import HistoryReader, LabelledHistory
 from sk_nrsde._data.horizons import Horizon, labels_of, place, steps_of
 from sk_nrsde._data.input_rows import as_series, is_collection, is_nested, is_ragged
 from sk_nrsde._data.names import reordering
 from sk_nrsde._data.refill import refilled_as
+from sk_nrsde._data.tidying import tidy_pair
+from sk_nrsde._forecasting import forecaster_parameters as declared
 from sk_nrsde._forecasting.backtest import warn_if_unsound
 from sk_nrsde._forecasting.forecast_tables import Forecasts, check_paths
 from sk_nrsde._forecasting.generative_estimator import (
-    GENERATIVE_ATTRIBUTES,
     TINY_SETTINGS,
     GenerativeEstimator,
 )
 from sk_nrsde._forecasting.history_fit import learn
-from sk_nrsde._forecasting.scoring import held_out, like_forecast, mean_crps
+from sk_nrsde._forecasting.in_sample import surprises
+from sk_nrsde._forecasting.scoring import held_out, like_forecast, mean_crps, residuals_of
+from sk_nrsde._preprocessing.history.support import Bounds
 from sk_nrsde._serialization.codec import Tree
 
 _DEFAULT_HORIZON = 10
@@ -49,45 +55,16 @@ _DEFAULT_HORIZON = 10
 class Forecaster(GenerativeEstimator, SktimeForecaster):
     """All but the family."""
 
-    horizon: int | None = parameter(
-        None,
-        """The typical steps that predict(past) returns and score(paths) holds out. None is the
-        length of `future` in fit(past, future), or else 10.""",
+    horizon: int | None = declared.horizon_parameter()
+    n_mc: int = declared.n_mc_parameter()
+    point: Literal["mean", "median"] = declared.point_parameter()
+    distribution: Literal["auto", "real", "count", "zero_inflated"] = (
+        declared.distribution_parameter()
     )
-    n_mc: int = parameter(
-        1000,
-        "The paths behind a mean, quantile or variance. It can be changed after fit.",
-        integer(2),
-    )
-    point: Literal["mean", "median"] = parameter(
-        "mean",
-        """What predict returns. The mean has the lowest squared error and adds up over series, and
-        the median has the lowest absolute error. It can be changed after fit.""",
-    )
+    bounds: Bounds | None = declared.bounds_parameter()  # noqa: RUF009
+    past_covariates: Sequence[Hashable] | None = declared.past_covariates_parameter()
 
-    _shared_doc = f"""
-    It trains on one long series or on a panel, with missing values, irregular times and exogenous
-    data. It finds the scale, the trend and the seasons itself. With pandas input it is an sktime
-    forecaster. With a (series, channels, time) array or a list of series it is a scikit-learn
-    estimator.
-
-    Parameters
-    ----------
-    {{parameters}}
-
-    Attributes
-    ----------
-    n_features_in_ : int
-        The channels.
-    step_ : float
-        The typical time between rows: in the units of a numeric index, and otherwise in
-        seconds, or in the days, business days, months or periods on which the times lie.\
-{GENERATIVE_ATTRIBUTES}
-
-    Examples
-    --------
-    {{example}}"""
-
+    _shared_doc = declared.SHARED_DOC
     _SAVED = (*GenerativeEstimator._SAVED, "_reader", "_past", "_steps", "_given_horizon")
 
     def __sklearn_tags__(self) -> Tags:
@@ -154,6 +131,7 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
     def update(self, y: Data, X: Data | None = None, update_params: bool = True) -> Self:
         """Add values to the history. The weights stay as they are, whatever `update_params` is.
 
+        A panel may get new series, and late or revised rows, which never move its cutoff back.
         After a fit on an array or a list, `y` has the continuation of each series.
         """
         self.check_is_fitted("update")
@@ -234,7 +212,7 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
         check_count(length, "length")
         check_paths(n_samples, length * self.n_features_in_)
         return self._predictor.sample(
-            self._past.history, n_samples, length, self._rng(random_state)
+            self._settled_past().history, n_samples, length, self._rng(random_state)
         )
 
     def impute(self, y: Data, X: Data | None = None) -> Any:
@@ -253,6 +231,28 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
         """
         self.check_is_fitted("score_samples")
         return self._predictor.score(self._reader.read(y, X).history, self._rng(random_state))
+
+    def anomaly_scores(self, y: Data, X: Data | None = None) -> Any:
+        """Return how surprising each value is, given those before it, in the form of `y`.
+
+        A score is minus the decimal logarithm of a two-sided p-value, so ordinary values exceed 2
+        once in a hundred times. A pandas `y` has the fitted history before its start as its past.
+        """
+        self.check_is_fitted("anomaly_scores")
+        check_parameters(self, "n_mc")
+        scores = surprises(self._predictor, *self._with_context(y, X), self.n_mc)
+        return refilled_as(y, as_series(y), scores, self._reader.layout)
+
+    def predict_residuals(self, y: Data | None = None, X: Data | None = None) -> Any:
+        """Return `y`, or else the fitted history, less `predict` at its times.
+
+        Up to the cutoff, each prediction is from the values before it.
+        """
+        self.check_is_fitted("predict_residuals")
+        y = self._reader.frame(self._settled_past()) if y is None else tidy_pair(y, None)[0]
+        if not isinstance(y, pd.Series | pd.DataFrame):
+            return super().predict_residuals(y, X)
+        return residuals_of(y, self._predict_at(y.index.unique(-1).sort_values(), X))
 
     def _fit_collection(self, fit: Fit, y: Data, future: Data | None, fh: Horizon | None) -> None:
         if future is not None and not is_collection(future):
@@ -290,10 +290,13 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
         self._train(fit, reader, past)
 
     def _reader_for(self, fit: Fit, y: Data, X: Data | None) -> HistoryReader:
-        return fit.earlier._reader if fit.earlier else HistoryReader.fit(type(self).__name__, y, X)
+        if fit.earlier:
+            return fit.earlier._reader
+        return HistoryReader.fit(type(self).__name__, y, X, self.past_covariates or ())
 
     def _train(self, fit: Fit, reader: HistoryReader, past: LabelledHistory) -> None:
-        learn(self, fit, past.history, reader.layout)
+        unknown_ahead = tuple(n for n, x in enumerate(reader.x_columns) if x.is_past)
+        learn(self, fit, past.history._replace(past=unknown_ahead), reader.layout)
         self._reader: HistoryReader = reader
         self._past: LabelledHistory = past
         self.n_features_in_ = reader.layout.n_channels
@@ -301,6 +304,10 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
     @property
     def _layout(self) -> Layout:
         return self._reader.layout
+
+    @property
+    def _declared_support(self) -> tuple[str, Bounds | None]:
+        return self.distribution, self.bounds
 
     def _derive(self) -> None:
         super()._derive()
@@ -316,10 +323,21 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
     def _is_unlabelled(self, fh: Horizon | None) -> bool:
         return is_collection(fh) or self._past.cutoff is None
 
+    def _settled_past(self) -> LabelledHistory:
+        self._past = past = self._past.settled()
+        return past
+
+    def _with_context(self, y: Data | None, X: Data | None) -> tuple[History, Table]:
+        """All that is known before the rows of `y`, and those rows in their own order."""
+        fitted = self._settled_past()
+        if y is None:
+            return fitted.history, fitted.history.y
+        return self._reader.after(fitted, y, X)
+
     def _past_of(self, y: Data | None, X: Data | None) -> LabelledHistory:
         if y is None:
             X = tidy_pair(None, X, self._following)[1] if is_foreign(X) else X
-            return self._reader.with_exogenous(self._past, X)
+            return self._reader.with_exogenous(self._settled_past(), X)
         return self._reader.read(*tidy_pair(y, X))
 
     def _horizon(self) -> int:
@@ -341,7 +359,10 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
         else:
             past, fh = self._past_of(None, X), self._own_horizon(fh)
         order = reordering(self._layout.channel_names, tuple(names))
-        return Forecasts(self._predictor, self._reader, past, fh, self.n_mc, self.point, order)
+        counts = np.flatnonzero(~self._support.is_real).tolist() if self._support else []
+        return Forecasts(
+            self._predictor, self._reader, past, fh, self.n_mc, self.point, order, counts
+        )
 
     def _rng(self, random_state: Seed) -> np.random.Generator:
         if random_state is None and self.random_state is not None:

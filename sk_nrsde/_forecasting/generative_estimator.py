@@ -19,10 +19,12 @@ from sk_nrsde._base.parameters import (
     parameter,
     redeclared,
 )
+from sk_nrsde._forecasting.supported_predictor import SupportedPredictor
 from sk_nrsde._preprocessing.choices import Choices
 from sk_nrsde._preprocessing.history import rules
 from sk_nrsde._preprocessing.history.history_encoder import HistoryEncoder
 from sk_nrsde._preprocessing.history.state_space.structure import Structure
+from sk_nrsde._preprocessing.history.support import Bounds
 from sk_nrsde._serialization.codec import Tree
 from sk_nrsde._training.net import LossNet, Net
 from sk_nrsde.nn import RenewalGate
@@ -126,12 +128,16 @@ class GenerativeEstimator(Estimator):
     )
     preprocessing: Mapping[str, object] | None = overrides_parameter("logarithms or cycles")
 
-    _SAVED = (*Estimator._SAVED, "_encoder", "_plan", "_context", "_seed")
+    _SAVED = (*Estimator._SAVED, "_support", "_encoder", "_plan", "_context", "_seed")
     _DERIVED = (*Estimator._DERIVED, "_predictor", "engine_", "sp_", "log_transform_", "step_")
 
     @property
     def _family(self) -> "GenerativeFamily":
         raise NotImplementedError
+
+    @property
+    def _declared_support(self) -> tuple[str, Bounds | None]:
+        return "real", None
 
     def _gate(self, span: float) -> RenewalGate | None:
         return RenewalGate(float(self.p), float(self.m), span) if self.dropout and self.p else None
@@ -140,12 +146,18 @@ class GenerativeEstimator(Estimator):
         return LossNet, self._family.model(self._encoder, self._plan, torch.Generator()).float()
 
     def _choices(self) -> Choices:
-        return choices_of(self._encoder, self._layout.labels) | super()._choices()
+        labels, kinds = self._layout.labels, self._support.distributions if self._support else ()
+        special = {name: x for name, x in zip(labels, kinds, strict=False) if x != "real"}
+        own: Choices = {rules.distribution: special or None}
+        return choices_of(self._encoder, labels) | own | super()._choices()
 
     def _derive(self) -> None:
         super()._derive()
         encoder = self._encoder
         self._predictor = self._family.predictor(self.net_, encoder, self._context, self._seed)
+        if (support := self._support) and not support.is_free.all():
+            shared = self.net_, encoder, self._context, self._seed
+            self._predictor = SupportedPredictor(*shared, self._predictor, support)
         self.engine_: str = self.net_.module_.engine_name
         self.sp_, self.log_transform_ = _in_typical_steps(encoder), encoder.warp.logged
 

@@ -27,6 +27,7 @@ from sk_nrsde._preprocessing.choices import Overrides
 from sk_nrsde._preprocessing.history import rules
 from sk_nrsde._preprocessing.history.history_encoder import HistoryEncoder
 from sk_nrsde._preprocessing.history.state_space.structure import Structure
+from sk_nrsde._preprocessing.history.support import Support
 from sk_nrsde._serialization.codec import Tree
 from sk_nrsde._training.net import Net
 from sk_nrsde._training.rules import Budget
@@ -53,12 +54,31 @@ class GenerativeFamily:
     def check(self) -> None:
         """Refuse parameters that are each allowed, but not together."""
 
-    def measure(self, history: History, labels: Sequence[Hashable]) -> Encoder:
-        """Fit an encoder to channels of those `labels`."""
-        parameters, own = self.parameters, self._residual_settings()
+    def support(self, history: History, labels: Sequence[Hashable]) -> Support:
+        """What the channels of those `labels` can hold."""
+        parameters, has_heads = self.parameters, self._residual_settings() is None
+        distribution, bounds = parameters._declared_support
+        if not has_heads and (history.past or distribution == "zero_inflated"):
+            raise ValueError(
+                f"{'past_covariates' if history.past else 'distribution=' + repr(distribution)} "
+                "needs LatentSDEForecaster, with latent_state='modes'."
+            )
+        if parameters.log_transform != "auto" and distribution == "auto":
+            distribution = "real"
+        if parameters.log_transform not in ("auto", False) and distribution != "real":
+            raise ValueError(
+                f"log_transform=True cannot be used with distribution={distribution!r}, whose "
+                "variance grows with its mean already. Leave log_transform out."
+            )
+        return Support.fit(history, labels, distribution, bounds, has_heads)
+
+    def measure(self, history: History, support: Support) -> Encoder:
+        """Fit an encoder."""
+        parameters, own, labels = self.parameters, self._residual_settings(), list(support.labels)
         known = rules.OF_STATE_SPACE if own is None else rules.OF_RESIDUALS
         overrides = Overrides(parameters.preprocessing, labels, known)
         given: dict[str, Any] = {
+            "support": support,
             "log_transform": parameters.log_transform,
             "sp": rules.sp(parameters.sp),
         }

@@ -45,6 +45,13 @@ class GenerativePredictor:
         """
         raise NotImplementedError
 
+    def next_values(self, history: History, wanted: Points, n_samples: int) -> Iterator[ndarray]:
+        """Yield (n_samples, some of `wanted`, channels, 1) draws, each given the earlier values.
+
+        `wanted` is in order of series and time.
+        """
+        raise NotImplementedError
+
     def sample(
         self, history: History, n_samples: int, length: int, rng: np.random.Generator
     ) -> ndarray:
@@ -85,6 +92,16 @@ class GenerativePredictor:
         # However near it is, a wanted time needs a step of its own.
         times = np.hstack([ends, np.maximum(times, ends + 1e-5 * self.encoder.native)])
         return Points(np.repeat(np.arange(len(times)), times.shape[1]), times.ravel())
+
+    def _with_origins(self, history: History, wanted: Points) -> Points:
+        """Each of `wanted`, after the time of the value before it, or else the step before it."""
+        table = history.y.where(~np.isnan(history.y.values).all(axis=1))
+        # Complex numbers sort by series, and then by time.
+        known = np.sort(np.append(-1, table.series + 1j * table.times))
+        just_before = wanted.times - 1e-5 * self.encoder.native
+        last = known[np.searchsorted(known, wanted.series + 1j * just_before) - 1]
+        origins = np.where(last.real == wanted.series, last.imag, wanted.times - self.encoder.step)
+        return Points(wanted.series.repeat(2), np.column_stack([origins, wanted.times]).ravel())
 
     def _beginnings(
         self, history: History, n_samples: int, length: int, rng: np.random.Generator

@@ -27,7 +27,9 @@ def learn(estimator: GenerativeEstimator, fit: Fit, history: History, layout: La
     family, streams = estimator._family, fit.streams
     family.check()
     _check_enough(history, layout, type(estimator).__name__)
-    encoder = fit.earlier._encoder if fit.earlier else family.measure(history, layout.labels)
+    support = fit.earlier._support if fit.earlier else family.support(history, layout.labels)
+    history = support.stretched(history) if support else history
+    encoder = fit.earlier._encoder if fit.earlier else family.measure(history, support)
     problem = family.problem(encoder, history)
     _warn_of_spikes(problem, layout)
     model = family.model(encoder, problem.plan, seeded_generator(streams.weights))
@@ -41,7 +43,7 @@ def learn(estimator: GenerativeEstimator, fit: Fit, history: History, layout: La
     with one_torch_thread():
         fit.train(partial(LossNet, **family.net_settings()), model, (train_set, valid_set), budget)
     estimator._encoder, estimator._plan, estimator._context = encoder, problem.plan, problem.context
-    estimator._seed = int(streams.weights.integers(2**62))
+    estimator._support, estimator._seed = support, int(streams.weights.integers(2**62))
 
 
 def _check_enough(history: History, layout: Layout, owner: str) -> None:

@@ -11,10 +11,10 @@ from numpy import ndarray
 from sk_nrsde._base.parameters import checked_position
 from sk_nrsde._data.argument_types import Data, Seed
 from sk_nrsde._data.convert import Layout
-from sk_nrsde._data.history import History
-from sk_nrsde._data.history_reader import tidy
 from sk_nrsde._data.horizons import Horizon, place
+from sk_nrsde._data.tidying import tidy
 from sk_nrsde._forecasting.forecaster import Forecaster
+from sk_nrsde._forecasting.in_sample import surprises
 
 _HORIZONS_OF_HISTORY = 5
 _GENERATED_INCREMENTS = 100_000
@@ -36,7 +36,7 @@ def forecast_paths(
     series = checked_position(series, history.y.n_series, "series")
     channel, name = _channel(channel, reader.layout)
     only = np.where(np.arange(history.y.n_series) == series, 0, -1)
-    history = History(history.y.renumbered(only, 1), history.X and history.X.renumbered(only, 1))
+    history = history.renumbered(only, 1)
     rng = forecaster._rng(random_state)
     paths = next(forecaster._predictor.forecast(history, times[[series]], forecaster.n_mc, rng))
 
@@ -47,6 +47,19 @@ def forecast_paths(
         past = past[past.index >= past.index[-1] - _HORIZONS_OF_HISTORY * reach]
     axis = _for_an_axis(reader.clock.labels(np.append(past.index, times)))
     return past.set_axis(axis[: len(past)]), pd.DataFrame(paths[:, 0, channel].T, axis[len(past) :])
+
+
+def scored_values(
+    forecaster: Forecaster, y: Data | None, X: Data | None, series: int, channel: Hashable
+) -> tuple[pd.Series, pd.Series]:
+    """The values of one series and channel, and their anomaly scores."""
+    reader, (history, table) = forecaster._reader, forecaster._with_context(y, X)
+    table = table.where(table.series == checked_position(series, table.n_series, "series"))
+    channel, name = _channel(channel, reader.layout)
+    table = table.where(np.argsort(table.times)[: np.isfinite(table.times).sum()])
+    scores = surprises(forecaster._predictor, history, table, forecaster.n_mc)
+    axis = _for_an_axis(reader.clock.labels(table.times))
+    return pd.Series(table.values[:, channel], axis, name=name), pd.Series(scores[:, channel], axis)
 
 
 def _for_an_axis(labels: pd.Index) -> pd.Index:
@@ -64,7 +77,7 @@ def step_changes(
     """Observed and generated changes over a typical step, and words for what changes."""
     reader, warp = forecaster._reader, forecaster._encoder.warp
     channel, name = _channel(channel, reader.layout)
-    table = forecaster._past.history.y if y is None else reader.table(tidy(y, "y"))
+    table = forecaster._settled_past().history.y if y is None else reader.table(tidy(y, "y"))
     panel = replace(table, values=warp.forward(table.values)[:, [channel]]).placed()[0]
     one_step = np.abs(np.diff(panel.times) / reader.step - 1) < 0.1
     observed = np.diff(panel.values[:, 0])[one_step & (np.diff(panel.owners) == 0)]

@@ -30,6 +30,20 @@ def like_forecast(truth: Any, forecast: Any) -> Any:
     return truth
 
 
+def residuals_of(truth: Any, forecast: Any) -> Any:
+    """The rows of `truth` less those of `forecast`, in the latter's form."""
+    if isinstance(forecast, np.ndarray):
+        return truth.to_numpy().reshape(forecast.shape) - forecast
+    rows = forecast.index.get_indexer(truth.index)
+    if (rows < 0).any():
+        raise ValueError(
+            f"y has the row {truth.index[rows.argmin()]}, whose series the model has not seen. "
+            "Add it with update, or use anomaly_scores."
+        )
+    forecast = forecast.iloc[rows].set_axis(truth.index)
+    return like_forecast(truth, forecast).to_numpy().reshape(forecast.shape) - forecast
+
+
 def held_out(table: Table, horizon: int, step: float) -> tuple[Table, Table]:
     """All but each series' last `horizon` steps, and those."""
     late = table.times > table.ends()[table.series] - (horizon - 1e-3) * step

@@ -42,6 +42,13 @@ class Simulator(GenerativePredictor):
             residuals, np.maximum(now - self.context, begins), now, nodes, n_samples, rng
         )
 
+    def next_values(self, history: History, wanted: Points, n_samples: int) -> Iterator[ndarray]:
+        """Yield (n_samples, some of `wanted`, channels, 1) draws, each given the earlier values."""
+        residuals = self.encoder.residuals(history, self._with_origins(history, wanted))
+        now, nodes = residuals.grid.wanted.reshape(-1, 2).T
+        first = np.maximum(now - self.context, residuals.grid.bounds[wanted.series])
+        return self._continue(residuals, first, now, nodes[:, None], n_samples, None)
+
     def sample(
         self, history: History, n_samples: int, length: int, rng: np.random.Generator
     ) -> ndarray:

@@ -6,8 +6,11 @@ from sk_nrsde._serialization.codec import Tree
 
 # Each parameter that format 1 lacks, at the value that gives its behaviour.
 _SINCE_FORMAT_1 = {
+    "bounds": None,
+    "distribution": "real",
     "latent_state": "channels",
     "memory": False,
+    "past_covariates": None,
     "point": "mean",
     "preprocessing": None,
 }
@@ -22,7 +25,7 @@ def _from_format_1(tree: Tree, parameters: Collection[str]) -> Tree:
             return fit | {"fits": [migrate(x) for x in fit["fits"]]}
         if encoder := fit.get("encoding"):
             baseline = encoder["baseline"] | {"usual_level": None}
-            fit = fit | {"encoding": encoder | {"baseline": baseline}}
+            fit = fit | {"encoding": encoder | {"baseline": baseline}, "support": None}
         fit = fit | {"parameters": added | fit["parameters"], "memory": None}
         return {_RENAMED_SINCE_FORMAT_1.get(name, name): value for name, value in fit.items()}
 

@@ -4,8 +4,10 @@ These names and each class's fields are part of the format. To change one, add a
 `migrations`.
 """
 
+from sk_nrsde._data.calendars import MonthDays, WorkingWeek
 from sk_nrsde._data.clock import Clock
 from sk_nrsde._data.convert import Layout
+from sk_nrsde._data.exogenous import ExogenousColumn
 from sk_nrsde._data.history import History, Table
 from sk_nrsde._data.history_reader import HistoryReader, LabelledHistory
 from sk_nrsde._data.image_arrays import ImageLayout
@@ -16,10 +18,12 @@ from sk_nrsde._preprocessing.history.baseline import Baseline
 from sk_nrsde._preprocessing.history.history_encoder import HistoryEncoder
 from sk_nrsde._preprocessing.history.log_transform import LogTransform
 from sk_nrsde._preprocessing.history.periods import Harmonics
+from sk_nrsde._preprocessing.history.regressors import Regressors
 from sk_nrsde._preprocessing.history.seasonality import Season
 from sk_nrsde._preprocessing.history.state_space.blocks import Block
 from sk_nrsde._preprocessing.history.state_space.channel_priors import Channel
 from sk_nrsde._preprocessing.history.state_space.structure import Structure
+from sk_nrsde._preprocessing.history.support import Support, Wall
 from sk_nrsde._preprocessing.memory.bank import MemoryBank
 from sk_nrsde._preprocessing.memory.linear_memory import Blend, LinearMemory
 from sk_nrsde._preprocessing.memory.random_units import Interactions
@@ -41,6 +45,7 @@ RECORDS: dict[str, type] = {
     "clock": Clock,
     "covariates": Covariates,
     "derived channels": DerivedChannels,
+    "exogenous column": ExogenousColumn,
     "harmonics": Harmonics,
     "history": History,
     "history encoding": HistoryEncoder,
@@ -50,7 +55,9 @@ RECORDS: dict[str, type] = {
     "linear memory": LinearMemory,
     "memory bank": MemoryBank,
     "memory units": Units,
+    "month days": MonthDays,
     "reader": HistoryReader,
+    "regressors": Regressors,
     "rows": Table,
     "scaler": Scaler,
     "season": Season,
@@ -60,8 +67,11 @@ RECORDS: dict[str, type] = {
     "squash": Squash,
     "state space": Structure,
     "subject": LabelledHistory,
+    "support": Support,
     "tails": Tails,
     "target layout": TargetLayout,
     "training range": TrainingRange,
+    "wall": Wall,
     "warp": LogTransform,
+    "working week": WorkingWeek,
 }

@@ -49,7 +49,7 @@ def test_a_horizon_that_cannot_be_placed(quick, y, rng):
     with pytest.raises(ValueError, match="Check the units of fh"):
         forecaster.predict([10**9])
     with pytest.raises(NotImplementedError, match="use impute"):
-        forecaster.predict([-1, 1])
+        forecaster.sample_paths([-1, 1])
 
 
 def test_girsanov_needs_brownian_noise(quick, y):

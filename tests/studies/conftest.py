@@ -57,7 +57,8 @@ def engines(rng):
 def air(rng):
     hours = pd.date_range("2016-02-01", "2016-03-04", freq="h")
     times = {x: getattr(hours, x) for x in ("year", "month", "day", "hour")}
-    names = ["PM2.5", "PM10", "SO2", "NO2", "CO", "O3"]
+    names = ["PM2.5", "PM10", "SO2", "NO2", "CO", "O3", "TEMP", "PRES", "DEWP", "RAIN", "WSPM"]
+    times["wd"] = rng.choice(["N", "S"], len(hours))
     return pd.DataFrame(times | {x: 1 + rng.random(len(hours)) for x in names}).to_csv()
 
 
@@ -111,6 +112,9 @@ def data(tmp_path_factory, waves):
         "call_centre/anonymous_bank_1999_calls_6min.csv": pd.DataFrame(
             {"calls": rng.poisson(5, len(days))}, days
         ).to_csv(),
+        "carparts/carparts.csv.xz": pd.DataFrame(
+            rng.poisson(0.5, (30, 4)), pd.period_range("1998-01", periods=30, freq="M")
+        ),
         "images/mnist_subset.npz": images(rng, 28, 28),
         "images/cifar10_jpeg_subset.npz": images(rng, 8, 8, 3),
     }

@@ -2,6 +2,7 @@
 
 from studies import (
     accuracy,
+    business,
     call_centre,
     channel_scaling,
     competitions,
@@ -34,6 +35,7 @@ _DEFAULTS = [
     cycles,
     channel_scaling,
     shifts,
+    business,
 ]
 _NRSDE = [nrsde_archive, nrsde_applied, call_centre]
 _ITD = [itd_paths, itd_records, itd_sampling, itd_objective, itd_step_size]

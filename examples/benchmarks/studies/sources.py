@@ -153,11 +153,25 @@ def station_names(folder: Path) -> list[str]:
 
 
 @cache
+def _station(folder: Path, station: str) -> pd.DataFrame:
+    table = pd.read_csv(next(folder.glob(f"beijing_air/PRSA_Data_{station}_*.csv")))
+    return table.set_axis(pd.to_datetime(table[["year", "month", "day", "hour"]]))
+
+
 def air(folder: Path, station: str) -> pd.DataFrame:
     """The six pollutants of a station in Beijing, by the hour."""
-    table = pd.read_csv(next(folder.glob(f"beijing_air/PRSA_Data_{station}_*.csv")))
-    hours = pd.to_datetime(table[["year", "month", "day", "hour"]])
-    return table[["PM2.5", "PM10", "SO2", "NO2", "CO", "O3"]].set_axis(hours)
+    return _station(folder, station)[["PM2.5", "PM10", "SO2", "NO2", "CO", "O3"]]
+
+
+def weather(folder: Path, station: str) -> pd.DataFrame:
+    """That at the station. The wind's direction is text."""
+    return _station(folder, station)[["TEMP", "PRES", "DEWP", "RAIN", "wd", "WSPM"]]
+
+
+def car_parts(folder: Path) -> pd.DataFrame:
+    """The monthly sales of each part that has no gap."""
+    table = pd.read_csv(folder / "carparts" / "carparts.csv.xz", index_col=0).dropna(axis=1)
+    return table.set_axis(pd.PeriodIndex(table.index, freq="M"))
 
 
 def call_totals(folder: Path) -> np.ndarray:

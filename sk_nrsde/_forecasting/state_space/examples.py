@@ -17,6 +17,7 @@ from sk_nrsde._preprocessing.history.state_space.sequences import Sequences, ran
 from sk_nrsde._preprocessing.history.state_space.structure import Structure
 from sk_nrsde.nn import RenewalGate
 from sk_nrsde.nn._generative.state_space import responses
+from sk_nrsde.nn._generative.state_space.count_law import Law
 from sk_nrsde.nn._generative.state_space.network import Origins
 from sk_nrsde.nn._generative.state_space.predictive_law import Examples, Targets
 
@@ -64,8 +65,17 @@ def targets_of(
         tolerances *= np.sqrt(np.where(pooled, usual / scale, 1))
         reals = ahead, (values - means[:, 0]) / scale, (means - means[:, :1]) / scale[:, None]
         reals = *(x.clip(-1e6, 1e9) for x in reals), variances.clip(min=0), tolerances
+        raw = np.zeros((len(at), 0))
+        if structure.laws.any():
+            unit, y = sequences.units[channels], sequences.y[at, channels]
+            raw = np.column_stack([y + unit * (means[:, 0] - values), unit * scale, y])
+            # The head reads every target, and must stay finite on the reals that it ignores.
+            raw[structure.laws[channels] == Law.REAL] = 1
+            raw = np.hstack([raw, sequences.inputs[at, 2:]])
         usable = pooled | (describer.counts[own, channels] > 0)
-        parts.append([x[usable] for x in (own, channels, *(x.astype(np.float32) for x in reals))])
+        parts.append(
+            [x[usable] for x in (own, channels, *(x.astype(np.float32) for x in (*reals, raw)))]
+        )
     columns = [np.concatenate(x) for x in zip(*parts, strict=True)]
     order = np.argsort(columns[0], kind="stable")
     return Targets._make(torch.from_numpy(x[order]) for x in columns)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy import ndarray
 
+from sk_nrsde._forecasting.state_space.tallies import leads, tallies
 from sk_nrsde._kernels.cpu.fading import fading_means
 from sk_nrsde._kernels.cpu.kalman import (
     MOVES_FOR_A_SCALE,
@@ -40,7 +41,7 @@ class Pass(NamedTuple):
 
 def n_features(structure: Structure) -> int:
     """Those of a channel at an origin."""
-    return _OWN_FEATURES + structure.blocks[0].regressors
+    return _OWN_FEATURES + structure.blocks[0].regressors + structure.n_leads
 
 
 def bytes_an_origin(structure: Structure) -> int:
@@ -72,10 +73,12 @@ class OriginDescriber:
             (),
         )
         self._arrays = [np.zeros(shape + x, dtype=np.float32) for x in sizes]
+        self._for_heads = tallies(structure, sequences, rows), leads(sequences, rows)
 
     def origins(self) -> Origins:
         """Those of the blocks that have run, with no gate on the network."""
-        return Origins._make([*map(torch.from_numpy, self._arrays), torch.empty(len(self.rows), 0)])
+        arrays = map(torch.from_numpy, (*self._arrays, *self._for_heads))
+        return Origins._make([*arrays, torch.empty(len(self.rows), 0)])
 
     def passes(self, covariances: bool = False, most: int | None = None) -> Iterator[Pass]:
         """Run every block, with no targets."""
@@ -230,6 +233,7 @@ class OriginDescriber:
             np.arcsinh(4 * fit[:, 0, 1:]),
             np.arcsinh((signals[1:] - signal).T / scale[:, None]),
             np.arcsinh(sequences.inputs[self.rows, 2:]),
+            np.arcsinh(sequences.leads[self.rows]),
         ]
         return [
             np.column_stack(features).clip(-6, 6) * channel.varies,

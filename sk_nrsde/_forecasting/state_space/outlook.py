@@ -6,13 +6,15 @@ import numpy as np
 import torch
 from numpy import ndarray
 
+from sk_nrsde._forecasting.state_space.heads import count_laws, leading_effects
 from sk_nrsde._forecasting.state_space.origins import OriginDescriber
 from sk_nrsde._preprocessing.history.series_scales import ROUNDING
 from sk_nrsde._preprocessing.history.state_space.blocks import Block
 from sk_nrsde._preprocessing.history.state_space.sequences import Sequences
 from sk_nrsde._preprocessing.history.state_space.structure import Structure
 from sk_nrsde.nn._generative.state_space.network import Corrected, Correction, Origins
-from sk_nrsde.nn._generative.state_space.responses import arrived, passing
+from sk_nrsde.nn._generative.state_space.predictive_law import StateSpaceModel
+from sk_nrsde.nn._generative.state_space.responses import arrived, passing, variances
 
 _ROOM = np.log(3)
 # Older values have no weight left, and a forecast's cost does not grow with them.
@@ -20,13 +22,14 @@ _VALUES_READ, _CYCLES_READ = 3000, 10
 
 
 class Belief(NamedTuple):
-    """What is known at one origin in each series. Its arrays are in each series' scales."""
+    """What is known at some origins, each of which counts as a series. Sizes are in its scales."""
 
     law: Corrected
     scales: ndarray  # (series, channels), in the channels' units
     log_variances: ndarray  # (series, channels, filters)
     means: list[ndarray]  # for each block, (series, states), in the channels' units
     covariances: list[ndarray]  # (series, states, states), in the series' scales
+    origins: Origins
 
 
 class Outlook(NamedTuple):
@@ -43,6 +46,9 @@ class Outlook(NamedTuple):
     tops: ndarray  # (points,): above which a logarithm's effect is damped
     lowest: ndarray  # in the data's units, like the next
     exact: ndarray  # (points,), or NaN
+    factors: ndarray  # (points,): on all of a path's moves
+    deviations: ndarray  # (points,), of those moves
+    counts: ndarray  # (points, 4): the `Counts`; it has no columns if all channels are real
 
     def take(self, series: ndarray | slice) -> "Outlook":
         """That of some series."""
@@ -52,10 +58,15 @@ class Outlook(NamedTuple):
 def believe(
     structure: Structure, correction: Correction, sequences: Sequences, rows: ndarray
 ) -> Belief:
-    """Filter each series up to its entry in `rows`, and mix the filters as the network says."""
+    """Filter the series up to the rising `rows`, and mix the filters as the network says."""
     longest = max((x for periods in structure.periods for x in periods), default=0)
     describer = OriginDescriber(structure, sequences, rows)
-    most = max(_VALUES_READ, int(_CYCLES_READ * longest))
+    # The values that are read must reach back as far from the earliest origin of a series.
+    last = np.append(-1, np.flatnonzero(~np.isnan(sequences.y).all(axis=1)))
+    after = np.diff(
+        np.searchsorted(last, [rows + 1, sequences.bounds[describer.series + 1]]), axis=0
+    )
+    most = max(_VALUES_READ, int(_CYCLES_READ * longest)) + int(after.max())
     runs = [(x.run.means, x.run.covariances) for x in describer.passes(covariances=True, most=most)]
     origins = describer.origins()
     law = Corrected._make(
@@ -70,7 +81,7 @@ def believe(
         apart *= np.sqrt(weights * law.spread_gain.numpy()[:, owners])
         within = np.einsum("fsi,fsij,fsj->sij", gains**0.5, spreads, gains**0.5)
         covariances.append(within + np.einsum("fsi,fsj->sij", apart, apart))
-    return Belief(law, describer.scales, origins.log_variances.numpy(), means, covariances)
+    return Belief(law, describer.scales, origins.log_variances.numpy(), means, covariances, origins)
 
 
 def with_hindsight(structure: Structure, early: Belief, late: Belief) -> Belief:
@@ -92,7 +103,12 @@ def with_hindsight(structure: Structure, early: Belief, late: Belief) -> Belief:
 
 
 def look_ahead(
-    structure: Structure, belief: Belief, sequences: Sequences, now: ndarray, rows: ndarray
+    structure: Structure,
+    model: StateSpaceModel,
+    belief: Belief,
+    sequences: Sequences,
+    now: ndarray,
+    rows: ndarray,
 ) -> Outlook:
     """From the `belief` at the rows `now` (series,), to the `rows` (series, points)."""
     law, ahead = belief.law, sequences.times[rows] - sequences.times[now, None]
@@ -110,23 +126,35 @@ def look_ahead(
             own = slice(*block.bounds[place : place + 2])
             centers[:, channel] += (basis[..., own] * mean[:, None, own]).sum(2)
             starts[:, channel, :, : root.shape[2]] = basis[..., own] @ root[:, own]
+    bursts = (law.burst[..., None] * passing(torch.from_numpy(ahead))[:, None] / 2).exp().numpy()
+    each = variances(model.correction.rates.cpu()[:, None], torch.from_numpy(ahead)[:, None])
+    added = torch.einsum("scpk,sck->scp", each, law.noise).numpy()
+    deviations = np.sqrt(np.square(starts).sum(3) + offsets**2 + added * bursts**2 + 1e-12)
+    led, factors = leading_effects(model, belief.origins, ahead)
+    centers += led * deviations * belief.scales[..., None]
     centers = sequences.centers[:, None] + sequences.units[:, None] * centers
+    scales, series = belief.scales * sequences.units, sequences.series_of(now)
+    moments = centers, np.square(scales[..., None] * factors * deviations)
+    counts = count_laws(model, belief.origins, moments, ahead, sequences.inputs[rows, 2:])
     # A trend stops at zero. If it went on, every path would be cut off, and no doubt be left.
-    lowest = lowest_values(structure, sequences)
+    lowest = lowest_values(structure, sequences)[series]
     floor = np.where(lowest == 0, structure.warp.forward(np.zeros(lowest.shape)), -np.inf)
     centers = np.maximum(centers, floor[..., None])
     return Outlook(
         ahead,
         centers,
-        belief.scales * sequences.units,
+        scales,
         starts,
         offsets,
         law.noise.sqrt().numpy(),
-        (law.burst[..., None] * passing(torch.from_numpy(ahead))[:, None] / 2).exp().numpy(),
+        bursts,
         law.tail.numpy(),
-        _tops(structure, sequences, centers),
+        _tops(structure, sequences, series, centers),
         lowest,
         exact_values(structure, sequences)[rows].swapaxes(1, 2),
+        factors,
+        deviations,
+        counts,
     )
 
 
@@ -149,7 +177,7 @@ def _square_root(covariance: ndarray) -> ndarray:
     return sizes * (vectors * np.sqrt(values.clip(min=0))[:, None]) @ vectors.mT
 
 
-def _tops(structure: Structure, sequences: Sequences, centers: ndarray) -> ndarray:
+def _tops(structure: Structure, sequences: Sequences, series: ndarray, centers: ndarray) -> ndarray:
     """The exponential of a heavy tail has no mean. So, well above the past, it rises only slowly.
 
     A series that has grown for long may grow as much again before that.
@@ -161,7 +189,7 @@ def _tops(structure: Structure, sequences: Sequences, centers: ndarray) -> ndarr
     of_panel = sequences.centers + sequences.units * [x.extent[1] for x in channels]
     # The panel's range counts for as long as a series has shown little of its own.
     borrowed = (of_panel - high).clip(min=0) * [x.pooled for x in channels] * 2 / (2 + counts)
-    high = np.where(np.isnan(high), of_panel, high + borrowed)
+    high, growth = np.where(np.isnan(high), of_panel, high + borrowed)[series], growth[series]
     tops = high[..., None] + (centers - high[..., None]).clip(0, growth[..., None]) + _ROOM
     return np.where(structure.warp.logged[:, None], tops, np.inf)
 

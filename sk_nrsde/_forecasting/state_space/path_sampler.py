@@ -6,9 +6,11 @@ from functools import lru_cache
 import numpy as np
 import torch
 from numpy import ndarray
+from scipy.special import ndtr
 from torch import Tensor
 
 from sk_nrsde._data.limits import check_size, chunk_bytes
+from sk_nrsde._forecasting.state_space.count_paths import by_rank, quantiles
 from sk_nrsde._forecasting.state_space.outlook import Outlook
 from sk_nrsde._preprocessing.history.state_space.blocks import Setting
 from sk_nrsde._preprocessing.history.state_space.structure import Structure
@@ -54,7 +56,7 @@ def path_maker(structure: Structure, model: StateSpaceModel) -> PathMaker:
         torch.tensor(np.vstack([common, within])).to(like),
         torch.tensor(common * [len(x.channels) == 1 for x, _ in places]).to(like),
         shocks,
-        shocks.quantiles() if shocks else None,
+        shocks.quantiles(torch.from_numpy(structure.laws > 0).to(like.device)) if shocks else None,
     )
 
 
@@ -113,6 +115,7 @@ class PathSampler:
         moves += unit.offsets.transpose(0, 1)[..., None] * offsets
         if shocks := self._maker.shocks:
             scores = unit.volatility_scores.transpose(1, 2)
+            tails = tails * torch.from_numpy(self._structure.laws == 0).to(like)
             moves *= path_volatility(tails, scores, shocks.volatility_scores).permute(2, 0, 1)[
                 ..., None
             ]
@@ -140,10 +143,22 @@ class PathSampler:
             x.unflatten(0, (series, copies)) for x in unit
         )
 
+    def _counts(self, moves: ndarray, outlook: Outlook, channel: int) -> ndarray:
+        """A channel's (paths, series, points) counts. Its moves are normal."""
+        normals = (moves / outlook.deviations[:, channel]).reshape(len(moves), -1).T
+        laws = outlook.counts[:, channel].reshape(len(normals), -1)
+        is_shared = isinstance(self._draws, SharedDraws)
+        values = by_rank(laws, normals) if is_shared else quantiles(laws, ndtr(normals))
+        return values.T.reshape(moves.shape)
+
     def _restored(self, moves: ndarray, outlook: Outlook) -> ndarray:
         x, warp = moves, self._structure.warp
-        x *= outlook.scales[..., None]
+        counted = np.flatnonzero(self._structure.laws).tolist()
+        counts = [self._counts(moves[:, :, n], outlook, n) for n in counted]
+        x *= outlook.scales[..., None] * outlook.factors
         x += outlook.centers
+        for n, values in zip(counted, counts, strict=True):
+            x[:, :, n] = values
         if warp.logged.any():
             excess = np.maximum(x - outlook.tops, 0)
             x = warp.inverse((x - excess + np.log1p(np.log1p(excess))).swapaxes(2, 3)).swapaxes(

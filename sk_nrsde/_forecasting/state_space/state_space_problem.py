@@ -105,6 +105,9 @@ def state_space_model(
         parameters.hidden_size,
         parameters.width,
         parameters.depth,
+        tuple(structure.laws.tolist()),
+        structure.blocks[0].regressors,
+        structure.n_leads,
     )
     # The channels of a row are no independent evidence on the weights that join them.
     own, joining = (float(parameters.weight_decay) / max(plan[x], 1) for x in ("values", "rows"))

@@ -43,6 +43,7 @@ class Grid:
     y: ndarray  # (nodes, channels)
     bounds: ndarray  # (series + 1,), the first node of each series, and the end
     wanted: ndarray  # the node of each time that was asked for
+    cycles: tuple[float, ...]  # the calendar's, in native steps
 
     @classmethod
     def lay_out(
@@ -80,7 +81,11 @@ class Grid:
         rows, channels = np.nonzero(~np.isnan(values := panel.values[real]))
         y[node[rows], channels] = values[rows, channels]
         bounds = np.searchsorted(series, np.arange(len(panel) + 1))
-        return cls(Points(series, origins[series] + t * native), t, y, bounds, node[len(values) :])
+        points, cycles = (
+            Points(series, origins[series] + t * native),
+            np.divide(table.cycles, native),
+        )
+        return cls(points, t, y, bounds, node[len(values) :], tuple(cycles.tolist()))
 
     @property
     def series(self) -> ndarray:

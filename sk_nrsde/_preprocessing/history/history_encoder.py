@@ -12,7 +12,9 @@ from sk_nrsde._preprocessing.history import rules
 from sk_nrsde._preprocessing.history.baseline import Baseline
 from sk_nrsde._preprocessing.history.grid import Grid
 from sk_nrsde._preprocessing.history.log_transform import LogTransform
+from sk_nrsde._preprocessing.history.regressors import Regressors, exogenous_at
 from sk_nrsde._preprocessing.history.residuals import Residuals
+from sk_nrsde._preprocessing.history.support import Support
 from sk_nrsde._preprocessing.scaling import Scaler
 
 
@@ -24,7 +26,7 @@ class HistoryEncoder:
     native: float  # the time to which the noise's law belongs
     longest: float  # the longest solver step, in native steps
     reads_age: bool
-    exogenous: Scaler | None
+    exogenous: Regressors | Scaler | None
     baseline: Baseline
 
     @classmethod
@@ -33,6 +35,7 @@ class HistoryEncoder:
         history: History,
         overrides: Overrides,
         *,
+        support: Support,
         log_transform: bool | str,
         sp: Sequence[float] | None,
         step_size: float,
@@ -45,12 +48,14 @@ class HistoryEncoder:
         """
         step, native = history.y.step()[0], overrides.number(rules.noise_step, history.y)
         grid = Grid.lay_out(history.y, native, step_size)
-        exogenous = None if history.X is None else Scaler.fit(history.X.placed()[0])
+        regressors = Regressors.fit(history, step)
+        exogenous = regressors.scaler if regressors and not wary else regressors
+        X, grid = exogenous_at(exogenous, history, grid), grid if wary else replace(grid, cycles=())
         periods = None if sp is None else [period * step / native for period in sp]
-        warp = LogTransform.fit(grid, log_transform, overrides, wary)
-        baseline = Baseline.fit(
-            grid, exogenous_at(exogenous, history, grid), warp, periods, overrides, detrend, wary
+        warp = LogTransform.fit(
+            grid, X if wary else X[:, :0], support, log_transform, overrides, wary
         )
+        baseline = Baseline.fit(grid, X, warp, periods, overrides, detrend, wary)
         reads_age = overrides.flag(rules.reads_age, grid)
         return cls(step, native, step_size, reads_age, exogenous, baseline)
 
@@ -96,13 +101,3 @@ class HistoryEncoder:
             age = grid.t[:, None].clip(0, self.baseline.span)
             columns += [2 * age / self.baseline.span - 1, 4 / (4 + age)]
         return Residuals(grid, self.baseline, parts, np.arcsinh(np.hstack(columns)))
-
-
-def exogenous_at(scaler: Scaler | None, history: History, grid: Grid) -> ndarray:
-    """The standardised exogenous data at each node. A column that is unknown is at its mean."""
-    if scaler is None or history.X is None:
-        return np.zeros((len(grid.t), 0 if scaler is None else len(scaler.mean)))
-    varied = scaler.std > 0
-    return np.nan_to_num(
-        (history.X.at(grid.points) - scaler.mean) / np.where(varied, scaler.std, np.inf)
-    )

@@ -8,6 +8,7 @@ from numpy import ndarray
 from sk_nrsde._preprocessing.choices import Overrides
 from sk_nrsde._preprocessing.history import rules
 from sk_nrsde._preprocessing.history.grid import Grid
+from sk_nrsde._preprocessing.history.support import Support
 
 _MOST_GROWTH = 200.0  # as a logarithm, so that a variance stays finite
 
@@ -22,23 +23,30 @@ class LogTransform:
 
     @classmethod
     def fit(
-        cls, grid: Grid, log_transform: bool | str, overrides: Overrides, wary: bool = True
+        cls,
+        grid: Grid,
+        X: ndarray,
+        support: Support,
+        log_transform: bool | str,
+        overrides: Overrides,
+        wary: bool = True,
     ) -> "LogTransform":
         """Choose the channels. Unless `wary`, logarithms win wherever the data cannot tell."""
         size = grid.y.shape[1]
         shifts, floor, not_negative = np.zeros(size), np.full(size, np.nan), np.zeros(size, bool)
         for n, (y, steps) in enumerate(zip(grid.y.T, grid.increments, strict=True)):
-            not_negative[n] = overrides.channel(n, rules.cut_at_zero, y, log_transform)
-            if (y < 0).any() and log_transform and log_transform != "auto":
+            is_cut = overrides.channel(n, rules.cut_at_zero, y, log_transform)
+            not_negative[n] = bool(support.laws[n]) or (is_cut and support.is_free[n])
+            if (y < 0).any() and support.is_free[n] and log_transform and log_transform != "auto":
                 raise ValueError(
                     f"log_transform=True needs values that are not negative, but channel "
                     f"{overrides.labels[n]!r} has {np.nanmin(y):g}. Use log_transform='auto' or "
                     "False."
                 )
-            if (y < 0).any() or not steps.of(y).any():
+            if (y < 0).any() or not steps.of(y).any() or not support.is_real[n]:
                 continue
             shift = 0.0 if np.nanmin(y) > 0 else max(y[y > 0].min(), np.median(y[y > 0]) / 10)
-            if overrides.channel(n, rules.logarithms, grid, n, shift, log_transform, wary):
+            if overrides.channel(n, rules.logarithms, grid, n, X, shift, log_transform, wary):
                 shifts[n], floor[n] = shift, (np.nanmin(y) + shift) / 10
         return cls(shifts, floor, not_negative)
 

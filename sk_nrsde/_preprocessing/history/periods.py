@@ -1,6 +1,7 @@
 """Find the seasonal periods of a channel, and the strength of their harmonics."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ _MOST_SERIES = 64
 _MOST_POINTS = 20_000
 _LEAST_CYCLES = 2.5
 _OVERSAMPLING = 16
+_CLEAR_PEAK, _SMOOTH_HARMONICS = 4.0, 3
 _USUAL_PERIODS = (4, 5, 7, 12, 24, 48, 52, 96, 144, 168, 288)
 _USUAL_DAYS, _CLEAR_WEEK = (24, 48, 96, 144, 288), 10.0
 # The background is an estimate, so a peak counts as in an F(2, 2 * _FREEDOM) test.
@@ -67,6 +69,8 @@ def find_harmonics(
             and abs(round(period) / period - 1) < 0.2 * period / spectrum.length
         ):
             period = round(period)
+        if periods is None:
+            period = _on_calendar(pieces, period, grid.cycles, frequencies)
         own = _harmonics_of(period)
         excess = spectrum.excess(own)
         if periods is None:
@@ -85,6 +89,28 @@ def find_harmonics(
         )
         pieces = [without_waves(np.arange(len(piece)), piece, frequencies) for piece in pieces]
     return Harmonics(tuple(found), frequencies, variances)
+
+
+def smooth_season(grid: Grid, x: ndarray) -> Harmonics:
+    """The first harmonics of the usual period that stands out most in the values of `x`, if any.
+
+    In scattered counts, increments drown a long season, and so do its absent harmonics.
+    """
+    seen = ~np.isnan(x)
+    centered = x - grid.series_means(grid.series[seen], x[seen])[grid.series]
+    pieces = _even_increments(grid, np.where(seen, np.nancumsum(centered), np.nan), True)
+    none = Harmonics((), np.empty(0), np.empty(0))
+    if not (pieces := [piece for piece in pieces if piece.std() > 1e-9]):
+        return none
+    spectrum, periods = _Spectrum(pieces, none.frequencies), np.append(grid.cycles, _USUAL_PERIODS)
+    periods = periods[(periods >= 2) & (periods <= spectrum.length / _LEAST_CYCLES)]
+    excess = spectrum.excess(1 / periods)
+    if excess.max(initial=0) < _CLEAR_PEAK / spectrum.count**0.5:
+        return none
+    period = _on_calendar(pieces, float(periods[excess.argmax()]), grid.cycles, none.frequencies)
+    own = _harmonics_of(period)[:_SMOOTH_HARMONICS]
+    power = np.maximum(spectrum.excess(own), 0.5) * spectrum.background(own)
+    return Harmonics((period,), own, 2 * power / spectrum.length)
 
 
 def _shortest_period(pieces: list[ndarray], spectrum: "_Spectrum", taken: ndarray) -> float | None:
@@ -106,15 +132,28 @@ def _shortest_period(pieces: list[ndarray], spectrum: "_Spectrum", taken: ndarra
 
 def _sharpened(pieces: list[ndarray], period: float, taken: ndarray) -> float:
     """A period nearby that leaves clearly less unexplained, or else `period`."""
-    orders = _harmonics_of(period)[:_TESTED_HARMONICS] * period
-
-    def unexplained(trial: float) -> float:
-        frequencies = np.append(taken, orders / trial)
-        return sum(without_waves(np.arange(len(x)), x, frequencies).var() for x in pieces)
-
+    unexplained = partial(_unexplained, pieces, period, taken)
     reach = period**2 / max(map(len, pieces)) / 2
     best = minimize_scalar(unexplained, bounds=(max(period - reach, 2), period + reach))
     return float(best.x) if best.fun < 0.9 * unexplained(period) else period
+
+
+def _on_calendar(
+    pieces: list[ndarray], period: float, cycles: Sequence[float], taken: ndarray
+) -> float:
+    """The calendar's cycle near `period`, unless the data clearly tell them apart."""
+    unexplained = partial(_unexplained, pieces, period, taken)
+    reach = 0.01 + 0.3 * period / max(map(len, pieces))
+    near = (x for x in cycles if x >= 2 and abs(x / period - 1) < reach)
+    return next(
+        (x for x in near if x == period or 0.9 * unexplained(x) < unexplained(period)), period
+    )
+
+
+def _unexplained(pieces: list[ndarray], period: float, taken: ndarray, trial: float) -> float:
+    """The variance that is left if the harmonics of `period` are those of `trial`."""
+    frequencies = np.append(taken, _harmonics_of(period)[:_TESTED_HARMONICS] * period / trial)
+    return sum(without_waves(np.arange(len(x)), x, frequencies).var() for x in pieces)
 
 
 def _harmonics_of(period: float) -> ndarray:

@@ -15,6 +15,7 @@ _TELLING_RANGE = 0.15
 _UNLIKE_SCALES, _MOVES_TO_COMPARE = 5.0, 12
 _SERIES_TO_READ_AGE = 16
 _LEVEL_BLOCKS = 20
+_LEAST_COUNTS, _MOST_COUNT, _MANY_ZEROS = 8, 50, 0.25
 _WIDEST_POOL = 100  # in the units of the calmest series
 
 
@@ -32,12 +33,40 @@ def cut_at_zero(y: ndarray, log_transform: bool | str) -> bool:
     return bool(log_transform) and not (y < 0).any()
 
 
-def logarithms(grid: Grid, channel: int, shift: float, given: bool | str, wary: bool) -> bool:
+def distribution(given: str, grid: Grid, channel: int, has_laws: bool) -> str:
+    """These channels hold small whole numbers from zero up, which scatter. Set by `distribution`.
+
+    Counts belong to periods, so values with irregular times are taken for reals.
+    """
+    y, steps = grid.y[:, channel], grid.increments[channel]
+    if given != "auto":
+        return given
+    seen = ~np.isnan(y)
+    if not has_laws or len(steps.span) < _LEAST_COUNTS or (y[seen] % 1).any() or (y < 0).any():
+        return "real"
+    means = grid.series_means(grid.series[seen], y[seen])[np.unique(steps.series)]
+    is_regular = np.isclose(steps.span, 1, rtol=1e-3).mean() > 0.5
+    if not (is_regular and np.quantile(means, 0.25) <= _MOST_COUNT and is_dispersed(grid, channel)):
+        return "real"
+    return "zero_inflated" if (y[seen] == 0).mean() > _MANY_ZEROS else "count"
+
+
+def is_dispersed(grid: Grid, channel: int) -> bool:
+    """Whether a channel's steps scatter about as much as a Poisson's, or more."""
+    y, steps = grid.y[:, channel], grid.increments[channel]
+    change = steps.of(y)
+    change = change - grid.series_means(steps.series, change)[steps.series]
+    return bool(np.square(change).sum() > 0.5 * (y[steps.before] + y[steps.after]).sum())
+
+
+def logarithms(
+    grid: Grid, channel: int, X: ndarray, shift: float, given: bool | str, wary: bool
+) -> bool:
     """These channels' increments are more alike in logarithms. `log_transform` sets all at once."""
     if given != "auto":
         return bool(given)
     y, steps = grid.y[:, channel], grid.increments[channel]
-    gains, needed = _gains_of_logs(grid, y + shift, steps), -_CLEAR_GAIN
+    gains, needed = _gains_of_logs(grid, y + shift, X, steps), -_CLEAR_GAIN
     if shift:
         needed = _CLEAR_GAIN
     elif wary and _range_of_logs(grid, y, steps) < _TELLING_RANGE:
@@ -46,9 +75,11 @@ def logarithms(grid: Grid, channel: int, shift: float, given: bool | str, wary: 
     return bool(gains.mean() > needed)
 
 
-def _sizes(grid: Grid, x: ndarray, steps: Increments) -> ndarray:
-    """Each series' mean absolute increment, about its own trend."""
+def _sizes(grid: Grid, x: ndarray, X: ndarray, steps: Increments) -> ndarray:
+    """Each series' mean absolute increment, about its own trend and the effect of `X`."""
     change = steps.of(x)
+    if 0 < X.shape[1] < len(change) / 4:
+        change = change - steps.of(X) @ np.linalg.lstsq(steps.of(X), change, rcond=1e-6)[0]
     time = grid.series_means(steps.series, steps.span)
     slope = grid.series_means(steps.series, change) / np.where(time > 0, time, 1)
     return grid.series_means(
@@ -63,10 +94,10 @@ def _range_of_logs(grid: Grid, y: ndarray, steps: Increments) -> float:
     return float(np.sqrt(max((before * after).mean(), 0)))
 
 
-def _gains_of_logs(grid: Grid, y: ndarray, steps: Increments) -> ndarray:
+def _gains_of_logs(grid: Grid, y: ndarray, X: ndarray, steps: Increments) -> ndarray:
     """How much better a Laplace random walk explains the logarithms, in nats for each move."""
     middle, moves = (y[steps.before] + y[steps.after]) / 2, steps.of(y) != 0
-    plain, logged = (_sizes(grid, x, steps)[steps.series] for x in (y, np.log(y)))
+    plain, logged = (_sizes(grid, x, X, steps)[steps.series] for x in (y, np.log(y)))
     return np.log(np.maximum(plain / middle, 1e-12) / np.maximum(logged, 1e-12))[moves]
 
 

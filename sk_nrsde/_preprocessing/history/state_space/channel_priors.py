@@ -29,6 +29,7 @@ class Channel:
     scale_power: float  # how that scale grows with a series' magnitude
     magnitudes: tuple[float, float]  # the least in training, and the one whose scale is 1
     usual: float = 1.0  # the filter's innovation in such a series
+    holds_counts: bool = False
 
     @classmethod
     def fit(

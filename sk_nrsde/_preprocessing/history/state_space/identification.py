@@ -5,10 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 from numpy import ndarray
+from sklearn.linear_model import BayesianRidge
 
 from sk_nrsde._kernels.cpu.kalman import Questions, run_filter
 from sk_nrsde._preprocessing.history.periods import Harmonics
-from sk_nrsde._preprocessing.history.state_space.blocks import BANK, VARIANCES, Block, Setting
+from sk_nrsde._preprocessing.history.state_space.blocks import (
+    BANK,
+    VARIANCES,
+    Block,
+    Setting,
+    State,
+)
 from sk_nrsde._preprocessing.history.state_space.channel_priors import Channel
 from sk_nrsde._preprocessing.history.state_space.likelihood import (
     CLEAR_GAIN,
@@ -60,7 +67,9 @@ def identify(
     best, loss = likelihood.with_any_cycle(seasonal, cycle)
     if doubted and season.periods:
         plain, plain_loss = likelihood.with_any_cycle(block, cycle)
-        best = plain if plain_loss < loss + CLEAR_GAIN else best
+        # A wandering level explains a season of counts nearly as well, but forecasts far worse.
+        needed = 0 if channels[block.channels[0]].holds_counts else CLEAR_GAIN
+        best = plain if plain_loss < loss + needed else best
     if (start := _panel_means(sequences, channels, scales, best)) is not None:
         best = likelihood.best(replace(best, start=start))[0]
     # Only ratios matter to a filter. From here on, a usual innovation has a variance of 1.
@@ -118,7 +127,24 @@ def _panel_means(
     total = (weights * learned).sum(0)
     mean = (weights * run.means[0]).sum(0) / total
     doubt = ((weights * (run.means[0] - learned * mean)) ** 2).sum(0) / total**2
-    return block.lasting * mean * (1 - 2 * doubt / (mean**2 + 1e-300)).clip(min=0)
+    start = block.lasting * mean * (1 - 2 * doubt / (mean**2 + 1e-300)).clip(min=0)
+    return (
+        _with_static_effects(start, sample, block) if channels[block.channels[0]].pooled else start
+    )
+
+
+def _with_static_effects(start: ndarray, sample: Sequences, block: Block) -> ndarray:
+    """A constant regressor can be told from the level only by comparing the series."""
+    X, seen = sample.inputs[:, 2:], sample.observations(block.channels)
+    high, low = (x.reduceat(X, sample.bounds[:-1]) for x in (np.maximum, np.minimum))
+    if not (static := (high - low < 1e-9).all(axis=0) & (np.ptp(high, axis=0) > 0)).any():
+        return start
+    start, places = start.copy(), len(start) - X.shape[1] + np.arange(X.shape[1])
+    rest = seen.values - X[seen.rows] @ (start[places] * ~static)
+    levels = np.add.reduceat(rest, seen.bounds[:-1]) / np.diff(seen.bounds)
+    between = BayesianRidge().fit(high[:, static], levels)
+    start[State.LEVEL], start[places[static]] = between.intercept_, between.coef_
+    return start
 
 
 def joined(

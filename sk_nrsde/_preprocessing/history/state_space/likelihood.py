@@ -40,6 +40,11 @@ OF_CYCLES = {Setting.CYCLE, Setting.CYCLE_RATE, Setting.FREQUENCY, Setting.LAG_R
 OF_SEASONS = {Setting.SEASON, Setting.SEASON_CHANGE, Setting.SEASON_TILT, Setting.LATER_PERIODS}
 _OTHER_MODES = [Setting.LEVEL, Setting.FAST, Setting.SLOW, Setting.TREND]
 
+# Most of a count's change is chance, and its level is expected to move less.
+_CALMER_COUNTS = -4.0 * np.isin(
+    list(Setting), [*_OTHER_MODES, Setting.DRIFT, Setting.SEASON_CHANGE]
+)
+
 _WORK, _LEAST_VALUES, _MOST_VALUES = 8e6, 2500, 12_000
 _MOST_ITERATIONS = 30
 _SCALE_WEIGHT = 4.0
@@ -101,7 +106,10 @@ class Likelihood:
 
     def __call__(self, block: Block, settings: ndarray) -> ndarray:
         """The loss of each of the (filters, channels, settings)."""
-        prior = (((settings - PRIOR_CENTERS) / _DEVIATIONS) ** 2).sum((1, 2)) / 2
+        counts = [[self.channels[n].holds_counts] for n in block.channels]
+        prior = (((settings - PRIOR_CENTERS - counts * _CALMER_COUNTS) / _DEVIATIONS) ** 2).sum(
+            (1, 2)
+        ) / 2
         return self.misfit(block, settings) + prior
 
     def misfit(self, block: Block, settings: ndarray) -> ndarray:

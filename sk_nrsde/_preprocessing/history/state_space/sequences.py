@@ -19,6 +19,7 @@ class Sequences:
     bounds: ndarray  # (series + 1,)
     times: ndarray  # (rows,), in native steps on the clock, so that series share their seasons
     inputs: ndarray  # (rows, 2 + exogenous): 1, the time since the series began, and X
+    leads: ndarray  # (rows, past covariates)
     y: ndarray  # (rows, channels), as they came
     warped: ndarray  # after any logarithm
     centers: ndarray  # (channels,)
@@ -26,12 +27,20 @@ class Sequences:
 
     @classmethod
     def of(
-        cls, grid: Grid, native: float, X: ndarray, warped: ndarray, channels: Sequence[Channel]
+        cls,
+        grid: Grid,
+        native: float,
+        exogenous: tuple[ndarray, ndarray],
+        warped: ndarray,
+        channels: Sequence[Channel],
     ) -> "Sequences":
-        """The nodes of `grid`."""
+        """The nodes of `grid`. `exogenous` holds what is known ahead, and what is not."""
+        X, leads = exogenous
         inputs = np.column_stack([np.ones(len(grid.t)), grid.t, X])
         centers, units = np.array([(x.center, x.unit) for x in channels]).T
-        return cls(grid.bounds, grid.points.times / native, inputs, grid.y, warped, centers, units)
+        return cls(
+            grid.bounds, grid.points.times / native, inputs, leads, grid.y, warped, centers, units
+        )
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -47,7 +56,9 @@ class Sequences:
     def spans(self, first: ndarray, end: ndarray) -> "Sequences":
         """The rows from each of `first` up to `end`, as series of their own."""
         rows = ranges(first, end)
-        parts = {name: getattr(self, name)[rows] for name in ("times", "inputs", "y", "warped")}
+        parts = {
+            name: getattr(self, name)[rows] for name in ("times", "inputs", "leads", "y", "warped")
+        }
         return replace(self, bounds=np.append(0, np.cumsum(end - first)), **parts)
 
     def take(self, series: ndarray) -> "Sequences":

@@ -11,15 +11,15 @@ from sk_nrsde._kernels.cpu.kalman import MOVES_FOR_A_SCALE, run_filter
 from sk_nrsde._preprocessing.choices import Overrides
 from sk_nrsde._preprocessing.history import rules
 from sk_nrsde._preprocessing.history.grid import Grid
-from sk_nrsde._preprocessing.history.history_encoder import exogenous_at
 from sk_nrsde._preprocessing.history.log_transform import LogTransform
-from sk_nrsde._preprocessing.history.periods import Harmonics, find_harmonics
+from sk_nrsde._preprocessing.history.periods import Harmonics, find_harmonics, smooth_season
+from sk_nrsde._preprocessing.history.regressors import Regressors, exogenous_at
 from sk_nrsde._preprocessing.history.state_space import identification
 from sk_nrsde._preprocessing.history.state_space.blocks import Block, Setting, lag_rate, trend_noise
 from sk_nrsde._preprocessing.history.state_space.channel_priors import Channel, rough_scales
 from sk_nrsde._preprocessing.history.state_space.likelihood import first_scales
 from sk_nrsde._preprocessing.history.state_space.sequences import Sequences
-from sk_nrsde._preprocessing.scaling import Scaler
+from sk_nrsde._preprocessing.history.support import Support
 from sk_nrsde.nn._generative.state_space.responses import Source
 
 _MOST_FACTORS = 12
@@ -35,13 +35,14 @@ class Structure:
     step: float  # the typical time between rows, on the clock
     native: float  # the time to which the noise's law belongs
     span: float  # of the longest series, in native steps
-    exogenous: Scaler | None
+    exogenous: Regressors | None
     warp: LogTransform
     channels: tuple[Channel, ...]
     blocks: tuple[Block, ...]
     loadings: ndarray  # (factors, channels), of the surprises on the noise that all share
     reads_age: bool
-    reads_level: ndarray  # (channels,)
+    reads_level: ndarray  # (channels,), like the next
+    laws: ndarray  # of `Law`
 
     @classmethod
     def fit(
@@ -49,18 +50,22 @@ class Structure:
         history: History,
         overrides: Overrides,
         *,
+        support: Support,
         log_transform: bool | str,
         sp: Sequence[float] | None,
     ) -> "Structure":
         """`sp` holds the seasonal periods in typical steps, or is None to find them."""
         step, native = history.y.step()[0], overrides.number(rules.noise_step, history.y)
         grid = Grid.lay_out(history.y, native, np.inf)
-        exogenous = None if history.X is None else Scaler.fit(history.X.placed()[0])
-        warp = LogTransform.fit(grid, log_transform, overrides)
+        exogenous = Regressors.fit(history, step)
+        X, leads = _exogenous(exogenous, history, grid)
+        warp = LogTransform.fit(grid, X, support, log_transform, overrides)
         x = warp.forward(grid.y)
         channels = [Channel.fit(grid, n, y, warp.logged[n], overrides) for n, y in enumerate(x.T)]
-        X = exogenous_at(exogenous, history, grid)
-        sequences = Sequences.of(grid, native, X, x, channels)
+        channels = [
+            replace(c, holds_counts=bool(x)) for c, x in zip(channels, support.laws, strict=True)
+        ]
+        sequences = Sequences.of(grid, native, (X, leads), x, channels)
         scales = np.column_stack([_scales(grid, n, x[:, n], c) for n, c in enumerate(channels)])
         periods = None if sp is None else [period * step / native for period in sp]
 
@@ -68,9 +73,10 @@ class Structure:
         for n, channel in enumerate(channels):
             block = identification.usual_block(n, channel, X.shape[1])
             if channel.varies:
-                season = _season(
-                    grid, n, x[:, n] / channel.unit / scales[grid.series, n], X, periods
-                )
+                scaled = x[:, n] / channel.unit / scales[grid.series, n]
+                season = _season(grid, n, scaled, X, periods)
+                if support.laws[n] and sp is None and not season.periods:
+                    season = smooth_season(grid, scaled)
                 tried = overrides.channel(n, rules.cycles, channel.varies)
                 cycle = tried if overrides.has(rules.cycles) else None
                 block = identification.identify(
@@ -100,6 +106,7 @@ class Structure:
             _loadings(correlation),
             overrides.flag(rules.reads_age, grid),
             np.array(reads_level),
+            support.laws,
         )
 
     @property
@@ -111,6 +118,11 @@ class Structure:
     def varies(self) -> ndarray:
         """For each channel, whether it was anything but a constant or a line."""
         return np.array([x.varies for x in self.channels])
+
+    @property
+    def n_leads(self) -> int:
+        """The covariates that are unknown ahead."""
+        return int(self.exogenous.is_past.sum()) if self.exogenous else 0
 
     @property
     def places(self) -> list[tuple[Block, int]]:
@@ -137,7 +149,7 @@ class Structure:
         """The rows of `history`, with further ones at the `wanted` times."""
         table = replace(history.y, values=np.where(self.known, history.y.values, np.nan))
         grid = Grid.lay_out(table, self.native, np.inf, wanted)
-        X = exogenous_at(self.exogenous, history, grid)
+        X = _exogenous(self.exogenous, history, grid)
         return grid, Sequences.of(grid, self.native, X, self.warp.forward(grid.y), self.channels)
 
     def sources(self) -> tuple[ndarray, ndarray]:
@@ -153,6 +165,12 @@ class Structure:
         noise[[not x for x in self.periods], :, Source.SEASON] = 0
         noise[[not block.cycles[n] for block, n in self.places], :, Source.CYCLE] = 0
         return noise, np.column_stack([rates[:, 0], lag_rate(values[:, 0])])
+
+
+def _exogenous(known: Regressors | None, history: History, grid: Grid) -> tuple[ndarray, ndarray]:
+    """The columns that are known ahead, and the others."""
+    X = exogenous_at(known, history, grid)
+    return (X[:, ~known.is_past], X[:, known.is_past]) if known else (X, X)
 
 
 def _scales(grid: Grid, number: int, x: ndarray, channel: Channel) -> ndarray:

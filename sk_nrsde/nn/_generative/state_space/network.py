@@ -36,6 +36,8 @@ class Origins(NamedTuple):
     deviations: Tensor  # (DEVIATIONS,): how far some means of the past lie from the state
     uncertainty: Tensor  # the variance of the state's sum
     doubt: Tensor  # the variance of the logarithm of the squared scale
+    tallies: Tensor  # for `CountHead`; there are none if all channels are real
+    leads: Tensor  # (origins, features), for `Leads`
     gate: Tensor  # (origins, units), of the hidden layer; it has no units if nothing is gated
 
 
@@ -63,6 +65,9 @@ class Shape:
     shared_modes: int
     width: int
     depth: int
+    laws: tuple[int, ...]  # of each channel
+    regressors: int
+    leads: int  # the covariates that are unknown ahead
 
 
 class Correction(nn.Module):

@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sk_nrsde.nn._gaussian import log_mixture, log_normal
+from sk_nrsde.nn._generative.state_space.count_law import CountHead, Law
+from sk_nrsde.nn._generative.state_space.leads import Leads
 from sk_nrsde.nn._generative.state_space.network import Corrected, Correction, Origins, Shape
 from sk_nrsde.nn._generative.state_space.responses import (
     Source,
@@ -16,7 +18,7 @@ from sk_nrsde.nn._generative.state_space.responses import (
     variances,
 )
 from sk_nrsde.nn._generative.state_space.shocks import Combinations, Shocks
-from sk_nrsde.nn._transfers import rows_at
+from sk_nrsde.nn._transfers import constant, rows_at
 from sk_nrsde.nn.itd import ITDNoise
 
 _COMBINATIONS = 64
@@ -37,6 +39,7 @@ class Targets(NamedTuple):
     means: Tensor  # (targets, filters)
     variances: Tensor  # (targets, filters), from the uncertainty of the state
     tolerances: Tensor  # the size of an error of the mean that counts as 1
+    raw: Tensor  # if there are counts: the first filter's mean, the scale, the value, and then X
 
 
 class Examples(NamedTuple):
@@ -62,6 +65,14 @@ class Prediction(NamedTuple):
         """That of all parts."""
         return self.normal + self.offset.square() + self.steps + self.error
 
+    def moved(self, shift: Tensor, factor: Tensor) -> "Prediction":
+        """By `shift` deviations, and with `factor` times the deviation."""
+        return self._replace(
+            mean=self.mean + shift * (self.variance + 1e-12).sqrt(),
+            offset=self.offset * factor,
+            **{x: getattr(self, x) * factor.square() for x in ("normal", "steps", "error")},
+        )
+
 
 class StateSpaceModel(nn.Module):
     """`Correction`, with ITD's laws for the noise, or with normal ones if `noise` is None.
@@ -82,23 +93,32 @@ class StateSpaceModel(nn.Module):
     ) -> None:
         super().__init__()
         self.correction, self.noise = Correction(shape, generator), noise
+        channels, self.laws = len(shape.laws), shape.laws
+        self.leads = Leads(channels, shape.leads) if shape.leads else None
+        sizes = channels, shape.regressors, shape.width, shape.values
+        self.counts = CountHead(*sizes, generator) if any(shape.laws) else None
         self.penalty, self.context_penalty = penalty, context_penalty
         self.accuracy = _ACCURACY * shape.values / (shape.values + _VALUES_FOR_ACCURACY)
 
     def forward(self, examples: Examples, generator: torch.Generator | None = None) -> Tensor:
         """Minus the mean log density of the targets, and in training the further terms."""
         origins, targets = examples
-        prediction = self.predict(self.correction(origins, generator), targets)
-        shocks = Shocks(self.noise) if self.noise else None
+        prediction = self.predict(self.correction(origins, generator), origins, targets)
+        shocks = Shocks(self.noise) if self.noise and not all(self.laws) else None
         fixed = generator if self.training else torch.Generator().manual_seed(0)
         combinations = shocks.combinations(_COMBINATIONS, fixed) if shocks else None
-        density, size = log_density(prediction, targets, combinations), max(len(targets.values), 1)
+        density = self.log_density(prediction, origins, targets, combinations)
+        size = max(len(targets.values), 1)
         error = targets.values - prediction.mean
         # A few values are glitches, of any size, and must not set the width of all forecasts.
-        surprise = -density - prediction.variance.log() / 2
+        width = prediction.variance.log() / 2
+        if self.counts:
+            is_real = self._laws_of(targets.channels, width) == Law.REAL
+            width, error = width * is_real, error * is_real
+        surprise = -density - width
         excess = (surprise / _MOST_SURPRISE - 1).relu()
         softened = surprise.clamp(max=_MOST_SURPRISE) + _MOST_SURPRISE * excess.log1p()
-        loss = (softened + prediction.variance.log() / 2).sum() / size
+        loss = (softened + width).sum() / size
         if not self.training:
             return loss
         # Under heavy tails the likelihood fits the bulk, and `predict` is to be the mean.
@@ -113,6 +133,8 @@ class StateSpaceModel(nn.Module):
             * x.square().sum()
             for name, x in self.correction.named_parameters()
         ]
+        heads = (x for head in (self.leads, self.counts) if head for x in head.parameters())
+        squares += [self.penalty * x.square().sum() for x in heads]
         loss = torch.stack(squares).sum() / 2
         if self.noise is None or shocks is None:
             return loss
@@ -122,7 +144,7 @@ class StateSpaceModel(nn.Module):
         loss = loss + self.penalty * _NOISE_PRIOR * spread / 2
         return loss + _ORTHOGONALITY * self.noise.orthogonality_penalty()
 
-    def predict(self, law: Corrected, targets: Targets) -> Prediction:
+    def predict(self, law: Corrected, origins: Origins, targets: Targets) -> Prediction:
         """The moments that `law` gives the targets."""
         index = targets.origins * law.tail.shape[1] + targets.channels
         own = Corrected(*(rows_at(x.flatten(0, 1), index) for x in law))
@@ -135,7 +157,7 @@ class StateSpaceModel(nn.Module):
         steps, rates = added[:, : Source.SEASON], rates[:, : Source.SEASON]
         parts = steps.detach() / steps.detach().sum(1, keepdim=True).clamp(min=1e-30)
         count = 1 / (parts.square() / effective_steps(rates, targets.ahead).clamp(min=1e-3)).sum(1)
-        return Prediction(
+        prediction = Prediction(
             mean + (own.shifts * shares).sum(1),
             state + added[:, Source.SEASON],
             (own.offsets * shares).sum(1),
@@ -144,9 +166,36 @@ class StateSpaceModel(nn.Module):
             count,
             own.tail,
         )
+        if self.leads is None:
+            return prediction
+        features = rows_at(origins.leads, targets.origins)
+        return prediction.moved(*self.leads(features, targets.channels, targets.ahead))
+
+    def log_density(
+        self,
+        prediction: Prediction,
+        origins: Origins,
+        targets: Targets,
+        combinations: Combinations | None,
+    ) -> Tensor:
+        """That of each target: of a real in its series' scale, and of a count as it came."""
+        density = real_log_density(prediction, targets, combinations)
+        if self.counts is None:
+            return density
+        first, scale, y = targets.raw[:, :3].unbind(1)
+        moments = first + scale * prediction.mean, scale.square() * prediction.variance
+        laws = self._laws_of(targets.channels, y)
+        tallies = origins.tallies[targets.origins, targets.channels]
+        law = self.counts(
+            laws, targets.channels, moments, tallies, targets.ahead, targets.raw[:, 3:]
+        )
+        return torch.where(laws == Law.REAL, density, law.log_density(y))
+
+    def _laws_of(self, channels: Tensor, like: Tensor) -> Tensor:
+        return constant(self.laws, like)[channels]
 
 
-def log_density(
+def real_log_density(
     prediction: Prediction, targets: Targets, combinations: Combinations | None
 ) -> Tensor:
     """Given the mask of every draw, a value is normal. So its law is a mixture over the masks."""

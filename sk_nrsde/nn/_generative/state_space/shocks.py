@@ -83,7 +83,7 @@ class Shocks:
         least = self.laws.variances[Shock.STEP].amin(1).view(-1, *[1] * (part.ndim - 1))
         return 1 - least + part * least, part * least
 
-    def quantiles(self) -> Tensor:
+    def quantiles(self, are_normal: Tensor) -> Tensor:
         """For `drawn`: each law's (shocks, channels, knots) quantiles, at normal ones."""
         means, scales = self.laws.means[:, :, None].double(), self.laws.variances[:, :, None].sqrt()
         knots = torch.linspace(-_REACH, _REACH, _KNOTS).to(means)
@@ -97,7 +97,7 @@ class Shocks:
         low[Shock.VOLATILITY] = (
             self.volatility_scores.double().quantile(torch.special.ndtr(knots), 1).T
         )
-        return low.float()
+        return torch.where(are_normal[:, None], knots, low).float()
 
 
 class Combinations(NamedTuple):

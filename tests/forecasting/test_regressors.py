@@ -1,0 +1,91 @@
+"""Exogenous data that are nearly constant, missing, categorical, static or unknown ahead."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from sk_nrsde import LatentSDEForecaster
+
+
+@pytest.mark.parametrize("family", ["latent", "observed"])
+@pytest.mark.parametrize("distribution", ["auto", "real"])
+def test_a_nearly_constant_price_gives_a_warning_and_a_sane_forecast(
+    quick, rng, family, distribution
+):
+    X, y = pd.DataFrame({"price": [59.9] * 90 + [79.0] * 3}), pd.Series(rng.poisson(30, 90) * 1.0)
+    X.iloc[[20, 45, 70]] = 59.8
+    y.iloc[[20, 45, 70]] -= 6
+    model = quick(family, distribution=distribution).fit(y, X[:90])
+    with pytest.warns(UserWarning, match="'price' of the future X is 79 at 90, far outside"):
+        assert model.predict([1, 2, 3], X[90:]).between(0, 10 * y.max()).all()
+
+
+def test_a_doubtful_coefficient_widens_the_intervals(quick, rng):
+    X = pd.DataFrame({"promo": np.isin(range(82), [30, 81])})
+    y = pd.Series(rng.normal(size=80)) + 6 * X["promo"][:80]
+    usual, promoted = quick(n_mc=2000).fit(y, X[:80]).predict_var([1, 2], X[80:]).iloc[:, 0]
+    assert promoted > 1.3 * usual
+
+
+def test_a_missing_future_is_named_and_taken_at_its_mean(quick, rng):
+    X = pd.DataFrame({"promo": np.append(rng.random(99) < 0.2, 1)})
+    y = 20 + 30 * X["promo"] + rng.normal(size=100)
+    model = quick().fit(y, X)
+    assert not model.log_transform_.any()
+    with pytest.warns(UserWarning, match="'promo' of the future X is missing at 102"):
+        found = model.predict([3], pd.DataFrame({"promo": np.nan}, [102])).item()
+    assert found == pytest.approx(y.mean(), abs=3)
+
+
+def test_a_regressor_may_be_missing_for_half_of_the_history(quick, rng):
+    X = pd.DataFrame({"x": rng.normal(size=220)})
+    y = 10 * X["x"] + rng.normal(size=220)
+    X.iloc[:100] = np.nan
+    found = quick().fit(y[:200], X[:200]).predict(range(1, 21), X[200:])
+    assert (found - y[200:]).abs().mean() < 2.5
+
+
+@pytest.mark.parametrize("dtype", [object, "category", "string"])
+def test_categories_booleans_and_holidays_are_their_dummies(quick, rng, dtype):
+    X = pd.DataFrame({"deal": rng.choice(["half", "two", None], 90), "open": rng.random(90) < 0.5})
+    dummies = pd.get_dummies(X)[["deal_half", "deal_two", "open"]].astype(float)
+    y, X = dummies @ [9, -5, 3] + rng.normal(size=90), X.astype({"deal": dtype})
+    model = quick().fit(y[:80], X[:80], fh=range(1, 11))
+    found = model.predict(X=X[80:][["open", "deal"]])
+    np.testing.assert_allclose(
+        found, quick().fit(y[:80], dummies[:80]).predict(range(1, 11), dummies)
+    )
+    assert (found - y[80:]).abs().mean() < 1.5
+    with pytest.warns(UserWarning, match="'deal' of X has categories that training had not"):
+        model.predict(X=X[80:].assign(deal="free"))
+
+
+def test_a_past_covariate_leads_and_is_never_read_ahead(rng):
+    X = pd.DataFrame({"orders": rng.normal(size=640)})
+    y = 3 * X["orders"].shift(2, fill_value=0) + 0.5 * rng.normal(size=640)
+    model = LatentSDEForecaster(past_covariates=["orders"], random_state=0).fit(y[:600], X[:600])
+    np.testing.assert_array_equal(model.predict([1, 2, 3]), model.predict([1, 2, 3], X[600:]))
+    paths = np.array([model.sample_paths(3, 200, y[:n], X[:n])[:, 0, 0] for n in range(600, 630)])
+    errors = paths.mean(1) - np.array([y[n : n + 3] for n in range(600, 630)])
+    assert errors[:, :2].std() < 1.2
+    assert paths.std(1).mean(0)[1] < 0.6 * paths.std(1).mean(0)[2]
+
+
+def test_past_covariates_that_cannot_be_used_are_refused(quick, rng):
+    y, X = pd.Series(rng.normal(size=30)), pd.DataFrame({"temp": rng.normal(size=30)})
+    with pytest.raises(ValueError, match=r"names \['Temp'\], but X has"):
+        quick(past_covariates=["Temp"]).fit(y, X)
+    with pytest.raises(ValueError, match="no exogenous X"):
+        quick(past_covariates=["temp"]).fit(y)
+    with pytest.raises(ValueError, match="past_covariates needs LatentSDEForecaster"):
+        quick("observed", past_covariates=["temp"]).fit(y, X)
+
+
+def test_a_static_covariate_places_a_new_series_and_needs_no_future(quick, rng):
+    index = pd.MultiIndex.from_product([range(42), range(12)], names=["shop", "t"])
+    X = pd.DataFrame({"size": np.tile(["small", "large"], 21).repeat(12)}, index)
+    y = (10 * X.eq("large") + rng.normal(size=X.shape)).set_axis(["y"], axis=1)
+    model = quick().fit(y.loc[:39], X.loc[:39]).update(y.loc[40:] * np.nan, X.loc[40:])
+    with pytest.warns(UserWarning, match="no value to go on from"):
+        small, large = model.predict([1])["y"].iloc[-2:]
+    assert large - small == pytest.approx(10, abs=3)
