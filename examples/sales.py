@@ -10,7 +10,7 @@ from sk_nrsde.plotting import ForecastDisplay
 rng, days = np.random.default_rng(0), pd.date_range("2024-01-01", "2024-09-14")
 rates = {"bread": 30, "coffee": 6, "honey": 1.5, "saffron": 0.2}
 table = pd.MultiIndex.from_product([rates, days[days.day_of_week < 6]], names=["item", "day"])
-table = table.to_frame(index=False).assign(promo=rng.random(len(table)) < 0.15)
+table = table.to_frame(index=False).assign(promo=lambda x: x["day"].dt.day.between(9, 12))
 lift = (1 + table["promo"]) * np.where(table["day"].dt.day_of_week == 5, 1.6, 1)
 table["sales"] = rng.poisson(table["item"].map(rates) * lift)
 

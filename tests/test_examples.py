@@ -76,3 +76,11 @@ def test_the_gpu_benchmark_runs_in_the_interpreter(run, monkeypatch):
     ratios = [float(x) for line in lines if ", S |" in line for x in line.split("|")[3:-1]]
     assert len(ratios) == 8
     assert max(ratios) > 0
+
+
+def test_sales(run, tmp_path):
+    rows = [x.split() for x in run("sales.py").splitlines() if x.startswith("2024-09")]
+    medians = {promo: np.mean([float(x[2]) for x in rows if x[4] == promo]) for *_, promo in rows}
+    assert len(rows) == 12
+    assert medians["True"] > 1.3 * medians["False"]
+    assert (tmp_path / "sales.png").read_bytes().startswith(b"\x89PNG")

@@ -30,7 +30,7 @@ if MYPY:
 
     class BaseEstimator(sk.BaseEstimator):
         check_is_fitted = reset = fit = predict = update = score = sk.INHERITED
-        predict_residuals = _set_cutoff_from_y = sk.INHERITED
+        _set_cutoff_from_y = sk.INHERITED
         _fit_predict_boilerplate = _check_X_y = _get_varnames = sk.INHERITED
 
     BaseClassifier = BaseEstimator

@@ -162,7 +162,10 @@ class HistoryReader:
     def frame(self, past: LabelledHistory) -> pd.DataFrame:
         """The rows of y in `past`, with their labels."""
         if past.labels is None:
-            raise ValueError(f"This {self.owner} has kept no labels of its history. Pass y.")
+            raise ValueError(
+                f"This {self.owner} has no labels of its history. If it was fitted on pandas "
+                "input, pass that as y. For series in an array or a list, use anomaly_scores."
+            )
         table = past.history.y
         levels = [past.labels[pd.Index(self.clock.read(past.labels)).get_indexer(table.times)]]
         if past.ids is not None:

@@ -44,7 +44,13 @@ from sk_nrsde._forecasting.generative_estimator import (
 )
 from sk_nrsde._forecasting.history_fit import learn
 from sk_nrsde._forecasting.in_sample import surprises
-from sk_nrsde._forecasting.scoring import held_out, like_forecast, mean_crps, residuals_of
+from sk_nrsde._forecasting.scoring import (
+    held_out,
+    like_forecast,
+    mean_crps,
+    residuals_of,
+    rows_of_array,
+)
 from sk_nrsde._preprocessing.history.support import Bounds
 from sk_nrsde._serialization.codec import Tree
 
@@ -251,7 +257,9 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
         self.check_is_fitted("predict_residuals")
         y = self._reader.frame(self._settled_past()) if y is None else tidy_pair(y, None)[0]
         if not isinstance(y, pd.Series | pd.DataFrame):
-            return super().predict_residuals(y, X)
+            fitted = self._reader.frame(self._settled_past()).index
+            labels = rows_of_array(len(y), self._last_horizon, fitted, self._reader)
+            return y - np.reshape(np.asarray(self._predict_at(labels, X)), np.shape(y))
         return residuals_of(y, self._predict_at(y.index.unique(-1).sort_values(), X))
 
     def _fit_collection(self, fit: Fit, y: Data, future: Data | None, fh: Horizon | None) -> None:

@@ -4,8 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sktime.forecasting.base import ForecastingHorizon
 
 from sk_nrsde._data.history import History, Table
+from sk_nrsde._data.history_reader import HistoryReader
+from sk_nrsde._data.horizons import labels_of
 from sk_nrsde._data.names import are_chosen, reordering
 from sk_nrsde._data.targets import are_row_numbers, as_keys
 from sk_nrsde._forecasting.generative_predictor import GenerativePredictor
@@ -28,6 +31,20 @@ def like_forecast(truth: Any, forecast: Any) -> Any:
         if are_chosen(found) and are_chosen(expected):
             raise ValueError(f"y has the channels {found}, but the forecast has {expected}.")
     return truth
+
+
+def rows_of_array(
+    length: int, fh: ForecastingHorizon | None, fitted: pd.Index, reader: HistoryReader
+) -> pd.Index:
+    """The labels of an array of true values: those of the last horizon, or else of the history."""
+    if fh is not None and len(fh) == length:
+        return labels_of(fh, fitted[-1:], reader)
+    if length != len(fitted):
+        raise ValueError(
+            f"y has {length} rows and no index, but the history has {len(fitted)}. Pass a pandas "
+            "object, whose index places them."
+        )
+    return fitted
 
 
 def residuals_of(truth: Any, forecast: Any) -> Any:

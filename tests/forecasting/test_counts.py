@@ -131,3 +131,16 @@ def test_a_wall_is_undone_and_has_its_slope(rng):
 def test_bad_bounds_are_refused(quick, bounds):
     with pytest.raises(ValueError, match="bounds"):
         quick(bounds=bounds).fit(np.arange(9.0))
+
+
+@pytest.mark.parametrize("distribution", ["count", "zero_inflated"])
+def test_large_counts_are_as_sharp_as_their_law(quick, rng, distribution):
+    paths = quick(distribution=distribution).fit(rng.poisson(1e7, 200)).sample_paths(1, 2000)
+    assert paths.mean() == pytest.approx(1e7, abs=2000)
+    assert paths.std() == pytest.approx(1e7**0.5, rel=0.3)
+
+
+def test_zeros_and_ones_are_counts(quick, rng):
+    paths = quick().fit(rng.random(200) < 0.7).sample_paths(3, 500)
+    assert not (paths % 1).any()
+    assert paths.mean() == pytest.approx(0.7, abs=0.15)

@@ -57,6 +57,8 @@ def test_residuals_are_the_values_less_those_predictions(quick, y):
     residuals = model.predict_residuals()
     assert model.predict().index.tolist() == [pd.Timestamp("2024-03-01")]
     pd.testing.assert_series_equal(residuals, y - model.predict(y.index), check_freq=False)
+    unlabelled = quick().fit(y.to_numpy()).predict_residuals(y.to_numpy())
+    np.testing.assert_allclose(unlabelled, residuals)
     panel = panel_of(b=y[:30], a=y[10:])
     model = quick().fit(panel)
     pd.testing.assert_frame_equal(model.predict_residuals(), model.predict_residuals(panel))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sk_nrsde import LatentSDEForecaster
+from sk_nrsde import LatentSDEForecaster, load, save
 
 
 @pytest.mark.parametrize("family", ["latent", "observed"])
@@ -89,3 +89,16 @@ def test_a_static_covariate_places_a_new_series_and_needs_no_future(quick, rng):
     with pytest.warns(UserWarning, match="no value to go on from"):
         small, large = model.predict([1])["y"].iloc[-2:]
     assert large - small == pytest.approx(10, abs=3)
+
+
+@pytest.mark.parametrize("freq", ["bh", "SME"])
+def test_a_model_of_counts_on_a_calendar_is_saved_whole(quick, rng, tmp_path, freq):
+    times = pd.DatetimeIndex(list(pd.date_range("2024", periods=63, freq=freq)))
+    X = pd.DataFrame({"deal": rng.choice(["a", "b"], 63), "web": rng.normal(size=63)}, times)
+    y = pd.Series(rng.poisson(1, 60), times[:60])
+    model = quick(past_covariates=["web"]).fit(y[:58], X[:58]).update(y[58:], X[58:60])
+    save(model, tmp_path / "model")
+    found, expected = (
+        x.predict_quantiles([-1, 1, 3], X[60:]) for x in (load(tmp_path / "model"), model)
+    )
+    pd.testing.assert_frame_equal(found, expected)

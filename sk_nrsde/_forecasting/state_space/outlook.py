@@ -86,7 +86,8 @@ def believe(
 
 def with_hindsight(structure: Structure, early: Belief, late: Belief) -> Belief:
     """`early`, with the drift, seasons and coefficients that `late` has learned of its series."""
-    scales = np.where([x.pooled for x in structure.channels], early.scales, late.scales)
+    borrows = [x.pooled and not x.holds_counts for x in structure.channels]
+    scales = np.where(borrows, early.scales, late.scales)
     means, covariances = [], []
     for n, block in enumerate(structure.blocks):
         lasting, before = np.flatnonzero(block.lasting), early.covariances[n]

@@ -15,7 +15,7 @@ _TELLING_RANGE = 0.15
 _UNLIKE_SCALES, _MOVES_TO_COMPARE = 5.0, 12
 _SERIES_TO_READ_AGE = 16
 _LEVEL_BLOCKS = 20
-_LEAST_COUNTS, _MOST_COUNT, _MANY_ZEROS = 8, 50, 0.25
+_LEAST_COUNTS, _MOST_COUNT, _FEW, _MANY_ZEROS = 8, 50, 5, 0.25
 _WIDEST_POOL = 100  # in the units of the calmest series
 
 
@@ -46,8 +46,10 @@ def distribution(given: str, grid: Grid, channel: int, has_laws: bool) -> str:
         return "real"
     means = grid.series_means(grid.series[seen], y[seen])[np.unique(steps.series)]
     is_regular = np.isclose(steps.span, 1, rtol=1e-3).mean() > 0.5
-    if not (is_regular and np.quantile(means, 0.25) <= _MOST_COUNT and is_dispersed(grid, channel)):
+    if not (is_regular and np.quantile(means, 0.25) <= _MOST_COUNT):
         return "real"
+    if not is_dispersed(grid, channel):
+        return "count" if y[seen].max() <= _FEW else "real"
     return "zero_inflated" if (y[seen] == 0).mean() > _MANY_ZEROS else "count"
 
 

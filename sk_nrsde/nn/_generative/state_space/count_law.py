@@ -89,9 +89,9 @@ class CountHead(nn.Module):
         """Each argument begins with (targets,). The state's `moments` are in the data's units."""
         rates, signs = tallies[:, :RATES], tallies[:, RATES:]
         usual, softness = rates[:, -1], 0.1 * rates[:, -2]
-        mean = softness * (F.softplus(moments[0] / softness) + 0.01)
+        first = softness * F.softplus(moments[0] / softness).clamp(min=0.01)
         spread = moments[1] / usual + 1e-6
-        own = [(mean / usual).log(), spread.log() / 2, ahead.log1p() - 1.5, 1 / (1 + ahead)]
+        own = [(first / usual).log(), spread.log() / 2, ahead.log1p() - 1.5, 1 / (1 + ahead)]
         columns = [(rates[:, :-1] / usual[:, None]).log(), usual[:, None].log() / 2, signs]
         features = torch.cat([*columns, torch.stack(own, 1).detach(), X], 1).clamp(-6, 6)
         hidden = F.silu(self.second(F.silu(self.first(features))))
@@ -100,15 +100,18 @@ class CountHead(nn.Module):
         scale = constant((2.0,) * (RATES + 1) + (0.5, 2.0, 3.0), outputs)
         outputs = outputs * scale + constant(_USUAL, outputs)
         shares, (gain, dispersion, zeros) = outputs[:, :-3].softmax(1), outputs[:, -3:].unbind(1)
-        mean = (shares * torch.cat([mean[:, None], rates], 1)).sum(1)
+        mean = (shares * torch.cat([first[:, None], rates], 1)).sum(1)
         stopped = (4 * signs[:, _SILENCE] - _SILENCE_TO_STOP).sigmoid() * (1 - _LEFT_AFTER_STOPPING)
         mean = mean * (1 - stopped) * bounded(gain, _MOST_LOG_GAIN).exp()
+        # A large count is known to a small share of itself, and may be corrected only as far.
+        doubt = (5 * (moments[1] + first).sqrt() / first).clamp(max=1).detach()
+        mean = torch.lerp(first, mean, doubt)
 
         are_amounts = laws == Law.AMOUNTS
         zeros = zeros + are_amounts * (signs[:, _ZEROS].logit() - _USUAL[-1])
-        zeros = torch.where(laws == Law.COUNTS, 0, zeros.sigmoid()).clamp(1e-12, 0.999)
+        zeros = torch.where(laws == Law.COUNTS, 0, zeros.sigmoid() * doubt**4).clamp(1e-12, 0.999)
         # The variance beyond a Poisson's and what chance could add, over the mean.
         excess = F.softplus(spread - 1 - signs[:, _CHANCE], beta=20) * (mean / usual).sqrt() + 1e-3
         shape = torch.where(are_amounts, (-2 * signs[:, _SPREAD_OF_SALES]).exp(), mean / excess)
         shape = shape * bounded(-dispersion, _MOST_LOG_GAIN).exp()
-        return Counts(laws, zeros, mean / (1 - zeros), shape.clamp(1e-3, 1e7))
+        return Counts(laws, zeros, mean / (1 - zeros), shape.clamp(1e-3, 1e12))
