@@ -14,7 +14,13 @@ from typing import Any
 import sk_nrsde
 from sk_nrsde._base.parameters import constraint_of
 
-MODULES = ["sk_nrsde.nn", "sk_nrsde.datasets", "sk_nrsde.metrics", "sk_nrsde.plotting"]
+MODULES = [
+    "sk_nrsde.nn",
+    "sk_nrsde.datasets",
+    "sk_nrsde.metrics",
+    "sk_nrsde.plotting",
+    "sk_nrsde.inspection",
+]
 PUBLIC = {name: getattr(sk_nrsde, name) for name in sk_nrsde.__all__}
 ESTIMATORS = {name: value for name, value in PUBLIC.items() if inspect.isclass(value)}
 GROUPS = {

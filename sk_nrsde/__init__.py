@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         ODERNNRegressor,
     )
     from sk_nrsde.sampling import ITDSampler
+    from sk_nrsde.survival import NeuralDESurvival
     from sk_nrsde.tables import from_long
     from sk_nrsde.transformation import LinearCDETransformer
 
@@ -48,6 +49,7 @@ __all__ = [
     "NeuralCDEClassifier",
     "NeuralCDERegressor",
     "NeuralDEImageClassifier",
+    "NeuralDESurvival",
     "NeuralODEClassifier",
     "NeuralODERegressor",
     "NeuralSDEClassifier",
@@ -69,6 +71,7 @@ _MODULES = (
     "images",
     "imputation",
     "sampling",
+    "survival",
     "transformation",
     "files",
 )

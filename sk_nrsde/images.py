@@ -128,7 +128,7 @@ class NeuralDEImageClassifier(Classifier, ClassifierMixin, BaseEstimator):
         -------
         self
         """
-        self._train(X, y, sample_weight)
+        self._train(self._input, (X, y, sample_weight))
         return self
 
     def predict_proba(self, X: Data) -> ndarray:

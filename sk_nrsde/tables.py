@@ -30,6 +30,7 @@ def from_long(
     categorical: Columns = None,
     events: Columns = None,
     aggregate: Aggregate | Mapping[Hashable, Aggregate] = "mean",
+    per_time: bool = False,
 ) -> Any:
     """Turn a long table into a DataFrame with a row for each series.
 
@@ -66,6 +67,9 @@ def from_long(
     aggregate : {"mean", "sum", "last", "min", "max"}, or a dict of them by channel
         How the values of a channel at one time combine. "last" goes by the order of the rows.
         Unless the dict names them, events are summed, and of categories the last counts.
+    per_time : bool
+        Whether `target` names columns or variables that have a value at some times of each id.
+        Then each cell of `y` is a time-indexed Series, so that it splits as `X` does.
 
     Returns
     -------
@@ -95,7 +99,9 @@ def from_long(
     _refuse_two_roles(named)
     statics, targets, categoricals, event_names = named.values()
     covariates = {name: table.covariate(name) for name in statics}
-    labels = {name: table.target(name) for name in targets}
+    if per_time and (given or not targets):
+        raise ValueError("per_time=True needs the name of a column or a variable as target.")
+    labels = {name: (table.timed_target if per_time else table.target)(name) for name in targets}
     names = table.channel_names(categoricals + event_names, but=statics + targets)
     if variable is None:
         warn_of_doubtful(pd.Index(names, dtype=object, tupleize_cols=False), "the columns")

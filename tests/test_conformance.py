@@ -4,6 +4,7 @@ import importlib
 import inspect
 import pkgutil
 
+import numpy as np
 import pytest
 import sklearn.base
 import sktime.base
@@ -23,6 +24,24 @@ INSTANCES += [sk_nrsde.NeuralDEImageClassifier(hidden_size=8, conv_channels=(16,
 SUPERVISED = list(INSTANCES)
 INSTANCES += [sk_nrsde.LatentSDEImputer(max_epochs=1), sk_nrsde.ITDSampler(width=8, max_epochs=2)]
 INSTANCES += [sk_nrsde.LinearCDETransformer(n_units=20)]
+
+
+class OnPlainTargets(sk_nrsde.NeuralDESurvival):
+    """sklearn's checks pass numbers as y. They become times, after which the event comes."""
+
+    def fit(self, X, y):
+        return super().fit(X, as_outcomes(y))
+
+    def score(self, X, y):
+        return super().score(X, as_outcomes(y))
+
+
+def as_outcomes(y):
+    times = None if y is None else np.abs(np.asarray(y).astype(float)).ravel() + 1
+    return None if y is None else np.rec.fromarrays([times > 0, times])
+
+
+SURVIVAL = OnPlainTargets(time_origin="end", hidden_size=8, max_epochs=2, early_stopping=False)
 # The epochs for the checks that ask for a good fit. The others are quicker with a poor one.
 NEED_ACCURACY = {
     "check_classifiers_train": 15,
@@ -57,16 +76,23 @@ def test_no_estimator_is_left_out(small):
         for _, value in inspect.getmembers(module, inspect.isclass)
         if value.__module__ == module.__name__ and hasattr(value, "get_params")
     }
-    assert defined == set(ESTIMATORS) == {*map(type, INSTANCES), *FORECASTERS}
+    assert (
+        defined == set(ESTIMATORS) == {*map(type, INSTANCES), *FORECASTERS, OnPlainTargets.__base__}
+    )
     assert all(issubclass(cls, sklearn.base.BaseEstimator) for cls in ESTIMATORS)
-    assert defined - set(IN_SKTIME) == {sk_nrsde.NeuralDEImageClassifier, sk_nrsde.ITDSampler}
+    assert defined - set(IN_SKTIME) == {
+        sk_nrsde.NeuralDEImageClassifier,
+        sk_nrsde.ITDSampler,
+        sk_nrsde.NeuralDESurvival,
+    }
     tasks = "Classifier", "Regressor"
     assert {type(small(name, task)) for name in small.families for task in tasks} == set(OF_SERIES)
 
 
 @pytest.mark.filterwarnings("ignore:The .* columns of X are no square")
 @sklearn_checks(
-    [x for x in INSTANCES if type(x).__name__ in FIRST], expected_failed_checks=lambda _: WAIVED
+    [*(x for x in INSTANCES if type(x).__name__ in FIRST), SURVIVAL],
+    expected_failed_checks=lambda _: WAIVED,
 )
 def test_sklearn_check(estimator, check):
     run_check(estimator, check)

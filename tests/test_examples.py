@@ -39,11 +39,13 @@ def test_sepsis(run, tmp_path, rng):
     (tmp_path / "training_setA").mkdir()
     static = dict.fromkeys(["Age", "Gender", "Unit1", "Unit2", "HospAdmTime"], 1)
     for n in range(60):
-        hours = np.arange(1, 4 + 3 * (n % 2))
-        rows = {"HR": rng.normal(70 + 40 * (n % 2), size=len(hours)), "ICULOS": hours}
-        table = pd.DataFrame({**rows, **static, "SepsisLabel": 1 * (hours > 4)})
+        hours = np.arange(1, 7)
+        septic = (hours > 4) * (n % 2)
+        table = pd.DataFrame({"HR": rng.normal(70 + 40 * septic), "ICULOS": hours, **static})
+        table["SepsisLabel"] = septic
         table.to_csv(tmp_path / "training_setA" / f"p{n}.psv", sep="|", index=False)
-    assert min(scores(run("sepsis.py", tmp_path))) > 0.9
+    ours, hour = scores(run("sepsis.py", tmp_path))
+    assert ours > 0.99 > hour > 0.8
 
 
 def test_forecast_icu(run, tmp_path, rng):

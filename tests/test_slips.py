@@ -50,6 +50,8 @@ def test_a_true_horizon_gets_none(quick, fh):
 @pytest.mark.parametrize("name", [x for x in sk_nrsde.__all__ if x[0].isupper()])
 def test_a_fitted_model_shares_no_memory_with_its_input(name, rng, monkeypatch):
     X, y = rng.normal(size=(8, 16) if name == "ITDSampler" else (8, 1, 16)), np.arange(8) % 2
+    if name == "NeuralDESurvival":
+        y = pd.DataFrame({"event": y, "time": 20.0 + y})
     given = (
         [X]
         if name.endswith(("Forecaster", "Imputer"))

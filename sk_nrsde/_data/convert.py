@@ -11,6 +11,7 @@ import pandas as pd
 from sk_nrsde._data.channel_kinds import as_numbers, check_kinds, kinds_seen, labels_of
 from sk_nrsde._data.channel_order import in_channel_order
 from sk_nrsde._data.input_rows import Rows, in_pandas, is_flat_frame, read_rows, series_ids
+from sk_nrsde._data.moments import with_times
 from sk_nrsde._data.names import Names, reordering, warn_of_doubtful
 from sk_nrsde._data.panel import Panel
 from sk_nrsde._data.static import Covariates
@@ -61,16 +62,17 @@ def to_panel(X: object, like: Layout | None = None, owner: str = "the estimator"
     return _converted(*read_and_check_rows(X, like, owner), like is None, owner)
 
 
-def to_labelled_panel(X: object, like: Layout, owner: str) -> tuple[Panel, pd.MultiIndex]:
-    """The panel of `X`, and the id and time in `X` of each of its rows that holds a value."""
-    rows, times, _ = read_and_check_rows(X, like, owner)
-    panel, ids = _converted(rows, times, like, False, owner).panel, series_ids(X)
+def to_labelled_panel(
+    X: object, like: Layout | None, owner: str
+) -> tuple[Panel, pd.MultiIndex, Layout]:
+    """As `to_panel`, with the id and time in `X` of each row that holds a value."""
+    rows, times, layout = read_and_check_rows(X, like, owner)
+    (panel, layout), ids = _converted(rows, times, layout, like is None, owner), series_ids(X)
     assert panel.source is not None
     source = panel.source[panel.source >= 0]
     ids = (pd.RangeIndex(len(panel), name="series") if ids is None else ids)[rows.series[source]]
     labels = pd.Index(times.astype(np.int64)) if rows.times is None else as_time_index(rows.times)
-    levels = [ids.get_level_values(n) for n in range(ids.nlevels)]
-    return panel, pd.MultiIndex.from_arrays([*levels, labels[source].rename(labels.name or "time")])
+    return panel, with_times(ids, labels[source]), layout
 
 
 def _converted(rows: Rows, times: np.ndarray, layout: Layout, fit: bool, owner: str) -> Converted:

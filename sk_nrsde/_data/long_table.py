@@ -92,7 +92,9 @@ class LongTable:
 
     def channel(self, name: Hashable, kind: Kind) -> SeriesArray:
         """A column of series."""
-        rows, cells, where = self._cells(name, None)
+        return self._as_channel(*self._cells(name, None), kind)
+
+    def _as_channel(self, rows: ndarray, cells: pd.Series, where: str, kind: Kind) -> SeriesArray:
         if kind.holds == "numbers":
             values = self._numbers(cells, where)
         else:
@@ -107,6 +109,9 @@ class LongTable:
                 order, categories = texts.factorize(sort=True)
                 values = np.append(order, np.nan)[codes]
                 kind = kind._replace(categories=tuple(categories))
+        return self._as_array(rows, values, where, kind)
+
+    def _as_array(self, rows: ndarray, values: ndarray, where: str, kind: Kind) -> SeriesArray:
         rows, values = rows[~np.isnan(values)], values[~np.isnan(values)]
         series, times = self._series[rows], self._times[rows]
         self._refuse_values_without("id", rows[series < 0])
@@ -135,10 +140,20 @@ class LongTable:
     def target(self, name: Hashable) -> Any:
         """The label or number that each id has under `name`."""
         rows, cells, where = self._cells(name, "target")
-        remedy = "Reduce it first, as in table.groupby(id)[name].transform('max')."
+        remedy = (
+            "Reduce it first, as in table.groupby(id)[name].transform('max'), or for a target at "
+            "each time pass per_time=True."
+        )
         y = self._one_for_each_id(rows, as_names(cells), where, remedy)
         check_labelled(y.isna().to_numpy(), self.ids)
         return y.infer_objects().array
+
+    def timed_target(self, name: Hashable) -> SeriesArray:
+        """The labels or numbers that each id has under `name`, with their times."""
+        rows, cells, where = self._cells(name, "target")
+        if (cells := as_covariate(cells, where)).dtype != np.float64:
+            return self._as_channel(rows, cells, where, Kind("categories", "last"))
+        return self._as_array(rows, cells.to_numpy(), where, Kind("numbers", "last"))
 
     def _numbers(self, cells: pd.Series, where: str) -> ndarray:
         if self._variables is not None and self._values is None:

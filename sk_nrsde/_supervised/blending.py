@@ -1,10 +1,13 @@
-"""How much the network counts beside a linear memory."""
+"""How much the network counts beside a linear memory, and how sure the two may be."""
 
 from dataclasses import replace
 
 import numpy as np
+import torch
+from numpy import ndarray
 
-from sk_nrsde._preprocessing.memory.linear_memory import LinearMemory, Trial
+from sk_nrsde._preprocessing.memory.linear_memory import Blend, LinearMemory, Trial
+from sk_nrsde._supervised.inputs import Examples
 from sk_nrsde._supervised.predictor import Predictor
 from sk_nrsde._supervised.tasks import Samples, Targets, Task
 
@@ -26,8 +29,36 @@ def blended(
     usual = task.blend(targets, memory.error, network.net.history[-1, "train_loss"])
     if trial is None:
         return replace(memory, blend=usual)
-    outputs = network.outputs(samples.take(trial.rows))
+    parts = trial.outputs, network.outputs(samples.take(trial.rows))
+    return replace(memory, blend=_best(usual, parts, task, targets.take(trial.rows)))
+
+
+def validated(predictor: Predictor, validation: Examples, task: Task) -> LinearMemory | None:
+    """Measure the blend on the user's `validation`, and calibrate the outputs there.
+
+    The calibration is linear, so it goes into the network's head, in place, and the memory's.
+    """
+    memory, (samples, targets, _) = predictor.memory, validation
+    outputs = predictor.source.outputs(replace(predictor, memory=None), samples)
+    if memory:
+        alone = replace(predictor, memory=replace(memory, blend=Blend()), n_mc=0)
+        parts = predictor.source.outputs(alone, samples), outputs
+        memory = replace(memory, blend=_best(memory.blend, parts, task, targets))
+        outputs = memory.blend.of(*parts)
+    gain, shift = task.calibration(outputs, targets)
+    head = predictor.net.module_.head.linear
+    head.weight.detach().mul_(gain)
+    head.bias.detach().mul_(gain).add_(torch.from_numpy(shift).to(head.bias))
+    if memory is None:
+        return None
+    (slope, offset), blend = memory.calibration, memory.blend
+    blend = blend._replace(baseline=gain * blend.baseline + shift)
+    return replace(memory, calibration=(gain * slope, gain * offset + shift), blend=blend)
+
+
+def _best(usual: Blend, parts: tuple[ndarray, ndarray], task: Task, targets: Targets) -> Blend:
+    """For the outputs of the head and the network, on `targets` that neither has seen."""
     blends = [usual._replace(share=float(x), is_measured=True) for x in _SHARES]
-    misfits = [task.misfit(x.of(trial.outputs, outputs), targets, trial.rows) for x in blends]
+    misfits = [task.misfit(x.of(*parts), targets) for x in blends]
     doubts = np.square((_SHARES - usual.share) / _DEVIATION) / 2
-    return replace(memory, blend=blends[np.argmin(misfits + doubts)])
+    return blends[np.argmin(misfits + doubts)]

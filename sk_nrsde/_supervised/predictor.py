@@ -73,6 +73,14 @@ class Predictor:
             outputs[positions] = results
         return outputs
 
+    def features(self, samples: Samples) -> ndarray:
+        """What the network's linear head reads."""
+        model = self.model()
+        features = np.empty((len(samples), model.head.linear.in_features))
+        for positions, results in self.solved(samples, model, model.embedded):
+            features[positions] = results
+        return self.checked(features)
+
     def sampled_outputs(self, samples: Samples, n_samples: int, random_state: Seed) -> ndarray:
         """The (n_samples, samples, outputs) of single solves, whose draws all samples share."""
         check_count(n_samples, "n_samples")

@@ -9,6 +9,7 @@ import sklearn.base
 import torch
 from numpy import ndarray
 from scipy.special import softmax
+from sklearn.metrics import accuracy_score
 from sklearn.model_selection import KFold, cross_val_predict
 
 from sk_nrsde._base.parameters import check_parameters, parameter
@@ -21,8 +22,9 @@ from sk_nrsde._preprocessing.choices import Choices
 from sk_nrsde._preprocessing.series import rules
 from sk_nrsde._serialization.codec import Tree
 from sk_nrsde._supervised.classifier import Classifier
-from sk_nrsde._supervised.inputs.prefixes import outputs_of_prefixes
+from sk_nrsde._supervised.inputs.prefixes import running_outputs, scored_outputs
 from sk_nrsde._supervised.inputs.series_input import SeriesInput
+from sk_nrsde._supervised.inputs.timed_input import TimedInput
 from sk_nrsde._supervised.predictor import Predictor
 from sk_nrsde._supervised.series_estimator import SERIES_ATTRIBUTES, SeriesEstimator
 from sk_nrsde._supervised.tasks.classes import as_labels
@@ -76,7 +78,16 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
 
     _DERIVED = (*Classifier._DERIVED, "classifiers_")
 
-    def fit(self, X: Data, y: Data, sample_weight: Data | None = None) -> Self:
+    def fit(
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data | None = None,
+        *,
+        X_val: Data | None = None,
+        y_val: Data | None = None,
+        sample_weight_val: Data | None = None,
+    ) -> Self:
         """Train on labelled series.
 
         Parameters
@@ -87,25 +98,33 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
             DataFrame, or the result of `from_long`. NaN is a missing value.
         y : array-like of shape (series,)
             The labels, in the order of `X`. As in sktime, a table with several columns trains one
-            model for each.
+            model for each. For labels per time, pass a Series indexed by (id, time), in which NaN
+            is unlabelled, or the y of ``from_long(..., per_time=True)``.
         sample_weight : array-like of shape (series,), optional
-            A series of weight 0 is left out altogether.
+            A series of weight 0 is left out altogether. With targets per time, it may also be
+            indexed as `y` is.
+        X_val, y_val, sample_weight_val : optional
+            Validation data, in the same forms. They are never trained on. They replace the share
+            that `early_stopping` would hold out, and set the network's share beside the memory.
+            The probabilities are calibrated on them.
 
         Returns
         -------
         self
         """
         check_parameters(self)
-        if self.train_on_prefixes and self.interpolation != "rectilinear":
+        source = TimedInput.if_timed(self._input, X, y)
+        if source.on_prefixes and self.interpolation != "rectilinear":
             raise ValueError(
                 f"train_on_prefixes=True needs interpolation='rectilinear': a {self.interpolation} "
                 "path shows a value before it is observed, and early outputs would rely on that."
             )
-        if _has_several_columns(y):
-            if sample_weight is not None:
-                raise ValueError("sample_weight needs a y of one column. Fit each one separately.")
+        if _has_several_columns(y) and not isinstance(source, TimedInput):
+            if sample_weight is not None or X_val is not None or y_val is not None:
+                name = "X_val" if sample_weight is None else "sample_weight"
+                raise ValueError(f"{name} needs a y of one column. Fit each one separately.")
             return self._fit_each_column(X, y)
-        self._train(X, y, sample_weight)
+        self._train(source, (X, y, sample_weight), (X_val, y_val, sample_weight_val))
         return self
 
     def predict_proba(self, X: Data) -> Any:
@@ -123,12 +142,19 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
         best = self._predictor("predict")(X).argmax(axis=1)
         return self.classes_[best]
 
-    def predict_proba_path(self, X: Data) -> pd.DataFrame:
-        """Return the class probabilities at every observation, for monitoring.
+    def predict_proba_path(self, X: Data, at: Data | None = None) -> pd.DataFrame:
+        """Return the class probabilities at every observation, or at other times.
 
         A row is `predict_proba` of the series up to that time, so later data never change it. With
         ``interpolation="rectilinear"`` one solve gives all rows, as far as `max_steps` reaches.
-        Otherwise each may need its own. Use `train_on_prefixes` if early rows matter.
+        Otherwise each may need its own. A fit on labels per time has one solve for all rows.
+
+        Parameters
+        ----------
+        X : as in `predict`
+        at : optional
+            Times for all series, an (id, time) MultiIndex, or targets per time. The answer at a
+            time is that at the last observation up to it. The default is every observation.
 
         Returns
         -------
@@ -137,8 +163,24 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
             each of `classes_`. The series are in the order of `X`.
         """
         predictor = self._predictor("predict_proba_path")
-        outputs, index = outputs_of_prefixes(predictor, X, type(self).__name__)
+        outputs, index = running_outputs(predictor, X, at, type(self).__name__)
         return pd.DataFrame(softmax(outputs, axis=1), index, self.classes_)
+
+    def predict_path(self, X: Data, at: Data | None = None) -> pd.Series:
+        """Return the most probable label in each row of `predict_proba_path`."""
+        outputs, index = running_outputs(
+            self._predictor("predict_path"), X, at, type(self).__name__
+        )
+        return pd.Series(self.classes_[outputs.argmax(axis=1)], index)
+
+    def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
+        """Return the accuracy of `predict`, or for labels per time that of `predict_path`."""
+        if not isinstance(TimedInput.if_timed(self._input, X, y), TimedInput):
+            return super().score(X, y, sample_weight)
+        given = X, y, sample_weight, type(self).__name__
+        outputs, truth, weights = scored_outputs(self._predictor("score"), *given)
+        truth, predicted = self._task.without_gaps(truth), self.classes_[outputs.argmax(axis=1)]
+        return float(accuracy_score(truth, predicted, sample_weight=weights))
 
     @property
     def _input(self) -> SeriesInput:

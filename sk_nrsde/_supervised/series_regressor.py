@@ -2,14 +2,17 @@
 
 from typing import Any, Self
 
+import pandas as pd
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from sk_nrsde._base.sktime_adapter import SktimeRegressor
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.input_rows import series_ids
-from sk_nrsde._data.targets import as_weights
+from sk_nrsde._data.targets import SampleIndex, as_weights
+from sk_nrsde._supervised.inputs.prefixes import running_outputs, scored_outputs
 from sk_nrsde._supervised.inputs.series_input import SeriesInput
+from sk_nrsde._supervised.inputs.timed_input import TimedInput
 from sk_nrsde._supervised.series_estimator import SERIES_ATTRIBUTES, SeriesEstimator
 from sk_nrsde._supervised.tasks.numbers import Numbers, as_targets
 
@@ -52,7 +55,16 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Data, y: Data, sample_weight: Data | None = None) -> Self:
+    def fit(
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data | None = None,
+        *,
+        X_val: Data | None = None,
+        y_val: Data | None = None,
+        sample_weight_val: Data | None = None,
+    ) -> Self:
         """Train on series and their targets.
 
         Parameters
@@ -62,15 +74,22 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
             (channels, time) arrays or of time-indexed DataFrames, sktime's nested or multi-index
             DataFrame, or the result of `from_long`. NaN is a missing value.
         y : array-like of shape (series,) or (series, targets)
-            In the order of `X`. Each target is standardised, so all count alike.
+            In the order of `X`. Each target is standardised, so all count alike. For targets per
+            time, pass a pandas object indexed by (id, time), in which NaN is unlabelled, or the y
+            of ``from_long(..., per_time=True)``.
         sample_weight : array-like of shape (series,), optional
-            A series of weight 0 is left out altogether.
+            A series of weight 0 is left out altogether. With targets per time, it may also be
+            indexed as `y` is.
+        X_val, y_val, sample_weight_val : optional
+            Validation data, in the same forms. They are never trained on. They replace the share
+            that `early_stopping` would hold out, and set the network's share beside the memory.
 
         Returns
         -------
         self
         """
-        self._train(X, y, sample_weight)
+        source = TimedInput.if_timed(self._input, X, y)
+        self._train(source, (X, y, sample_weight), (X_val, y_val, sample_weight_val))
         return self
 
     def predict(self, X: Data, return_std: bool = False) -> Any:
@@ -91,6 +110,28 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
         draws = predictor.sampled_outputs(panel, _SPREAD_DRAWS, None)
         return mean, form.shaped((draws - draws[0]).std(axis=0, ddof=1) * form.std, ids)
 
+    def predict_path(self, X: Data, at: Data | None = None) -> pd.Series | pd.DataFrame:
+        """Return `predict` of each series up to every observation, or up to other times.
+
+        Parameters
+        ----------
+        X : as in `predict`
+        at : optional
+            Times for all series, an (id, time) MultiIndex, or targets per time. The answer at a
+            time is that at the last observation up to it. The default is every observation.
+
+        Returns
+        -------
+        Series, or for several targets DataFrame
+            Indexed by the id and the time that `X` gives, or else by positions.
+        """
+        outputs, index = running_outputs(
+            self._predictor("predict_path"), X, at, type(self).__name__
+        )
+        form = self._targets
+        table = pd.DataFrame(outputs * form.std + form.mean, index, form.names)
+        return table if form.is_table else table[0].rename(None)
+
     def score(
         self,
         X: Data,
@@ -98,9 +139,18 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
         sample_weight: Data | None = None,
         multioutput: Data = "uniform_average",
     ) -> Any:
-        """Return the R^2 of `predict`. `multioutput` is as in ``sklearn.metrics.r2_score``."""
-        predicted = self.predict(X)
-        index = self._input.index(X, len(predicted)).with_ids_of(y)
+        """Return the R^2 of `predict`, or for targets per time that of `predict_path`.
+
+        `multioutput` is as in ``sklearn.metrics.r2_score``.
+        """
+        if isinstance(TimedInput.if_timed(self._input, X, y), TimedInput):
+            given = X, y, sample_weight, type(self).__name__
+            outputs, y, sample_weight = scored_outputs(self._predictor("score"), *given)
+            predicted = outputs * self._targets.std + self._targets.mean
+            index = SampleIndex(len(y), None, "targets")
+        else:
+            predicted = self.predict(X)
+            index = self._input.index(X, len(predicted)).with_ids_of(y)
         truth, weights = (
             as_targets(self._targets.in_order(y), index),
             as_weights(sample_weight, index),

@@ -1,8 +1,10 @@
 """The fit of every estimator that maps a sample to a vector: an input, a task and a family."""
 
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import torch
+from numpy import ndarray
 from sklearn.utils.validation import check_is_fitted
 
 from sk_nrsde._base.estimator import CYCLES_DOC, Estimator
@@ -18,9 +20,9 @@ from sk_nrsde._base.parameters import (
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._preprocessing.choices import Choices
 from sk_nrsde._serialization.codec import Tree
-from sk_nrsde._supervised.blending import blended
+from sk_nrsde._supervised.blending import blended, validated
 from sk_nrsde._supervised.families import Family
-from sk_nrsde._supervised.inputs import Input
+from sk_nrsde._supervised.inputs import Examples, Input
 from sk_nrsde._supervised.predictor import Predictor
 from sk_nrsde._supervised.tasks import Task
 from sk_nrsde._training.net import Net
@@ -29,6 +31,8 @@ from sk_nrsde.nn._engines import EngineName
 from sk_nrsde.nn.models import Model, Settings
 from sk_nrsde.nn.regularizers import REGULARIZERS, Dropout
 from sk_nrsde.nn.solvers import SOLVERS, Solver
+
+Labelled: TypeAlias = tuple[Data | None, Data | None, Data | None]  # X, y and sample_weight
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -94,41 +98,57 @@ class Supervised(Estimator):
     def _family(self) -> Family:
         raise NotImplementedError
 
-    def _train(self, X: Data, y: Data, sample_weight: Data | None) -> None:
+    def embed(self, X: Data) -> ndarray:
+        """Return what the network's head reads, as (len(X), features).
+
+        The network's outputs are a linear function of these. A linear memory has a head of its
+        own, on columns like those of `LinearCDETransformer`.
+        """
+        predictor = self._predictor("embed")
+        return predictor.features(predictor.read(X))
+
+    def _train(
+        self, source: Input, given: Labelled, validation: Labelled = (None, None, None)
+    ) -> None:
         """Bad input leaves an earlier fit as it was; a failure in training leaves none."""
-        source, task = self._input, self._task
+        task = self._task
         with fitting(self) as fit, source.randomness(fit.streams.foreign, fit.device):
             self._check_dropout()
             earlier, rng = fit.earlier, fit.streams.weights
-            samples, layout = source.read(X, earlier and earlier._layout)
-            index, like = (
-                source.index(X, len(samples)).with_ids_of(y),
-                getattr(earlier, task.attribute, None),
-            )
-            targets = task.encode(y, sample_weight, index, like)
-            samples, targets = targets.without_weightless(samples)
-            held = fit.held_out(targets.strata)
+            like = earlier and earlier._layout, getattr(earlier, task.attribute, None)
+            samples, targets, layout = source.examples(*given, task, like)
+            own = _validation(source, validation, task, (layout, targets.layout))
+            fit.validates &= own is None
+            held = source.held_out(fit, samples, targets)
 
             encoder = earlier._encoder if earlier else source.measure(samples, layout)
             generator, seed = seeded_generator(rng), int(rng.integers(2**63))
-            model = self._new_model(layout, encoder, len(targets.baseline), seed, generator)
+            model = self._new_model(
+                source, (layout, encoder), len(targets.baseline), seed, generator
+            )
             model.head.linear.bias.detach().copy_(torch.from_numpy(targets.baseline))
             replay = source.replays(model.to(fit.device))
             source.check_training(encoder, samples)
             known = getattr(earlier, "_memory", None), encoder, samples, targets
             memory, trial = source.memory(*known, fit.streams.memory, fit.device)
+            trial = None if own else trial
 
             with source.threads(model):
                 data = source.dataset(encoder, samples, targets, fit.device)
                 if not earlier:
                     source.scale(model, encoder, data)
                 originals, valid_set = fit.split(data, held, trial and trial.spared)
+                if own:
+                    valid_set = source.dataset(encoder, own.samples, own.targets, fit.device)
                 train_set = source.augmented(originals, encoder, samples, fit.streams.variants)
                 fit.give_up_earlier()
                 fit.train(targets.make_net, model, (train_set, valid_set), source.budget, replay)
             if memory:
                 network = Predictor(source, layout, encoder, self.net_, None, n_mc=0)
                 memory = blended(memory, trial, network, samples, task, targets)
+            if own:
+                parts = layout, encoder, self.net_, memory, int(self.n_mc)
+                memory = validated(Predictor(source, *parts), own, task)
             self._training_choices |= {**targets.choices, "augment": train_set is not originals}
             self.__dict__.update(_layout=layout, _encoder=encoder, _seed=seed, _memory=memory)
             self.n_features_in_: int = layout.n_features
@@ -143,17 +163,22 @@ class Supervised(Estimator):
             )
 
     def _new_model(
-        self, layout: object, encoder: object, outputs: int, seed: int, generator: torch.Generator
+        self,
+        source: Input,
+        reading: tuple[object, object],
+        outputs: int,
+        seed: int,
+        generator: torch.Generator,
     ) -> Model:
         regularizer = REGULARIZERS[self.dropout if self.p else None](float(self.p), float(self.m))
         how = {x: getattr(self, x) for x in ("n_mc", "head_depth", "solver", "engine", "adjoint")}
         settings = Settings(regularizer=regularizer, seed=seed, **how)
-        return self._input.build(layout, encoder, outputs, settings, generator).float()
+        return source.build(*reading, outputs, settings, generator).float()
 
     def _new_net(self, fit: Tree) -> tuple[type[Net], Model]:
         outputs, generator = len(fit["weights"]["head.linear.bias"]), torch.Generator()
         return self._task.net, self._new_model(
-            self._layout, self._encoder, outputs, self._seed, generator
+            self._input, (self._layout, self._encoder), outputs, self._seed, generator
         )
 
     def _choices(self) -> Choices:
@@ -171,6 +196,20 @@ class Supervised(Estimator):
         check_parameters(self, "n_mc")
         parts = self._layout, self._encoder, self.net_, self._memory
         return Predictor(self._input, *parts, int(self.n_mc))
+
+
+def _validation(
+    source: Input, given: Labelled, task: Task, like: tuple[Any, Any]
+) -> Examples | None:
+    """The user's own, if there are any."""
+    if all(x is None for x in given):
+        return None
+    if given[0] is None or given[1] is None:
+        raise ValueError("X_val and y_val go together. Pass both, or neither.")
+    try:
+        return source.examples(*given, task, like)
+    except ValueError as error:
+        raise ValueError(f"In X_val and y_val: {error}") from error
 
 
 def sde_solver() -> Solver:

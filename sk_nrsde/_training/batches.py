@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -22,12 +22,22 @@ _ROWS_A_SOLVE, _ROWS_A_SOLVE_ON_A_GPU = 2000, 2**18
 _PLAIN_BATCHES = 0.2
 
 
+class Labels(NamedTuple):
+    """Targets at some steps of a batch's series."""
+
+    series: Tensor
+    steps: Tensor
+    weight: Tensor
+    values: Tensor
+
+
 @dataclass(frozen=True)
 class Batch:
     """What skorch passes around as ``X``."""
 
     inputs: Any
     weight: Tensor
+    labels: Labels | None = None
 
     def __len__(self) -> int:
         return len(self.weight)

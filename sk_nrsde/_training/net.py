@@ -48,8 +48,17 @@ class Net(NeuralNet):
     ) -> Tensor:
         if isinstance(y_pred, tuple):
             _, prefixes, series, shares = y_pred
-            losses = self.criterion_(prefixes, y_true[series])
-            return (losses * shares * X.weight[series]).sum() / len(X)
+            if X.labels is None:
+                losses = self.criterion_(prefixes, y_true[series])
+                return (losses * shares * X.weight[series]).sum() / len(X)
+            rows = torch.arange(len(series), device=series.device)
+            first = rows.new_zeros(len(X)).scatter_reduce(
+                0, series, rows, "amin", include_self=False
+            )
+            losses = self.criterion_(
+                prefixes[first[X.labels.series] + X.labels.steps], X.labels.values
+            )
+            return (losses.view(len(losses), -1).mean(1) * X.labels.weight).sum() / len(X)
         losses = self.criterion_(y_pred, y_true)
         return (losses * (X.weight if losses.ndim == 1 else X.weight[:, None])).mean()
 
@@ -168,3 +177,21 @@ class LossNet(Net):
 
 class RegressorNet(Net, NeuralNetRegressor):
     """A `Net` whose module returns standardised targets."""
+
+
+class HazardLoss(torch.nn.Module):
+    """Minus the log-likelihood of each sample, under a piecewise constant hazard."""
+
+    def forward(self, log_hazards: Tensor, targets: Tensor) -> Tensor:
+        """`targets` has the time at risk in each piece, and then whether the event is there."""
+        at_risk, happens = targets.chunk(2, dim=1)
+        return (at_risk * log_hazards.clamp(max=15).exp() - happens * log_hazards).sum(1)
+
+
+class HazardNet(Net):
+    """A `Net` whose module returns the logarithms of hazards."""
+
+    def __init__(
+        self, module: torch.nn.Module, criterion: object = HazardLoss, **kwargs: object
+    ) -> None:
+        super().__init__(module, criterion, **kwargs)

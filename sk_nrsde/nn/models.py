@@ -133,6 +133,10 @@ class Model(nn.Module):
         means = [self._mean_features(x, generator) for x in groups]
         return self._through_head(means[0] if order is None else torch.cat(means)[order], generator)
 
+    def embedded(self, inputs: Inputs) -> Tensor:
+        """The (batch, features) that the head's linear map reads."""
+        return self.head.hidden(self._mean_features(inputs, None))
+
     def each_solve(self, inputs: Inputs) -> Tensor:
         """The (batch, copies, outputs) of the solves. A linear head's `forward` is their mean."""
         return self._through_head(self._features(inputs, None), None).unflatten(

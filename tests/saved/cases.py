@@ -58,6 +58,8 @@ def inputs(name):
         )
         kinds = {"categorical": "mode", "events": "dose", "aggregate": "max"}
     X = sk_nrsde.from_long(table, "id", "t", static=["age", "unit"], **kinds)
+    if name == "NeuralDESurvival":
+        return X, pd.DataFrame({"event": k[:8] % 3 > 0, "time": 7 + k[:8] ** 2 % 5})
     return X, ["no", "yes"] * 4 if name.endswith("Classifier") else rough[:8]
 
 

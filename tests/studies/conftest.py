@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.io import wavfile
+from studies.survival import LABORATORY
 
 
 def write(file, content):
@@ -62,6 +63,14 @@ def air(rng):
     return pd.DataFrame(times | {x: 1 + rng.random(len(hours)) for x in names}).to_csv()
 
 
+def visits(rng):
+    table = pd.DataFrame(1 + rng.random((300, 7)), columns=LABORATORY)
+    ids = np.arange(300) // 2
+    table = table.assign(id=ids, year=np.arange(300) % 2 / 2, years=1 + ids / 12, status2=ids % 2)
+    signs = dict.fromkeys(["ascites", "hepatomegaly", "spiders", "edema", "drug", "sex"], "No")
+    return table.assign(age=50 + ids % 9, histologic=2, **signs)
+
+
 def images(rng, *shape):
     X, y = rng.integers(256, size=(30, *shape), dtype=np.uint8), np.arange(30) % 2
     return {"x_train": X[:20], "y_train": y[:20], "x_test": X[20:], "y_test": y[20:]}
@@ -115,6 +124,7 @@ def data(tmp_path_factory, waves):
         "carparts/carparts.csv.xz": pd.DataFrame(
             rng.poisson(0.5, (30, 4)), pd.period_range("1998-01", periods=30, freq="M")
         ),
+        "pbc2/pbc2.csv.xz": visits(rng),
         "images/mnist_subset.npz": images(rng, 28, 28),
         "images/cifar10_jpeg_subset.npz": images(rng, 8, 8, 3),
     }

@@ -15,12 +15,14 @@ from studies import (
     itd_sampling,
     itd_step_size,
     missing,
+    monitoring,
     nrsde_applied,
     nrsde_archive,
     patients,
     processes,
     records,
     shifts,
+    survival,
 )
 
 _DEFAULTS = [
@@ -36,6 +38,8 @@ _DEFAULTS = [
     channel_scaling,
     shifts,
     business,
+    monitoring,
+    survival,
 ]
 _NRSDE = [nrsde_archive, nrsde_applied, call_centre]
 _ITD = [itd_paths, itd_records, itd_sampling, itd_objective, itd_step_size]

@@ -70,10 +70,15 @@ def speech(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 @cache
+def sepsis_rows(folder: Path) -> pd.DataFrame:
+    """Every hour of every patient."""
+    files = _members(folder / "physionet2019" / "sepsis_sample.tar.xz", ".psv")
+    return pd.concat({name.stem: pd.read_csv(file, sep="|") for name, file in files}, names=["id"])
+
+
 def sepsis(folder: Path) -> tuple[pd.DataFrame, pd.Series]:
     """Each patient's first 72 hours, and whether the patient is ever septic."""
-    files = _members(folder / "physionet2019" / "sepsis_sample.tar.xz", ".psv")
-    rows = pd.concat({name.stem: pd.read_csv(file, sep="|") for name, file in files}, names=["id"])
+    rows = sepsis_rows(folder).copy()
     septic = rows.pop("SepsisLabel").groupby("id").max()
     static = ["Age", "Gender", "Unit1", "Unit2", "HospAdmTime"]
     return from_long(rows.query("ICULOS <= 72"), "id", "ICULOS", static=static, target=septic)

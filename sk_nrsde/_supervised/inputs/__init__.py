@@ -2,23 +2,36 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
-from typing import ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from numpy import ndarray
 
+from sk_nrsde._base.fitting import Fit
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.targets import SampleIndex
 from sk_nrsde._preprocessing.choices import Choices
 from sk_nrsde._preprocessing.memory.linear_memory import LinearMemory, Trial
-from sk_nrsde._supervised.tasks import Targets
+from sk_nrsde._supervised.tasks import Targets, Task
 from sk_nrsde._training.batches import DeviceDataset
 from sk_nrsde._training.rules import Budget
 from sk_nrsde.nn.models import Model, Settings
 
+if TYPE_CHECKING:
+    from sk_nrsde._supervised.predictor import Predictor
+
 _Samples = TypeVar("_Samples")
 _Layout = TypeVar("_Layout")
 _Encoder = TypeVar("_Encoder")
+
+
+class Examples(NamedTuple):
+    """Samples with their targets, and the layout of the samples."""
+
+    samples: Any
+    targets: Targets
+    layout: Any
 
 
 class Input(ABC, Generic[_Samples, _Layout, _Encoder]):
@@ -67,6 +80,23 @@ class Input(ABC, Generic[_Samples, _Layout, _Encoder]):
         self, encoder: _Encoder, samples: _Samples, targets: Targets, device: torch.device
     ) -> DeviceDataset:
         """The encoded samples, on the device."""
+
+    def examples(
+        self, X: Data, y: Data, weight: Data | None, task: Task, like: tuple[_Layout | None, Any]
+    ) -> Examples:
+        """All that has some weight. `like` holds any earlier layouts, of `X` and of `y`."""
+        samples: Any
+        samples, layout = self.read(X, like[0])
+        targets = task.encode(y, weight, self.index(X, len(samples)).with_ids_of(y), like[1])
+        return Examples(*targets.without_weightless(samples), layout)
+
+    def held_out(self, fit: Fit, samples: _Samples, targets: Targets) -> ndarray:
+        """For each member of `dataset`, whether it is for validation."""
+        return fit.held_out(targets.strata)
+
+    def outputs(self, predictor: "Predictor", samples: Any) -> ndarray:
+        """Those of the samples that `examples` gave."""
+        return predictor.outputs(samples)
 
     def memory(
         self,

@@ -1,5 +1,7 @@
 """A model's outputs at every observation, each from the series up to there."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import torch
@@ -7,19 +9,51 @@ from numpy import ndarray
 
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.convert import to_labelled_panel
+from sk_nrsde._data.moments import Prefixes, as_moments, as_timed, labelled, prefixes_at
+from sk_nrsde._data.panel import Panel
 from sk_nrsde._supervised.predictor import Predictor
 
 _CHUNK_VALUES = 2**21
 _MOST_VALUES = 2e9
 
 
-def outputs_of_prefixes(predictor: Predictor, X: Data, owner: str) -> tuple[ndarray, pd.MultiIndex]:
-    """The outputs of each series if it ended at each of its observations, with their id and time.
+def running_outputs(
+    predictor: Predictor, X: Data, at: Data | None, owner: str
+) -> tuple[ndarray, pd.MultiIndex]:
+    """The outputs at the times `at`, or else at each observation, with their id and time."""
+    panel, observed, _ = to_labelled_panel(X, predictor.layout, owner)
+    if at is None:
+        return _at_rows(predictor, panel)[~np.isnan(panel.values).all(axis=1)], observed
+    moments = as_moments(at, index := predictor.source.index(X, len(panel)))
+    return outputs_at(predictor, prefixes_at(panel, observed, moments, index, "at")), moments
+
+
+def scored_outputs(
+    predictor: Predictor, X: Data, y: Data, sample_weight: Data | None, owner: str
+) -> tuple[ndarray, Any, ndarray]:
+    """The outputs at the times of `y` that have a target, those targets, and their weights."""
+    panel, observed, _ = to_labelled_panel(X, predictor.layout, owner)
+    index = predictor.source.index(X, len(panel))
+    y, weights = labelled(as_timed(y, index), sample_weight, index)
+    outputs = outputs_at(predictor, prefixes_at(panel, observed, y.index, index, "y"))
+    return outputs, y.reset_index(drop=True), weights
+
+
+def outputs_at(predictor: Predictor, wanted: Prefixes) -> ndarray:
+    """Those of each of the `wanted`."""
+    outputs = _at_rows(predictor, wanted.survey)[wanted.rows]
+    if len(early := np.flatnonzero(wanted.lengths == 0)):
+        first, which = np.unique(wanted.series[early], return_index=True, return_inverse=True)[1:]
+        outputs[early] = predictor.outputs(wanted.take(early[first]).loaded())[which]
+    return outputs
+
+
+def _at_rows(predictor: Predictor, panel: Panel) -> ndarray:
+    """The outputs of each series if it ended at each of its rows.
 
     One solve serves as long as later rows leave the earlier path as it was. Each prefix beyond
     that is solved by itself.
     """
-    panel, index = to_labelled_panel(X, predictor.layout, owner)
     encoder, model = predictor.encoder, predictor.model()
     encoder.warn_if_long(panel)
     step, owners = encoder.causal_steps(panel), panel.owners
@@ -51,4 +85,4 @@ def outputs_of_prefixes(predictor: Predictor, X: Data, owner: str) -> tuple[ndar
                 outputs[rows] = memory.joined(outputs[rows], prefixes, device)
     if memory and not encoder.lattice:
         outputs = memory.joined_at_rows(outputs, panel, device)
-    return predictor.checked(outputs, owners)[~np.isnan(panel.values).all(axis=1)], index
+    return predictor.checked(outputs, owners)

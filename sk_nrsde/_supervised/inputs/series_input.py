@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -58,6 +59,21 @@ class SeriesInput(Input[Series, Layout, SeriesEncoder]):
     def _has_memory(self) -> bool:
         return rules.memory(self.parameters.memory, self.parameters.field_input, self.on_prefixes)
 
+    @property
+    def trains_every_step(self) -> bool:
+        """Whether the loss reads more outputs than the last."""
+        return self.on_prefixes
+
+    @property
+    def path(self) -> dict[str, Any]:
+        """The arguments of `fit_encoder`."""
+        return {name: getattr(self.parameters, name) for name in (*_OF_THE_PATH, "preprocessing")}
+
+    def dtype(self, encoder: SeriesEncoder, steps: int) -> torch.dtype:
+        """That in which so many steps' inputs are kept. Without a memory it is the release's."""
+        is_large = self._has_memory and steps * encoder.bytes_a_step > _MOST_BYTES_IN_FLOAT32
+        return torch.float16 if is_large else torch.float32
+
     def read(self, X: Data, like: Layout | None) -> tuple[Series, Layout]:
         return to_series(X, like, type(self.parameters).__name__)
 
@@ -65,8 +81,7 @@ class SeriesInput(Input[Series, Layout, SeriesEncoder]):
         return SampleIndex(size, series_ids(X), "series")
 
     def measure(self, samples: Series, layout: Layout) -> SeriesEncoder:
-        given = {name: getattr(self.parameters, name) for name in (*_OF_THE_PATH, "preprocessing")}
-        return fit_encoder(samples.survey, layout, driver=self.family.driver, **given)
+        return fit_encoder(samples.survey, layout, driver=self.family.driver, **self.path)
 
     def choices(self, layout: Layout, encoder: SeriesEncoder) -> Choices:
         return encoder.choices(layout.labels)
@@ -90,7 +105,7 @@ class SeriesInput(Input[Series, Layout, SeriesEncoder]):
             channels, parameters.hidden_size, reads_data, {**layers, "generator": generator}
         )
         field, attention = self.family.field(sizes), self.family.attention(sizes)
-        settings = replace(settings, readout=parameters.readout, prefixes=self.on_prefixes)
+        settings = replace(settings, readout=parameters.readout, prefixes=self.trains_every_step)
         return SeriesModel(
             field, channels, outputs, settings, attention, generator, covariates, reads_data
         )
@@ -119,9 +134,7 @@ class SeriesInput(Input[Series, Layout, SeriesEncoder]):
     ) -> DeviceDataset:
         survey, target, weight = samples.survey, targets.values, targets.weight
         size, kept = len(survey), int(encoder.steps(survey).sum())
-        # Without a memory, a fit stays that of the first release.
-        is_large = self._has_memory and kept * encoder.bytes_a_step > _MOST_BYTES_IN_FLOAT32
-        chunks, dtype = _warned(encoder, survey), torch.float16 if is_large else torch.float32
+        chunks, dtype = _warned(encoder, survey), self.dtype(encoder, kept)
         data = ControlDataset(chunks, kept, target[:size], weight[:size], device, dtype)
         if survey is samples:
             return data
@@ -199,12 +212,12 @@ class SeriesInput(Input[Series, Layout, SeriesEncoder]):
 
     def replays(self, model: Model) -> bool:
         replayable = model.engine.can_be_replayed and not (
-            model.settings.adjoint or self.on_prefixes
+            model.settings.adjoint or self.trains_every_step
         )
         if self.parameters.cuda_graph and not replayable:
             raise ValueError(
-                "cuda_graph=True cannot record a step with adjoint=True, train_on_prefixes=True or "
-                "the torchsde engine. Set cuda_graph=False."
+                "cuda_graph=True cannot record a step with adjoint=True, train_on_prefixes=True, "
+                "targets per time or the torchsde engine. Set cuda_graph=False."
             )
         return bool(self.parameters.cuda_graph)
 

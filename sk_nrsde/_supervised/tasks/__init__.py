@@ -34,12 +34,14 @@ class Targets(NamedTuple):
     layout: object  # what turns outputs into predictions, and what a warm start must share
     choices: dict[str, object]
 
+    def take(self, rows: ndarray) -> "Targets":
+        """Those of some samples."""
+        return self._replace(**{name: getattr(self, name)[rows] for name in self._fields[:4]})
+
     def without_weightless(self, samples: Samples) -> tuple[Samples, "Targets"]:
         """Both without the samples of weight 0, and with a mean weight of 1."""
         used = np.flatnonzero(self.weight)
-        weight = self.weight[used] / self.weight[used].mean()
-        values, scores, strata = (x[used] for x in (self.values, self.scores, self.strata))
-        targets = self._replace(values=values, scores=scores, weight=weight, strata=strata)
+        targets = self.take(used)._replace(weight=self.weight[used] / self.weight[used].mean())
         return samples if len(used) == len(samples) else samples.take(used), targets
 
 
@@ -55,5 +57,11 @@ class Task(Protocol):
     def blend(self, targets: Targets, head_error: float, loss: float) -> Blend:
         """How a network that ended at the training `loss` joins a memory, as a rule."""
 
-    def misfit(self, outputs: ndarray, targets: Targets, rows: ndarray) -> float:
-        """The negative log likelihood of the targets at `rows`, up to a constant."""
+    def misfit(self, outputs: ndarray, targets: Targets) -> float:
+        """The negative log likelihood of the targets, up to a constant."""
+
+    def calibration(self, outputs: ndarray, targets: Targets) -> tuple[float, ndarray]:
+        """The gain and the shifts that make `outputs` suit `targets` which were not trained on."""
+
+    def without_gaps(self, y: Any) -> Any:
+        """Targets per time, with the dtype that they would have had without NaN among them."""

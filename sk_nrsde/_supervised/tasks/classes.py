@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 from numpy import ndarray
+from scipy.optimize import minimize
 from scipy.special import log_softmax
 from sklearn.utils.validation import column_or_1d
 
@@ -26,6 +27,7 @@ from sk_nrsde._training.net import ClassifierNet, Net
 _NETWORK_SHARE, _GAIN_PER_SMOOTHING = 0.4, 5  # Set by cross-validation.
 _LEAST_FOR_LOGISTIC = 1000  # samples. With fewer, the choice between two heads is mostly noise.
 _MOST_LOGISTIC_CLASSES = 30  # Its time and memory grow with them.
+_CALIBRATION_DEVIATION = 0.5
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,8 @@ class Classes:
         codes = pd.Index(classes).get_indexer(pd.Index(labels)).astype(np.int64)
         if (codes < 0).any():
             raise ValueError(
-                f"y has the label {labels.tolist()[codes.argmin()]!r}, but warm_start=True goes on "
-                f"from a model of {classes.tolist()}. Set warm_start=False."
+                f"y has the label {labels.tolist()[codes.argmin()]!r}, but the model's are "
+                f"{classes.tolist()}. Neither y_val nor a fit with warm_start=True can add one."
             )
         warn_of_doubtful(pd.Index(classes), "the labels of y")
         if len(classes) == 1:
@@ -76,9 +78,26 @@ class Classes:
         smoothing = rules.label_smoothing(self.label_smoothing, len(targets.values))
         return Blend(_NETWORK_SHARE, 1 + _GAIN_PER_SMOOTHING * smoothing, targets.baseline)
 
-    def misfit(self, outputs: ndarray, targets: Targets, rows: ndarray) -> float:
+    def misfit(self, outputs: ndarray, targets: Targets) -> float:
         """The cross-entropy."""
-        return -float(targets.weight[rows] @ log_softmax(outputs, axis=1)[targets.scores[rows]])
+        return -float(targets.weight @ log_softmax(outputs, axis=1)[targets.scores])
+
+    def calibration(self, outputs: ndarray, targets: Targets) -> tuple[float, ndarray]:
+        """A temperature and offsets, which a few samples can hardly move."""
+
+        def loss(x: ndarray) -> float:
+            prior = np.square(x / _CALIBRATION_DEVIATION).sum() / 2
+            return (self.misfit(np.exp(x[0]) * outputs + x[1:], targets) + prior) / len(outputs)
+
+        best = minimize(loss, np.zeros(1 + outputs.shape[1]), tol=1e-6).x
+        return float(np.exp(best[0])), best[1:]
+
+    def without_gaps(self, y: pd.Series | pd.DataFrame) -> pd.Series:
+        """Whole numbers as integers."""
+        if (table := pd.DataFrame(y)).shape[1] > 1:
+            raise ValueError("Labels per time need a y of one column. Fit each one separately.")
+        y = plain(table.iloc[:, 0]).infer_objects()
+        return y.astype(np.int64) if y.dtype.kind == "f" and (y % 1 == 0).all() else y
 
 
 def _logits(targets: Targets, head: Ridge) -> tuple[Ridge, float, ndarray]:

@@ -42,10 +42,18 @@ class Numbers:
         """Each part counts by the other's error. The network's is of series that it has seen."""
         return Blend(min(head_error / (head_error + loss**0.5 or 1), _MOST_NETWORK_SHARE))
 
-    def misfit(self, outputs: ndarray, targets: Targets, rows: ndarray) -> float:
+    def misfit(self, outputs: ndarray, targets: Targets) -> float:
         """That of normal errors, with the variance that suits them."""
-        squares = targets.weight[rows] @ np.square(outputs - targets.scores[rows]).sum(axis=1)
-        return len(rows) / 2 * float(np.log(squares + 1e-12))
+        squares = targets.weight @ np.square(outputs - targets.scores).sum(axis=1)
+        return len(outputs) / 2 * float(np.log(squares + 1e-12))
+
+    def calibration(self, outputs: ndarray, targets: Targets) -> tuple[float, ndarray]:
+        """None: least squares needs none."""
+        return 1.0, np.zeros(outputs.shape[1])
+
+    def without_gaps(self, y: Data) -> Data:
+        """They are read as floats anyway."""
+        return y
 
 
 def _unchanged(targets: Targets, head: Ridge) -> tuple[Ridge, float, ndarray]:

@@ -1,0 +1,109 @@
+"""Targets at every time: sepsis by the hour, and an engine's remaining life by the cycle."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score, root_mean_squared_error
+
+import sk_nrsde
+from sk_nrsde import from_long
+from studies import sources
+from studies.harness import Row, Study
+from studies.records import LONGEST_LIFE
+from studies.tables import summary
+
+STATIC = ["Age", "Gender", "Unit1", "Unit2", "HospAdmTime"]
+
+
+def utility_gains(labels: pd.Series) -> np.ndarray:
+    """What an alarm at each hour adds to the challenge's utility (Reyna et al., 2020).
+
+    The labels turn positive six hours before the onset.
+    """
+    hours = pd.Series(labels.index.get_level_values(-1), labels.index)
+    since = (hours - hours.where(labels > 0).groupby("id").transform("min") - 6).to_numpy()
+    alarm = np.maximum(np.minimum((since + 12) / 6, (3 - since) / 9), -0.05)
+    silence = -2 * ((since + 6) / 9).clip(min=0)
+    return np.where(np.isnan(since), -0.05, (alarm - silence) * (since <= 3))
+
+
+def scores(risks: list[np.ndarray], labels: list[pd.Series]) -> Row:
+    """On the second of each, with the threshold that is best on the first."""
+    gains, order = [utility_gains(x) for x in labels], np.argsort(-risks[0])
+    threshold = risks[0][order][gains[0][order].cumsum().argmax()]
+    utility = gains[1][risks[1] >= threshold].sum() / gains[1].clip(min=0).sum()
+    return {"AUROC": roc_auc_score(labels[1], risks[1]), "Utility": utility}
+
+
+def causal_features(rows: pd.DataFrame) -> pd.DataFrame:
+    values = rows.drop(columns=[*STATIC, "SepsisLabel"])
+    last = values.groupby("id").ffill()
+    parts = [
+        last,
+        last - last.groupby("id").shift(6),
+        values.notna().groupby("id").cumsum(),
+        *(getattr(last.groupby("id"), x)() for x in ("cummin", "cummax")),
+        rows[STATIC],
+    ]
+    return pd.concat(parts, axis=1, ignore_index=True)
+
+
+def hourly_sepsis(folder: Path, seed: int, family: str = "NeuralCDE", **params: Any) -> list[Row]:
+    """70% of the patients to train, 10% to validate and 20% to test."""
+    from lightgbm import LGBMClassifier, early_stopping
+
+    rows = sources.sepsis_rows(folder)
+    rows = rows.assign(hour=rows["ICULOS"]).droplevel(1).set_index("hour", append=True)
+    septic = rows["SepsisLabel"].groupby("id").max().sample(frac=1, random_state=seed)
+    rank = septic.groupby(septic).cumcount() % 10
+    ids = [rank.index[rank.isin(x)].sort_values() for x in (range(3, 10), [0], [1, 2])]
+    labels, features = [rows["SepsisLabel"].loc[x] for x in ids], causal_features(rows)
+    tables = [features.loc[x].to_numpy(np.float32) for x in ids]
+    boosting = LGBMClassifier(num_leaves=15, learning_rate=0.03, n_estimators=1000, verbose=-1)
+    boosting.set_params(colsample_bytree=0.3, min_child_samples=200, random_state=seed, n_jobs=1)
+    stop = [early_stopping(50, verbose=False)]
+    boosting.fit(tables[0], labels[0], eval_set=[(tables[1], labels[1])], callbacks=stop)
+    risks = {
+        "The hour alone": [x.index.get_level_values(-1).to_numpy() for x in labels[1:]],
+        "LightGBM": [boosting.booster_.predict(x) for x in tables[1:]],
+    }
+    del features, tables
+
+    X, y = from_long(rows, static=STATIC, target="SepsisLabel", per_time=True)
+    started, model = time.perf_counter(), getattr(sk_nrsde, f"{family}Classifier")
+    ours = model(random_state=seed, **params)
+    ours.fit(X.loc[ids[0]], y.loc[ids[0]], X_val=X.loc[ids[1]], y_val=y.loc[ids[1]])
+    seconds = {model.__name__: time.perf_counter() - started}
+    risks[model.__name__] = [
+        ours.predict_proba_path(X.loc[x], at)[1].to_numpy()
+        for x, at in zip(ids[1:], labels[1:], strict=True)
+    ]
+    return [
+        {"model": name, **scores(x, labels[1:]), "Fit, s": seconds.get(name, np.nan)}
+        for name, x in risks.items()
+    ]
+
+
+def engine_cycles(folder: Path, seed: int, family: str = "NeuralCDE", **params: Any) -> Row:
+    failed, running, remaining = sources.engines(folder)
+    lives = {n: pd.Series(np.arange(x.shape[1])[::-1]) for n, x in enumerate(failed)}
+    ours = getattr(sk_nrsde, f"{family}Regressor")(random_state=seed, **params)
+    ours.fit(failed, pd.concat(lives).clip(upper=LONGEST_LIFE))
+    error = root_mean_squared_error(remaining.clip(max=LONGEST_LIFE), ours.predict(running))
+    return {"model": type(ours).__name__, "RMSE": error, "Fit, s": ours.fit_time_ / 1000}
+
+
+STUDIES = {
+    "hourly-sepsis": Study(
+        hourly_sepsis,
+        lambda _: [{}],
+        lambda runs: summary(runs, "model", ["AUROC", "Utility", "Fit, s"]),
+        seeds=1,
+    ),
+    "engine-cycles": Study(
+        engine_cycles, lambda _: [{}], lambda runs: summary(runs, "model", ["RMSE", "Fit, s"], 1), 1
+    ),
+}

@@ -1,0 +1,69 @@
+"""Share out a change of a model's output among the values of a series."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from sk_nrsde._data.panel import Panel
+from sk_nrsde._preprocessing.scaling import Scaler
+
+_MOST_PLAYERS = 128
+_VALUES_AT_A_TIME = 2**21
+
+
+class Shares(NamedTuple):
+    """Those of one series. They add up to its output less `baseline`."""
+
+    values: ndarray  # (rows, channels)
+    static: ndarray  # (columns,)
+    baseline: float
+
+
+def shapley_shares(
+    series: Panel,
+    scaler: Scaler,
+    output: Callable[[Panel], ndarray],
+    n_orders: int,
+    rng: np.random.Generator,
+) -> Shares:
+    """From the training means, the values come back in random orders, and in the reverse of each.
+
+    It needs no gradient, which the memory's kernel and a gate's draws do not have.
+    """
+    assert series.static is not None
+    usual = scaler.mean.copy()
+    usual[scaler.tails.channels] = scaler.tails.center + scaler.tails.scale * np.sinh(
+        usual[scaler.tails.channels]
+    )
+    usual = np.where(np.isnan(series.values), np.nan, usual)
+    usual_static = np.where(np.isnan(series.static), np.nan, scaler.static_mean)
+    players = _players(~np.isnan(usual))
+    of_static = players.max() + 1 + np.arange(series.static.shape[1])
+    count = players.max() + 1 + len(of_static)
+
+    def outputs(present: ndarray) -> ndarray:
+        """For (variants, players + 1) marks. The last is for the cells without a value."""
+        values = np.where(present[:, players], series.values, usual)
+        static = np.where(present[:, of_static], series.static, usual_static)
+        lengths, times = series.lengths.repeat(len(present)), np.tile(series.times, len(present))
+        return output(Panel(values.reshape(len(times), -1), times, lengths, static))
+
+    gains, pieces = np.zeros(count + 1), (count + 1) * usual.size // _VALUES_AT_A_TIME + 1
+    for n in range(n_orders):
+        if n % 2 == 0:
+            forward = rng.permutation(count)
+        ranks = np.append(count - 1 - forward if n % 2 else forward, count)
+        present = ranks < np.arange(count + 1)[:, None]
+        path = np.concatenate([outputs(x) for x in np.array_split(present, min(pieces, count + 1))])
+        gains[:-1] += np.diff(path)[ranks[:-1]] / n_orders
+    sizes = np.bincount(players[players >= 0], minlength=count + 1).clip(min=1)
+    return Shares((gains / sizes)[players], gains[of_static], float(path[0]))
+
+
+def _players(seen: ndarray) -> ndarray:
+    """Each value's, or -1. In a long series, neighbouring values of a channel share one."""
+    run = max(-(-seen.sum() // _MOST_PLAYERS), 1)
+    each = -(-seen.sum(axis=0) // run)
+    return np.where(seen, (seen.cumsum(axis=0) - 1) // run + each.cumsum() - each, -1)

@@ -1,0 +1,149 @@
+"""Right-censored times to an event as targets."""
+
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from numpy import ndarray
+from scipy.optimize import minimize
+
+from sk_nrsde._data.argument_types import Data
+from sk_nrsde._data.columns import as_floats
+from sk_nrsde._data.foreign import as_pandas
+from sk_nrsde._data.targets import SampleIndex, as_weights
+from sk_nrsde._preprocessing.memory.linear_memory import Blend
+from sk_nrsde._preprocessing.memory.ridge import Ridge
+from sk_nrsde._supervised.tasks import Targets
+from sk_nrsde._training.net import HazardNet, Net
+
+_MOST_PIECES = 10
+_NETWORK_SHARE = 0.4
+_CALIBRATION_DEVIATION, _SLOPE_DEVIATION, _OFFSET_DEVIATION = 0.5, 5.0, 2.0
+_PAIRS_AT_A_TIME = 2**22
+
+
+class Hazards:
+    """The model's outputs are the logarithms of the hazard, in pieces of the time to come.
+
+    The layout is the time at which each piece begins, and then that of the last event, which is a
+    hazard's unit of time. The last piece has no end. `encode` takes (samples, 2) events and times.
+    """
+
+    attribute: ClassVar[str] = "_targets"
+    net: ClassVar[type[Net]] = HazardNet
+
+    def encode(
+        self, y: ndarray, sample_weight: Data | None, index: SampleIndex, like: ndarray | None
+    ) -> Targets:
+        """For each sample and piece, the time at risk, and then whether the event is there."""
+        events, times, weight = y[:, 0] > 0, y[:, 1], as_weights(sample_weight, index)
+        edges = _edges(times[events & (weight > 0)]) if like is None else like
+        at_risk = exposures(edges, times)
+        piece = (np.searchsorted(edges[:-1], times) - 1).clip(min=0)
+        happens = (piece[:, None] == np.arange(at_risk.shape[1])) & events[:, None]
+        pooled = (weight @ events + 0.5) / (weight @ at_risk.sum(axis=1) + 1e-9)
+        rates = (weight @ happens + 0.5) / (weight @ at_risk + 0.5 / pooled)
+        # The share of all who last longer. For a censored time it is known only on average.
+        later = np.exp(-at_risk @ rates)
+        scores = np.where(events, later, later / 2)[:, None]
+        values, strata = np.hstack([at_risk, happens]).astype(np.float32), np.zeros(index.size)
+        return Targets(values, scores, weight, strata, np.log(rates), self.net, _rates, edges, {})
+
+    def blend(self, targets: Targets, head_error: float, loss: float) -> Blend:
+        """A mean of the logarithms."""
+        return Blend(_NETWORK_SHARE)
+
+    def misfit(self, outputs: ndarray, targets: Targets) -> float:
+        """That of a piecewise exponential law."""
+        at_risk, happens = np.split(targets.values, 2, axis=1)
+        each = at_risk * np.exp(outputs.clip(max=30)) - happens * outputs
+        return float(targets.weight @ each.sum(axis=1))
+
+    def calibration(self, outputs: ndarray, targets: Targets) -> tuple[float, ndarray]:
+        """A gain about each piece's mean, and one factor on the hazard."""
+        usual = outputs.mean(axis=0)
+
+        def mapped(x: ndarray) -> tuple[float, ndarray]:
+            return float(np.exp(x[0])), (1 - np.exp(x[0])) * usual + x[1]
+
+        def loss(x: ndarray) -> float:
+            (gain, shift), prior = mapped(x), np.square(x / _CALIBRATION_DEVIATION).sum() / 2
+            return (self.misfit(gain * outputs + shift, targets) + prior) / len(outputs)
+
+        return mapped(minimize(loss, np.zeros(2), tol=1e-6).x)
+
+    def without_gaps(self, y: Any) -> Any:
+        """They have none."""
+        return y
+
+
+def _edges(times: ndarray) -> ndarray:
+    """The pieces' beginnings, which share the events equally, and then the last event."""
+    if not len(times):
+        raise ValueError("y has no event: every time is censored, so there is no hazard to learn.")
+    pieces = int(np.clip(len(times) ** 0.4, 1, _MOST_PIECES))
+    edges = np.unique(np.append(0, np.quantile(times, np.arange(1, pieces + 1) / pieces)))
+    return edges if len(edges) > 1 else np.array([0.0, 1.0])
+
+
+def exposures(edges: ndarray, times: ndarray) -> ndarray:
+    """The (..., pieces) part of each of `times` in each piece, as a share of the last event's."""
+    widths = np.append(np.diff(edges)[:-1], np.inf)
+    return (times[..., None] - edges[:-1]).clip(0, widths) / edges[-1]
+
+
+def _rates(targets: Targets, head: Ridge) -> tuple[Ridge, float, ndarray]:
+    """Proportional hazards in the head's score, from the samples that it had not seen."""
+    own, scores = targets.take(head.rows), head.held_out - head.centre
+    misfit = partial(Hazards().misfit, targets=own)
+
+    def loss(x: ndarray) -> float:
+        prior = (x[0] / _SLOPE_DEVIATION) ** 2 + np.square(x[1:] / _OFFSET_DEVIATION).sum()
+        return (misfit(x[0] * scores + targets.baseline + x[1:]) + prior / 2) / len(scores)
+
+    bounds = [(0, None), *[(None, None)] * len(targets.baseline)]
+    best = minimize(loss, np.zeros(len(bounds)), bounds=bounds, tol=1e-9).x
+    return head, float(best[0]), targets.baseline + best[1:] - best[0] * head.centre
+
+
+def as_outcomes(y: Data, index: SampleIndex) -> tuple[ndarray, ndarray]:
+    """Whether each series has its event, and the time of that or of its censoring."""
+    if y is None:
+        raise ValueError("A survival model requires y to be passed, but the target y is None.")
+    if not isinstance(table := as_pandas(y), pd.DataFrame) or table.shape[1] != 2:
+        raise ValueError(
+            "y must be a structured array or a table of two columns: whether the event happened, "
+            "and then its time or that of the censoring."
+        )
+    index.check(y, len(table), "y")
+    events, times = as_floats(table.iloc[:, 0], "y's events"), as_durations(table.iloc[:, 1], "y")
+    if len(odd := events[~np.isin(events, (0, 1))]):
+        raise ValueError(
+            f"The first column of y says whether the event happened, but it has {odd[0]:g}. Use "
+            "True and False, and put the times second."
+        )
+    if len(odd := times[~(np.isfinite(times) & (times >= 0))]):
+        raise ValueError(f"The times of y must be finite and not negative; got {odd[0]:g}.")
+    return events > 0, times
+
+
+def as_durations(times: Data, name: str) -> ndarray:
+    """Numbers as they are, and timedeltas in seconds."""
+    column = pd.Index(np.atleast_1d(times))
+    if column.dtype.kind == "m":
+        return column.total_seconds().to_numpy()
+    return as_floats(column.to_series(), f"the times of {name}")
+
+
+def concordance(events: ndarray, times: ndarray, risks: ndarray, weight: ndarray) -> float:
+    """Harrell's: the share of the pairs of known order in which the earlier has the higher risk."""
+    agreeing = total = 0.0
+    pieces = max(events.sum() * len(times) // _PAIRS_AT_A_TIME, 1)
+    for own in np.array_split(np.flatnonzero(events)[:, None], pieces):
+        known = ((times > times[own]) | ((times == times[own]) & ~events)) * weight * weight[own]
+        agreeing += (known * (1 + np.sign(risks[own] - risks))).sum() / 2
+        total += known.sum()
+    if not total:
+        raise ValueError("y has no event before another series' time, so no pair has an order.")
+    return float(agreeing / total)
