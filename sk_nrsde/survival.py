@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 from sk_nrsde._base.parameters import documented, parameter, redeclared
 from sk_nrsde._base.sklearn_adapter import BaseEstimator
 from sk_nrsde._data.argument_types import Data
+from sk_nrsde._data.convert import to_panel
 from sk_nrsde._data.moments import Prefixes
 from sk_nrsde._data.panel import Panel
 from sk_nrsde._data.targets import as_weights
@@ -155,7 +156,7 @@ class NeuralDESurvival(SeriesEstimator, BaseEstimator):
     ) -> tuple[Panel, ndarray, ndarray, ndarray]:
         """What is known at `at`, its hazards, the time of its last observation, and `at`."""
         predictor = self._predictor(method)
-        panel = predictor.read(X).loaded()
+        panel = to_panel(X, self._layout, type(self).__name__).panel
         if at is not None:
             now = self._durations(at, "at")
             if len(now) not in (1, len(panel)):

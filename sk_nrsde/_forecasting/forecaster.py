@@ -258,7 +258,7 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
         y = self._reader.frame(self._settled_past()) if y is None else tidy_pair(y, None)[0]
         if not isinstance(y, pd.Series | pd.DataFrame):
             fitted = self._reader.frame(self._settled_past()).index
-            labels = rows_of_array(len(y), self._last_horizon, fitted, self._reader)
+            labels = rows_of_array(np.shape(y)[0], self._last_horizon, fitted, self._reader)
             return y - np.reshape(np.asarray(self._predict_at(labels, X)), np.shape(y))
         return residuals_of(y, self._predict_at(y.index.unique(-1).sort_values(), X))
 

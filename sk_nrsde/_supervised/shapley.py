@@ -32,21 +32,21 @@ def shapley_shares(
 
     It needs no gradient, which the memory's kernel and a gate's draws do not have.
     """
-    assert series.static is not None
+    own = np.empty((1, 0)) if series.static is None else series.static
     usual = scaler.mean.copy()
     usual[scaler.tails.channels] = scaler.tails.center + scaler.tails.scale * np.sinh(
         usual[scaler.tails.channels]
     )
     usual = np.where(np.isnan(series.values), np.nan, usual)
-    usual_static = np.where(np.isnan(series.static), np.nan, scaler.static_mean)
+    usual_static = np.where(np.isnan(own), np.nan, scaler.static_mean)
     players = _players(~np.isnan(usual))
-    of_static = players.max() + 1 + np.arange(series.static.shape[1])
+    of_static = players.max() + 1 + np.arange(own.shape[1])
     count = players.max() + 1 + len(of_static)
 
     def outputs(present: ndarray) -> ndarray:
         """For (variants, players + 1) marks. The last is for the cells without a value."""
         values = np.where(present[:, players], series.values, usual)
-        static = np.where(present[:, of_static], series.static, usual_static)
+        static = np.where(present[:, of_static], own, usual_static)
         lengths, times = series.lengths.repeat(len(present)), np.tile(series.times, len(present))
         return output(Panel(values.reshape(len(times), -1), times, lengths, static))
 

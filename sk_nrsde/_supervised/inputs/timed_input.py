@@ -41,7 +41,7 @@ class TimedInput(SeriesInput):
         return cls(source.parameters, source.family)
 
     @staticmethod
-    def _has_times(source: SeriesInput, X: Data, y: pd.Series | pd.DataFrame) -> bool:
+    def _has_times(source: SeriesInput, X: Any, y: pd.Series | pd.DataFrame) -> bool:
         ids = source.index(X, 0).ids
         size = len(ids) if ids is not None else len(X) if hasattr(X, "__len__") else 0
         return as_timed(y, SampleIndex(size, ids, "series")) is not None

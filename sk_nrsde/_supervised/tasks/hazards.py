@@ -34,7 +34,7 @@ class Hazards:
     net: ClassVar[type[Net]] = HazardNet
 
     def encode(
-        self, y: ndarray, sample_weight: Data | None, index: SampleIndex, like: ndarray | None
+        self, y: Any, sample_weight: Data | None, index: SampleIndex, like: ndarray | None
     ) -> Targets:
         """For each sample and piece, the time at risk, and then whether the event is there."""
         events, times, weight = y[:, 0] > 0, y[:, 1], as_weights(sample_weight, index)
