@@ -1,6 +1,7 @@
 """The series classifier, as scikit-learn and sktime call it."""
 
 import copy
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -27,6 +28,7 @@ from sk_nrsde._supervised.inputs.series_input import SeriesInput
 from sk_nrsde._supervised.inputs.timed_input import TimedInput
 from sk_nrsde._supervised.predictor import Predictor
 from sk_nrsde._supervised.series_estimator import SERIES_ATTRIBUTES, SeriesEstimator
+from sk_nrsde._supervised.stream import Stream
 from sk_nrsde._supervised.tasks.classes import as_labels
 
 
@@ -172,6 +174,14 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
             self._predictor("predict_path"), X, at, type(self).__name__
         )
         return pd.Series(self.classes_[outputs.argmax(axis=1)], index)
+
+    def stream(self, static: Mapping[Hashable, Any] | pd.Series | None = None) -> Stream:
+        """Return the state of one new series, which takes its values as they arrive.
+
+        It has ``update(time, {channel: value})``, ``predict(at=None)`` and ``predict_proba``.
+        `static` maps each covariate to its value. The model must be causal.
+        """
+        return Stream(self, static)
 
     def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
         """Return the accuracy of `predict`, or for labels per time that of `predict_path`."""

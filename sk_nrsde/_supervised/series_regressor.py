@@ -1,5 +1,6 @@
 """The series regressor, as scikit-learn and sktime call it."""
 
+from collections.abc import Hashable, Mapping
 from typing import Any, Self
 
 import pandas as pd
@@ -14,6 +15,7 @@ from sk_nrsde._supervised.inputs.prefixes import running_outputs, scored_outputs
 from sk_nrsde._supervised.inputs.series_input import SeriesInput
 from sk_nrsde._supervised.inputs.timed_input import TimedInput
 from sk_nrsde._supervised.series_estimator import SERIES_ATTRIBUTES, SeriesEstimator
+from sk_nrsde._supervised.stream import Stream
 from sk_nrsde._supervised.tasks.numbers import Numbers, as_targets
 
 _SPREAD_DRAWS = 50
@@ -131,6 +133,14 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
         form = self._targets
         table = pd.DataFrame(outputs * form.std + form.mean, index, form.names)
         return table if form.is_table else table[0].rename(None)
+
+    def stream(self, static: Mapping[Hashable, Any] | pd.Series | None = None) -> Stream:
+        """Return the state of one new series, which takes its values as they arrive.
+
+        It has ``update(time, {channel: value})``, and ``predict(at=None)``.
+        `static` maps each covariate to its value. The model must be causal.
+        """
+        return Stream(self, static)
 
     def score(
         self,

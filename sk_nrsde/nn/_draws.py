@@ -50,6 +50,7 @@ class SharedDraws:
 
     seed: int
     copies: int
+    first_step: int = 0  # of a solve that goes on from earlier ones
 
     def stream(self, number: int) -> "SharedDraws":
         """Numbers that are independent of these, and of those of any other `number`."""
@@ -58,7 +59,7 @@ class SharedDraws:
 
     def uniform(self, dt: Tensor, size: int) -> Tensor:
         """Uniform float32 numbers on [0, 1)."""
-        numbers = chains.uniforms(self.seed, (len(dt), self.copies, size))
+        numbers = chains.uniforms(self.seed, (len(dt), self.copies, size), self.first_step)
         return self._for_each_row(sent(numbers, dt.device), dt)
 
     def sequence(self, dt: Tensor) -> tuple[int, int]:
@@ -67,7 +68,9 @@ class SharedDraws:
 
     def normal(self, dt: Tensor, size: int) -> Tensor:
         """Standard normal numbers in opposite pairs, whose first-order effects cancel in a mean."""
-        numbers = chains.uniforms(self.seed + 1, (len(dt), (self.copies + 1) // 2, size))
+        numbers = chains.uniforms(
+            self.seed + 1, (len(dt), (self.copies + 1) // 2, size), self.first_step
+        )
         half = torch.special.ndtri(torch.from_numpy(numbers).double() + 2.0**-25)
         paired = torch.stack([half, -half], dim=2).flatten(1, 2)[:, : self.copies]
         return self._for_each_row(sent(paired.to(dt.dtype), dt.device), dt)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 
 from sk_nrsde.nn.controls import Control
 from sk_nrsde.nn.fields import CDEField, seeded_linear
@@ -37,8 +37,14 @@ class Attention(nn.Module):
 
     def forward(self, control: Control, *, engine: str = "auto", adjoint: bool = False) -> Control:
         """Return the control of ``Y``. `engine` and `adjoint` are as in `solve`."""
-        x0, dx = control.x0, control.dx
-        a = solve(self.field, self.initial(x0).to(dx), control, engine=engine, adjoint=adjoint)
+        return self._resumed(control, (self.initial(control.x0), control.x0), engine, adjoint)[0]
+
+    def _resumed(
+        self, control: Control, start: tuple[Tensor, Tensor], engine: str, adjoint: bool = False
+    ) -> tuple[Control, tuple[Tensor, Tensor]]:
+        """From ``a`` and ``X`` at the `start`, and with both at the end."""
+        (a0, x0), dx = start, control.dx
+        a = solve(self.field, a0.to(dx), control, engine=engine, adjoint=adjoint)
         weight, dx = a.to(x0).sigmoid(), dx.to(x0)
         shares = tableau_of(control.solver).b
         increment = torch.stack([b * dx[:, :, n] for n, b in enumerate(shares)]).sum(0)
@@ -46,4 +52,4 @@ class Attention(nn.Module):
         # With both factors at the middle of the step, the product rule is exact.
         mean_weight, mean_x = ((path[1:] + path[:-1]) / 2 for path in (weight, x))
         dy = mean_weight[:, :, None] * dx + (weight.diff(dim=0) * mean_x)[:, :, None]
-        return replace(control, dx=dy.to(control.dx))
+        return replace(control, dx=dy.to(control.dx)), (a[-1].clone(), x[-1].clone())

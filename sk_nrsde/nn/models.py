@@ -310,14 +310,18 @@ class SeriesModel(Model):
     def _in_float64(self, shared: nn.Module | None) -> Self:
         return _float64_copy(self, shared)
 
-    def _start(self, control: Control, generator: torch.Generator | None) -> tuple[Tensor, Control]:
+    def _scaled(self, control: Control) -> tuple[Tensor, Control]:
+        """The initial state, and the control before any attention."""
         dtype, static = self._like_state.dtype, control.static
         z0 = self.initial(control.x0 if static is None else torch.cat([control.x0, static], dim=1))
         dx = (control.dx * self.dx_scale).to(dtype)
         u = ((control.u - self.u_mean) * self.u_scale if control.u.numel() else control.u).to(dtype)
         if static is not None and self.reads_static:
             u = torch.cat([u, static.to(dtype)[:, None].expand(*u.shape[:3], -1)], dim=3)
-        control = replace(control, dx=dx, u=u)
+        return z0.to(dtype), replace(control, dx=dx, u=u)
+
+    def _start(self, control: Control, generator: torch.Generator | None) -> tuple[Tensor, Control]:
+        z0, control = self._scaled(control)
         if self.attention is not None:
             control = replace(control, x0=control.x0 * self.dx_scale)
             settings = self.settings

@@ -7,10 +7,12 @@ from numpy import ndarray
 
 from sk_nrsde._kernels.cpu.compiling import compiled, inlined, plain
 
+_INCREMENT = 0x9E3779B97F4A7C15
+
 
 @inlined
 def _uniform(seed: np.uint64, n: int) -> np.float32:
-    bits = seed + np.uint64(n + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = seed + np.uint64(n + 1) * np.uint64(_INCREMENT)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     # The top 24 bits, which SplitMix64's last shift would leave as they are.
@@ -22,13 +24,14 @@ def _fill_uniform(out: ndarray, seed: np.uint64) -> None:
         out[n] = _uniform(seed, n)
 
 
-def uniforms(seed: int, shape: tuple[int, ...]) -> ndarray:
+def uniforms(seed: int, shape: tuple[int, ...], first: int = 0) -> ndarray:
     """Uniform float32 numbers on [0, 1), from the SplitMix64 sequence of `seed`.
 
-    A longer first axis extends the same numbers. They depend on no library's version, so a
-    fitted model can keep its seed in place of its draws.
+    A longer first axis extends the same numbers, and they begin at its entry `first`. They depend
+    on no library's version, so a fitted model can keep its seed in place of its draws.
     """
     out = np.empty(shape, dtype=np.float32)
+    seed = (int(seed) + first * math.prod(shape[1:]) * _INCREMENT) % 2**64
     compiled(_fill_uniform, out.dtype)(out.reshape(-1), np.uint64(seed))
     return out
 

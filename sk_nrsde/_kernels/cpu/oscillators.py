@@ -127,8 +127,8 @@ class Oscillators:
     Its state has a fixed size. Each call goes on to the given `ends`, which count rows and rise.
     """
 
-    def __init__(self, values: ndarray, times: ndarray, units: Units) -> None:
-        self._rows, self._row = plain(values, times), 0
+    def __init__(self, values: ndarray, times: ndarray, units: Units, first_row: int = 0) -> None:
+        self._rows, self._row = plain(values, times), first_row
         # Of many channels, the units read only some states.
         self._read, picks = np.unique(units.picks.astype(np.int64), return_inverse=True)
         rates, *arrays = plain(units.rates, picks.reshape(-1, 3), *units[3:])
@@ -139,6 +139,11 @@ class Oscillators:
         factors = np.empty((2, len(rates)), dtype=np.complex128)
         path = np.empty((len(self._read), min(len(times), _BLOCK) + _PADDING))
         self._work = factors, path, np.empty(_BLOCK), np.empty(_BLOCK + 1)
+
+    @property
+    def state(self) -> tuple[ndarray, ...]:
+        """The arrays that hold it."""
+        return self._memory[1:]
 
     def sums(self, ends: ndarray) -> ndarray:
         """(ends, 4, units), each over its series so far.

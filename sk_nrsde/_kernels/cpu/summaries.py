@@ -60,10 +60,21 @@ class Summaries:
     weight at the last observation; and that observation's time. All are 0 before the first.
     """
 
-    def __init__(self, values: ndarray, scores: ndarray, times: ndarray, rates: ndarray) -> None:
-        self._rows, self._row, (self._rates,) = plain(values, scores, times), 0, plain(rates)
+    def __init__(
+        self, values: ndarray, scores: ndarray, times: ndarray, rates: ndarray, first_row: int = 0
+    ) -> None:
+        self._rows, self._row, (self._rates,) = (
+            plain(values, scores, times),
+            first_row,
+            plain(rates),
+        )
         size = (len(SIGNALS) + 1) * len(rates) + 2 * len(MARKS) + 1
         self._held = np.zeros((values.shape[1], size))
+
+    @property
+    def state(self) -> tuple[ndarray, ...]:
+        """The arrays that hold it."""
+        return (self._held,)
 
     def states(self, ends: ndarray) -> ndarray:
         """(ends, channels, state)."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -24,6 +25,13 @@ _SCORES = np.linspace(-3, 3, 25)
 _LEAST_STEPS = 12  # in the usual span, so that the periods have a range
 _SAMPLED_SERIES = 64
 _PIECE_ENDS, _PIECE_VALUES = 256, 2**20
+
+
+class Carried(NamedTuple):
+    """The kernels' state after some rows of one series, and the time of the last."""
+
+    time: float
+    state: tuple[ndarray, ...]
 
 
 @dataclass(frozen=True)
@@ -114,30 +122,54 @@ class MemoryBank:
 
         `panel` has no value in a channel that training had not.
         """
-        panel, step = _standardized(panel, self.scaler, self.lattice), self.units.step
+        panel = _standardized(panel, self.scaler, self.lattice)
         ends = 1 + np.arange(len(panel.times)) if every_row else panel.lengths.cumsum()
+        for which, sums, summaries in self._solved(self._rows(panel), ends, device):
+            yield which, self._columns(panel, ends[which], sums, summaries)
+
+    def continued(self, rows: Panel, before: Carried | None) -> tuple[ndarray, Carried]:
+        """The (1, columns) of one series after further `rows`, and the state there."""
+        panel, first = _standardized(rows, self.scaler, None), int(before is not None)
+        if before:  # A row lasts for the time since the one before it.
+            values = np.insert(panel.values, 0, np.nan, axis=0)
+            panel = Panel(
+                values, np.append(before.time, panel.times), panel.lengths + 1, panel.static
+            )
+        values, scores, times = self._rows(panel)
+        oscillators = Oscillators(values, times, self.units, first)
+        summaries = Summaries(values, scores, times, self.fading, first)
+        state = (*oscillators.state, *summaries.state)
+        for own, earlier in zip(state, before.state if before else (), strict=False):
+            own[:] = earlier
+        solved = oscillators.sums(panel.lengths), summaries.states(panel.lengths)
+        return self._columns(panel, panel.lengths, *solved), Carried(times[-1], state)
+
+    def _rows(self, panel: Panel) -> tuple[ndarray, ndarray, ndarray]:
+        """The paths, the normal scores and the times of a standardised panel."""
         tables = zip(panel.values.T, self.quantiles, self.scores, strict=True)
         scores = np.column_stack([np.interp(*x) for x in tables])
-        rows = _paths(panel, self.lattice), scores, panel.times
+        return _paths(panel, self.lattice), scores, panel.times
+
+    def _columns(self, panel: Panel, ends: ndarray, sums: ndarray, summaries: ndarray) -> ndarray:
+        now, step = panel.times[ends - 1, None], self.units.step
         static = np.empty((len(panel), 0)) if panel.static is None else panel.static
-        static = np.hstack([static, (static - HINGE).clip(min=0), (-static - HINGE).clip(min=0)])
-        owners = np.searchsorted(panel.starts, ends) - 1
-        for which, sums, summaries in self._solved(rows, ends, device):
-            now = panel.times[ends[which] - 1, None]
-            total, variation, in_window, window = sums.swapaxes(0, 1)
-            described, counts, seen_at = np.split(summaries, [-1 - len(self.fading), -1], axis=2)
-            if self.counts:
-                counts = counts * np.exp(self.fading * (seen_at - now[..., None]))
-                described = np.dstack([described, np.log1p(counts)])
-            columns = [
-                total / (now + step),
-                np.sqrt(variation * step / (now + step) + 1e-8),  # A root is steep at 0.
-                in_window / (window + step / 10),
-                described.reshape(len(which), -1),
-                np.log1p(now / step),
-                static[owners[which]],
-            ]
-            yield which, np.hstack(columns)
+        static = static[np.searchsorted(panel.starts, ends) - 1]
+        total, variation, in_window, window = sums.swapaxes(0, 1)
+        described, counts, seen_at = np.split(summaries, [-1 - len(self.fading), -1], axis=2)
+        if self.counts:
+            counts = counts * np.exp(self.fading * (seen_at - now[..., None]))
+            described = np.dstack([described, np.log1p(counts)])
+        columns = [
+            total / (now + step),
+            np.sqrt(variation * step / (now + step) + 1e-8),  # A root is steep at 0.
+            in_window / (window + step / 10),
+            described.reshape(len(ends), -1),
+            np.log1p(now / step),
+            static,
+            (static - HINGE).clip(min=0),
+            (-static - HINGE).clip(min=0),
+        ]
+        return np.hstack(columns)
 
     def _solved(
         self, rows: tuple[ndarray, ndarray, ndarray], ends: ndarray, device: torch.device

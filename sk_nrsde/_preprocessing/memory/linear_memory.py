@@ -106,6 +106,10 @@ class LinearMemory:
             network, self._scores(self.bank.of_series(series, device), len(series))
         )
 
+    def joined_with(self, network: ndarray, table: ndarray) -> ndarray:
+        """Likewise from the bank's columns."""
+        return self._blended(network, self._scores([(np.arange(len(table)), table)], len(table)))
+
     def joined_at_rows(self, network: ndarray, panel: Panel, device: torch.device) -> ndarray:
         """Likewise for each row of `panel`, as if its series ended there, in one pass.
 

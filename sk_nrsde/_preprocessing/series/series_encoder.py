@@ -113,17 +113,22 @@ class SeriesEncoder:
 
     def causal_steps(self, panel: Panel) -> ndarray:
         """The step that reaches each row, or -1 once the path up to a row depends on later ones."""
-        pieces = np.ones(len(panel.times), dtype=np.int64)
-        if self.step_size is not None:
-            gaps = np.diff(panel.times / self.scaler.duration, prepend=0)
-            pieces = steps_per_interval(torch.from_numpy(gaps), self.step_size).numpy()
-        pieces += self._steps_at_jumps
-        pieces[panel.starts] = 0
+        pieces = self.steps_to_rows(panel.times / self.scaler.duration, panel.starts)
         steps, seen = panel.running_total(pieces), ~np.isnan(panel.values[:, ~self.scaler.unseen])
         causal = seen.any(axis=1) & (steps <= (self.max_steps or np.inf))
         if self.interpolation != "rectilinear":
             causal &= seen.all(axis=1) & (self.interpolation == "linear" and not self.lattice)
         return np.where(panel.running_total((~causal).astype(np.int64)) == 0, steps, -1)
+
+    def steps_to_rows(self, times: ndarray, starts: ndarray) -> ndarray:
+        """Those from the row before each, for `times` in ``T``. Series begin at `starts`."""
+        pieces = np.ones(len(times), dtype=np.int64)
+        if self.step_size is not None:
+            gaps = torch.from_numpy(np.diff(times, prepend=0))
+            pieces = steps_per_interval(gaps, self.step_size).numpy()
+        pieces += self._steps_at_jumps
+        pieces[starts] = 0
+        return pieces
 
     @property
     def bytes_a_step(self) -> int:
@@ -161,6 +166,10 @@ class SeriesEncoder:
             panel = filled(panel, self.lattice)
         if distortion is not None:
             panel = distorted(panel, self.channels - 1 - len(self.derived.counted), distortion)
+        return self.control_of_prepared(panel)
+
+    def control_of_prepared(self, panel: Panel) -> Control:
+        """That of a standardised panel, with its derived channels."""
         control = self._discretized(*panel.padded(), panel.lengths)
         static = None if panel.static is None else torch.from_numpy(panel.static)
         read = self._read_of_path
