@@ -37,7 +37,7 @@ def require(estimator: BaseEstimator, kind: type, words: str) -> None:
     """Refuse all but a fitted estimator of that `kind`."""
     if not isinstance(estimator, kind):
         raise TypeError(
-            f"This display takes one of sk_nrsde's {words}; got a {type(estimator).__name__}. "
+            f"Pass one of sk_nrsde's {words}; got a {type(estimator).__name__}. "
             "From a search pass best_estimator_, and from a pipeline its last step."
         )
     check_is_fitted(estimator)

@@ -16,7 +16,13 @@ from sk_nrsde._data.names import as_text, near_matches, positions
 from sk_nrsde._data.static import unseen_categories
 from sk_nrsde.data.ragged import NUMBERS, Kind
 
-_COMBINED = {"mean": np.mean, "sum": sum, "min": min, "max": max, "last": lambda x: x[-1]}
+_COMBINED: dict[str, Any] = {
+    "mean": np.mean,
+    "sum": sum,
+    "min": min,
+    "max": max,
+    "last": lambda x: x[-1],
+}
 
 
 class Moment(NamedTuple):

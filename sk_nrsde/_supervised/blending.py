@@ -29,7 +29,7 @@ def blended(
     usual = task.blend(targets, memory.error, network.net.history[-1, "train_loss"])
     if trial is None:
         return replace(memory, blend=usual)
-    parts = trial.outputs, network.outputs(samples.take(trial.rows))
+    parts = trial.outputs, network.source.outputs(network, samples.take(trial.rows))
     return replace(memory, blend=_best(usual, parts, task, targets.take(trial.rows)))
 
 

@@ -19,6 +19,7 @@ from sk_nrsde._supervised.supervised import Supervised
 
 # A solve of so many rows costs hardly more than that of one, so they wait for one another.
 _MOST_WAITING = 32
+_FURTHEST = 1e15  # times the largest usual value
 
 
 class Stream:
@@ -41,7 +42,9 @@ class Stream:
         if table is None and (names := predictor.layout.covariates.names):
             raise ValueError(f"{name} was fitted with the covariates {list(names)}. Pass static=.")
         self._static = predictor.layout.covariates.encode(table, 1, name)
-        self._state: RunningState | None = None
+        sizes = encoder.scaler.mean, encoder.scaler.std, encoder.scaler.tails.center, [1]
+        self._largest = _FURTHEST * np.nanmax(np.abs(np.concatenate(sizes)))
+        self._running: RunningState | None = None
         self._waiting: list[tuple[float, ndarray]] = []  # rows that the state has yet to read
         self._before: ndarray | None = None  # the last row that can get no further value
         self._origin: Any = None
@@ -56,12 +59,15 @@ class Stream:
         time, found = self._checked(time), read_values(values, layout)
         if not found:
             return self
+        # One that overflows the state would stay there for good.
+        if (largest := max(map(abs, found.values()))) > self._largest:
+            raise ValueError(f"The value {largest:g} is far outside the training range.")
         is_new = self._open is None or since(time, self._open.time) > 0
         moment = (Moment(time, {}) if is_new or not self._open else self._open).joined(found)
         if is_new and (rows := self._open_rows()):
             waiting = self._waiting + rows
             if len(waiting) >= _MOST_WAITING:
-                self._state, waiting = self._after(waiting), []
+                self._running, waiting = self._after(waiting), []
             self._waiting, self._before = waiting, rows[0][1]
         elif is_new and self._before is None:
             self._origin = time
@@ -117,14 +123,14 @@ class Stream:
         return Panel(values, times, np.array([len(rows)]), self._static)
 
     def _after(self, rows: list[tuple[float, ndarray]]) -> RunningState:
-        return after(*self._solver, self._state, self._panel(rows))
+        return after(*self._solver, self._running, self._panel(rows))
 
     def _outputs(self, at: Any) -> ndarray:
         if at is not None:
             self._checked(at)
         if rows := self._waiting + self._open_rows():
             return self._after(rows).outputs[0]
-        if self._state:
-            return self._state.outputs[0]
+        if self._running:
+            return self._running.outputs[0]
         nothing = np.full(len(self._model._encoder.scaler.mean), np.nan)
         return self._solver[0].outputs(self._panel([(0.0, nothing)]))[0]

@@ -14,7 +14,7 @@ from sk_nrsde._data.clock import Clock, typical_step
         ),
         pd.date_range("2020-01-15", periods=30, freq=pd.DateOffset(months=1)),
         pd.date_range("2020-03-15", periods=30, freq="D", tz="Europe/Berlin"),
-        pd.date_range("2020-03-28", periods=60, freq="h", tz="Europe/Berlin"),
+        pd.date_range("2020-03-30", periods=60, freq="h", tz="Europe/Berlin"),
         pd.date_range("2020-01-01", periods=30, freq="ms"),
         pd.timedelta_range(0, periods=30, freq="5min"),
     ],
@@ -25,6 +25,15 @@ def test_a_regular_index_has_equal_steps_and_its_frequency_is_found_despite_gaps
     gaps = np.diff(clock.read(index))
     assert gaps == pytest.approx(gaps[0])
     assert index[-2] + clock.frequency(gaps[0]) == index[-1]
+
+
+@pytest.mark.parametrize(("start", "odd"), [("2020-03-28", [2]), ("2020-10-24", [0.5, 0.5])])
+def test_hours_are_those_of_the_local_clock_when_it_changes(start, odd):
+    index = pd.date_range(start, periods=60, freq="h", tz="Europe/Berlin")
+    clock = Clock.fit(index.delete([4, 9, 10]))
+    hours = np.diff(clock.read(index)) / 3600
+    assert hours[hours != 1].tolist() == odd
+    assert index[-2] + clock.frequency(3600) == index[-1]
 
 
 def test_large_integer_times_keep_their_precision():

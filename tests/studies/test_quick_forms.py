@@ -43,6 +43,7 @@ QUICK = {
     "engine-cycles": ("", None),
     "landmarks": ("fold=0", "sksurv"),
     "known-hazard": ("", None),
+    "stream-speed": ("channels=3", None),
     "sampler": ("name=normal", None),
     "nrsde-table-1": ("name=ERing", None),
     "nrsde-table-15": ("", None),

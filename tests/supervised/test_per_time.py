@@ -130,6 +130,8 @@ def test_targets_that_do_not_belong_to_the_series_are_refused():
     for message, targets in bad.items():
         with pytest.raises(ValueError, match=message):
             model.fit(X, targets)
+    with pytest.raises(ValueError, match="In X_val and y_val: The training targets have times"):
+        model.fit(X, y, X_val=X, y_val=np.zeros(len(X)))
     with pytest.raises(ValueError, match="shows a value before it is observed"):
         NeuralCDERegressor(interpolation="cubic").fit(X, y)
 
@@ -169,3 +171,10 @@ def test_the_outputs_are_linear_in_the_embedding(rng):
     assert features.shape == (60, 25)
     fitted = features @ np.linalg.lstsq(features, model.predict(X))[0]
     assert_allclose(fitted, model.predict(X), atol=1e-6)
+
+
+def test_the_networks_share_is_measured_on_series_that_it_has_not_seen():
+    table = records(n=300)
+    model = NeuralCDERegressor(**SMALL | {"max_epochs": 1}).fit(nested(table), table["y"])
+    assert 250 < sum(x["train_batch_size"] for x in model.history_[-1]["batches"]) < 285
+    assert model._memory.blend.share < 0.15

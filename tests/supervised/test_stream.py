@@ -87,6 +87,7 @@ def test_bad_input_is_named_and_leaves_the_state_whole(fitted):
         "must be a finite number": (pd.Timestamp("2024"), {"a": 1}),
         "'A' is none of the channels": (3, {"b": 2, "A": 1}),
         "is infinite": (3, {"a": np.inf}),
+        "far outside the training range": (3, {"a": 1e300}),
         "is a number": (3, {"b": 2, "a": "high"}),
     }
     for message, arguments in bad.items():

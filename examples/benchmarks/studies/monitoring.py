@@ -1,5 +1,6 @@
 """Targets at every time: sepsis by the hour, and an engine's remaining life by the cycle."""
 
+import itertools
 import time
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from sklearn.metrics import roc_auc_score, root_mean_squared_error
 import sk_nrsde
 from sk_nrsde import from_long
 from studies import sources
-from studies.harness import Row, Study
+from studies.harness import Row, Study, grid
 from studies.records import LONGEST_LIFE
 from studies.tables import summary
 
@@ -96,7 +97,37 @@ def engine_cycles(folder: Path, seed: int, family: str = "NeuralCDE", **params: 
     return {"model": type(ours).__name__, "RMSE": error, "Fit, s": ours.fit_time_ / 1000}
 
 
+def stream_speed(_: Path, channels: int, seed: int, **params: Any) -> Row:
+    """The mean times in a stream of a default classifier, early on and after 10,000 rows."""
+    rng = np.random.default_rng(seed)
+    X, times = (
+        rng.normal(size=(20, channels, 50)),
+        pd.MultiIndex.from_product([range(20), range(50)]),
+    )
+    model = sk_nrsde.NeuralCDEClassifier(random_state=seed, **{"max_epochs": 1} | params)
+    stream = model.fit(X, pd.Series(X[:, 0].ravel() > 0, times)).stream()
+    found, now = {}, itertools.count()
+    for name, count in (("warm-up", 64), ("early", 640), ("rest", 10_000), ("late", 640)):
+        rows = [dict(enumerate(x)) for x in rng.normal(size=(count, channels))]
+        started = time.perf_counter()
+        for row in rows:
+            stream.update(next(now), row)
+        found[f"Update, {name}"] = 1000 * (time.perf_counter() - started) / count
+    started = time.perf_counter()
+    for _step in range(64):
+        stream.update(next(now), rows[0]).predict_proba()
+    return found | {"Update and prediction": 1000 * (time.perf_counter() - started) / 64}
+
+
 STUDIES = {
+    "stream-speed": Study(
+        stream_speed,
+        lambda _: grid(channels=[3, 34]),
+        lambda runs: summary(
+            runs, "channels", ["Update, early", "Update, late", "Update and prediction"], 2
+        ),
+        seeds=1,
+    ),
     "hourly-sepsis": Study(
         hourly_sepsis,
         lambda _: [{}],

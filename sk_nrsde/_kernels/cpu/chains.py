@@ -31,7 +31,7 @@ def uniforms(seed: int, shape: tuple[int, ...], first: int = 0) -> ndarray:
     on no library's version, so a fitted model can keep its seed in place of its draws.
     """
     out = np.empty(shape, dtype=np.float32)
-    seed = (int(seed) + first * math.prod(shape[1:]) * _INCREMENT) % 2**64
+    seed = (int(seed) + int(first * math.prod(shape[1:])) * _INCREMENT) % 2**64
     compiled(_fill_uniform, out.dtype)(out.reshape(-1), np.uint64(seed))
     return out
 

@@ -49,7 +49,7 @@ def distribution(given: str, grid: Grid, channel: int, has_laws: bool) -> str:
     if not (is_regular and np.quantile(means, 0.25) <= _MOST_COUNT):
         return "real"
     if not is_dispersed(grid, channel):
-        return "count" if y[seen].max() <= _FEW else "real"
+        return "count" if steps.of(y).any() and y[seen].max() <= _FEW else "real"
     return "zero_inflated" if (y[seen] == 0).mean() > _MANY_ZEROS else "count"
 
 

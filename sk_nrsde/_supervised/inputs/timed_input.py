@@ -27,6 +27,7 @@ from sk_nrsde._training.timed_batches import TimedDataset
 
 # The memory's head is fitted on at most so many targets, whose prefixes have so many rows in all.
 _LEAST_FOR_HEAD, _MOST_FOR_HEAD, _MOST_ROWS_FOR_HEAD = 2000, 12_000, 3e6
+_LEAST_FOR_TRIAL = 30  # series
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,9 @@ class TimedInput(SeriesInput):
     ) -> Examples:
         panel, observed, layout = to_labelled_panel(X, like[0], type(self.parameters).__name__)
         index = self.index(X, len(panel))
-        y, weights = labelled(as_timed(y, index), weight, index)
+        if (timed := as_timed(y, index)) is None:
+            raise ValueError("The training targets have times, so these need them too.")
+        y, weights = labelled(timed, weight, index)
         samples = prefixes_at(panel, observed, y.index, index, "y")
         if (early := samples.lengths == 0).all():
             raise ValueError(
@@ -132,11 +135,21 @@ class TimedInput(SeriesInput):
             np.argsort(rng.random(len(samples.survey))[samples.series[chosen]], kind="stable")
         ]
         some = targets.take(chosen)._replace(strata=np.zeros(len(chosen)))
-        memory = super().memory(earlier, encoder, samples.take(chosen), some, rng, device)[0]
+        memory, trial = super().memory(earlier, encoder, samples.take(chosen), some, rng, device)
         if memory and not earlier and strata.any():
             slope, offset = memory.calibration
             memory = replace(memory, calibration=(slope, offset - np.log(rates / rates.min())))
-        return memory, None
+        series = np.unique(samples.series)
+        if (
+            not trial
+            or strata.any()
+            or len(series) < _LEAST_FOR_TRIAL
+            or self.parameters.early_stopping
+        ):
+            return memory, None
+        # A network can learn a few long series by heart, which only other series can show.
+        spared = np.isin(series, samples.series[chosen[trial.spared]])
+        return memory, trial._replace(spared=spared, rows=chosen[trial.rows])
 
     def outputs(self, predictor: Predictor, samples: Any) -> ndarray:
         return outputs_at(predictor, samples)
