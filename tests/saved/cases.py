@@ -30,7 +30,7 @@ OPTIONS = {
     "NeuralDEImageClassifier": {"conv_channels": (2,), "noise": "additive"},
     "LatentSDEForecaster": {"sp": 12, "p": 0.1, "itd_masks": 4},
     "NeuralSDEForecaster": {"itd": False},
-    "GANSDEForecaster": {"itd": False, "bounds": (0, 200)},
+    "GANSDEForecaster": {"itd": False, "bounds": (-10, 200)},
     "LatentSDEImputer": {"itd": False, "objective": "girsanov"},
 }
 
