@@ -29,7 +29,8 @@ def _mortality(folder: Path) -> tuple[Any, Any]:
 
 def _air(folder: Path) -> tuple[Any, Any]:
     """The first year of a station, and each later week."""
-    table, year = sources.air(folder, sources.station_names(folder)[0]), 365 * 24
+    table = sources.air(folder, sources.station_names(folder)[0])
+    year = min(365 * 24, len(table) // 2)
     return [table[:year]], [table[n : n + 168] for n in range(year, len(table), 168)]
 
 
@@ -63,7 +64,7 @@ def _times(X: Sequence[Any], factor: float) -> Any:
     if not isinstance(X, pd.DataFrame):
         return [factor * x for x in X]
     pulse = X["HR"].astype(object).map(lambda cell: factor * cell)
-    return X.assign(HR=pulse)
+    return X.assign(HR=pulse.astype(X["HR"].dtype))
 
 
 def score(folder: Path, name: str, seed: int) -> Row:
@@ -90,7 +91,11 @@ def report(runs: pd.DataFrame) -> str:
         "A test set times 1,000": (len(runs), runs["shifted"].sum()),
     }
     return markdown(
-        {k: {"Calls": f"{x[0]:,}", "Warnings": f"{x[1]:,}"} for k, x in rows.items()}, "Input"
+        {
+            k: {"Calls": f"{x[0]:,}", "Warnings": f"{x[1]:,}", "Share": f"{x[1] / x[0]:.4f}"}
+            for k, x in rows.items()
+        },
+        "Input",
     )
 
 
