@@ -114,7 +114,7 @@ def _reader(model: Any, target: Hashable, own: ndarray) -> Callable[[ndarray], n
     form = model._targets
     names = list(range(len(own)) if form.names is None else form.names)
     k = 0 if target is None and len(own) == 1 else _position(target, names)
-    return lambda x: x[:, k] * form.std[k] + form.mean[k]
+    return lambda x: form.restored(x)[:, k]
 
 
 def _position(target: Hashable, names: list[Any]) -> int:

@@ -52,7 +52,7 @@ def warn_if_unsound(model: GenerativePredictor, history: History, horizon: int, 
 
 def _split(history: History, span: float) -> tuple[History, Table]:
     """Some series, parted `span` before their ends, or less where that would take over a third."""
-    table, X = history.y, history.X
+    table = history.y
     ends, starts = table.ends(), table.placed()[1]
     cuts = ends - np.minimum(span, (ends - starts) / 3) * (1 - 1e-6)
     usable = np.flatnonzero(ends > starts)
@@ -61,8 +61,8 @@ def _split(history: History, span: float) -> tuple[History, Table]:
     numbers = np.full(table.n_series, -1)
     numbers[chosen] = np.arange(len(chosen))
     late = table.times > cuts[table.series]
-    past, future = (table.where(x).renumbered(numbers, len(chosen)) for x in (~late, late))
-    return History(past, X and X.renumbered(numbers, len(chosen))), future
+    past = history._replace(y=table.where(~late))
+    return past.renumbered(numbers, len(chosen)), table.where(late).renumbered(numbers, len(chosen))
 
 
 def _naive_forecasts(past: Table, times: ndarray) -> tuple[ndarray, ndarray]:

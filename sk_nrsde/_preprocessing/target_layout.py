@@ -49,6 +49,10 @@ class TargetLayout:
             )
         return (table - self.mean) / np.where(self.std > 0, self.std, np.inf)
 
+    def restored(self, outputs: ndarray) -> ndarray:
+        """(..., targets) outputs in the targets' units."""
+        return outputs * self.std + self.mean
+
     def shaped(self, table: ndarray, ids: pd.Index | None) -> ndarray | pd.DataFrame:
         if self.names is not None:
             return pd.DataFrame(table, index=ids, columns=self.names)

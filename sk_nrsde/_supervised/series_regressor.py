@@ -106,7 +106,7 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
         """
         predictor = self._predictor("predict")
         panel, form, ids = predictor.read(X), self._targets, series_ids(X)
-        mean = form.shaped(predictor.outputs(panel) * form.std + form.mean, ids)
+        mean = form.shaped(form.restored(predictor.outputs(panel)), ids)
         if not return_std:
             return mean
         draws = predictor.sampled_outputs(panel, _SPREAD_DRAWS, None)
@@ -131,7 +131,7 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
             self._predictor("predict_path"), X, at, type(self).__name__
         )
         form = self._targets
-        table = pd.DataFrame(outputs * form.std + form.mean, index, form.names)
+        table = pd.DataFrame(form.restored(outputs), index, form.names)
         return table if form.is_table else table[0].rename(None)
 
     def stream(self, static: Mapping[Hashable, Any] | pd.Series | None = None) -> Stream:
@@ -156,7 +156,7 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
         if isinstance(TimedInput.if_timed(self._input, X, y), TimedInput):
             given = X, y, sample_weight, type(self).__name__
             outputs, y, sample_weight = scored_outputs(self._predictor("score"), *given)
-            predicted = outputs * self._targets.std + self._targets.mean
+            predicted = self._targets.restored(outputs)
             index = SampleIndex(len(y), None, "targets")
         else:
             predicted = self.predict(X)

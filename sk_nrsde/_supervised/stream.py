@@ -30,9 +30,7 @@ class Stream:
     ) -> None:
         predictor, name = model._predictor("stream"), type(model).__name__
         encoder = predictor.encoder
-        if (encoder.interpolation, encoder.max_steps) != ("rectilinear", None) or len(
-            encoder.derived.rough
-        ):
+        if not encoder.is_causal or len(encoder.derived.rough):
             raise ValueError(
                 f"This {name} is not causal, so it cannot follow a stream. Fit it on targets per "
                 "time, or with interpolation='rectilinear' and max_steps=None."
@@ -83,7 +81,7 @@ class Stream:
         if is_classifier(model):
             return model.classes_[outputs.argmax()]
         form = model._targets
-        values = outputs * form.std + form.mean
+        values = form.restored(outputs)
         if form.names is not None:
             return pd.Series(values, form.names)
         return values if form.is_table else float(values[0])

@@ -131,6 +131,11 @@ class SeriesEncoder:
         return pieces
 
     @property
+    def is_causal(self) -> bool:
+        """Whether later rows leave the path of any series as it was."""
+        return self.interpolation == "rectilinear" and self.max_steps is None
+
+    @property
     def bytes_a_step(self) -> int:
         """Those of a series' step, in float32."""
         driving = self.channels if self.driver == "path" else 2

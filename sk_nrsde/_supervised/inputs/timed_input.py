@@ -92,7 +92,7 @@ class TimedInput(SeriesInput):
         return fit.held_out(pd.Series(targets.strata).groupby(samples.series).max().to_numpy())
 
     def check_training(self, encoder: SeriesEncoder, samples: Any) -> None:
-        if (encoder.interpolation, encoder.max_steps) != ("rectilinear", None):
+        if not encoder.is_causal:
             raise ValueError(
                 "warm_start=True cannot go on to targets per time from a model whose path is not "
                 "causal. Set warm_start=False."
