@@ -21,8 +21,12 @@ inner = numba.njit(no_cpython_wrapper=True, **_OPTIONS)
 inlined = numba.njit(inline="always", **_OPTIONS)
 """Likewise, for one that returns a view, which a call could not without reference counts."""
 
-summing = numba.njit(no_cpython_wrapper=True, fastmath=True, **_OPTIONS)
-"""Likewise, for one whose sums may be taken in any order, so that they use vectors."""
+summing = numba.njit(no_cpython_wrapper=True, fastmath=True, forceinline=True, **_OPTIONS)
+"""Likewise, for one whose sums may be taken in any order, so that they use vectors.
+
+Unless it is inlined there are two copies, each with an order of its own. The process that compiles
+would call one, and those that load the cache the other.
+"""
 
 
 @cache
