@@ -47,7 +47,8 @@ def explain(
     model : fitted classifier, regressor or survival model of series
     X : as in `predict`
     target : optional
-        A class, or the name or position of a regressor's target. The default is each series'
+        A class, or a regressor's target: its name, or its position if y had no names. The
+        default is each series'
         predicted class, or the only target.
     n_orders : int
         The random orders in which the values are put back. More give less noise.

@@ -55,7 +55,7 @@ class NeuralDESurvival(SeriesEstimator, BaseEstimator):
     """
 
     family: Literal["cde", "ancde", "ode", "gru-ode", "ode-rnn", "sde"] = parameter(
-        "cde", "The equation, as in the classifier of that name.", fixed=True
+        "gru-ode", "The equation, as in the classifier of that name.", fixed=True
     )
     time_origin: Literal["start", "end"] = parameter(
         "start",

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy import ndarray
 
 from sk_nrsde._data.columns import as_floats
-from sk_nrsde._data.foreign import as_pandas, in_time, is_xarray, plain_table
+from sk_nrsde._data.foreign import as_pandas, in_time, is_xarray, plain, plain_table
 from sk_nrsde._data.names import (
     as_names,
     as_text,
@@ -151,6 +151,13 @@ class LongTable:
     def timed_target(self, name: Hashable) -> SeriesArray:
         """The labels or numbers that each id has under `name`, with their times."""
         rows, cells, where = self._cells(name, "target")
+        kind = pd.api.types.infer_dtype(plain(cells).astype(object))
+        if kind == "boolean" or (cells.dtype == "category" and kind != "string"):
+            codes, labels = (
+                plain(cells).astype(object).factorize(sort=True)
+            )  # They keep their type.
+            own = Kind("categories", "last", tuple(labels.tolist()))
+            return self._as_array(rows, np.where(codes < 0, np.nan, codes), where, own)
         if (cells := as_covariate(cells, where)).dtype != np.float64:
             return self._as_channel(rows, cells, where, Kind("categories", "last"))
         return self._as_array(rows, cells.to_numpy(), where, Kind("numbers", "last"))

@@ -26,6 +26,7 @@ from sk_nrsde._preprocessing.history.state_space.structure import Structure
 from sk_nrsde._preprocessing.history.support import Support, Wall
 from sk_nrsde._preprocessing.memory.bank import MemoryBank
 from sk_nrsde._preprocessing.memory.linear_memory import Blend, LinearMemory
+from sk_nrsde._preprocessing.memory.link import Link
 from sk_nrsde._preprocessing.memory.random_units import Interactions
 from sk_nrsde._preprocessing.pixel_encoder import PixelEncoder
 from sk_nrsde._preprocessing.scaling import Scaler, Tails
@@ -53,6 +54,7 @@ RECORDS: dict[str, type] = {
     "image layout": ImageLayout,
     "interactions": Interactions,
     "linear memory": LinearMemory,
+    "link": Link,
     "memory bank": MemoryBank,
     "memory units": Units,
     "month days": MonthDays,

@@ -21,11 +21,14 @@ from sk_nrsde._data.argument_types import Data
 from sk_nrsde._preprocessing.choices import Choices
 from sk_nrsde._serialization.codec import Tree
 from sk_nrsde._supervised.blending import blended, validated
+from sk_nrsde._supervised.chance import warn_if_at_chance
 from sk_nrsde._supervised.families import Family
 from sk_nrsde._supervised.inputs import Examples, Input
 from sk_nrsde._supervised.predictor import Predictor
 from sk_nrsde._supervised.tasks import Task
+from sk_nrsde._supervised.tasks.classes import Classes
 from sk_nrsde._training.net import Net
+from sk_nrsde._training.rules import budget_of_labels
 from sk_nrsde._training.train import seeded_generator
 from sk_nrsde.nn._engines import EngineName
 from sk_nrsde.nn.models import Model, Settings
@@ -142,7 +145,10 @@ class Supervised(Estimator):
                     valid_set = source.dataset(encoder, own.samples, own.targets, fit.device)
                 train_set = source.augmented(originals, encoder, samples, fit.streams.variants)
                 fit.give_up_earlier()
-                fit.train(targets.make_net, model, (train_set, valid_set), source.budget, replay)
+                budget = budget_of_labels(source.budget, len(samples) / len(data))
+                fit.train(targets.make_net, model, (train_set, valid_set), budget, replay)
+            if isinstance(task, Classes) and not (earlier and memory):  # Its figure would be old.
+                warn_if_at_chance(self.net_, memory, targets, own.targets if own else targets)
             if memory:
                 network = Predictor(source, layout, encoder, self.net_, None, n_mc=0)
                 memory = blended(memory, trial, network, samples, task, targets)

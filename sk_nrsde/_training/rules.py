@@ -27,6 +27,11 @@ def budget_of_series(has_memory: bool) -> Budget:
     return Budget(updates=500, epochs=2 if has_memory else 5)
 
 
+def budget_of_labels(budget: Budget, labels_a_series: float) -> Budget:
+    """A few long series with a target at every time are learned by heart in far fewer updates."""
+    return budget._replace(updates=int(min(max(20_000 / labels_a_series, 90), budget.updates)))
+
+
 def budget_of_windows(values: int) -> Budget:
     """More values can support more updates, where networks are the whole model."""
     return Budget(updates=int(min(max(12 * math.sqrt(values), 400), 1200)), epochs=3)

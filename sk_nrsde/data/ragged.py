@@ -26,7 +26,7 @@ class Kind(NamedTuple):
 
     holds: str  # "numbers", "events" as their counts, or "categories" as their positions below
     aggregate: str
-    categories: tuple[str, ...] = ()
+    categories: tuple[Any, ...] = ()  # text, but for those of a target
 
 
 NUMBERS = Kind("numbers", "mean")

@@ -25,6 +25,7 @@ _Module = TypeVar("_Module", bound=nn.Module)
 _INPUT_DEVIATION = 1.25
 _FULL_SIZE_INPUTS = 16
 _MOST_DEVIATIONS = 16
+_QUIET_START = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -282,20 +283,30 @@ class SeriesModel(Model):
         self.register_buffer("u_scale", torch.ones(inputs))
 
     @torch.no_grad()
-    def scale_to(self, dx: Tensor, u: Tensor, n_series: int, time_scale: float) -> None:
+    def scale_to(
+        self, dx: Tensor, u: Tensor, n_series: int, time_scale: float, quadratic: bool = False
+    ) -> None:
         """Set the input scales from the (steps, stages, size) rows of `n_series` series.
 
         Each data channel travels a distance of at most 1 over an average series, so a bounded field
         moves the state by a bounded amount, whatever the length and roughness of the data. None is
-        magnified, or the few moves of a channel that is rarely measured would be huge.
+        magnified, or the few moves of a channel that is rarely measured would be huge. With
+        `quadratic`, it is the sum of the squares of its moves that is at most 1, and the state
+        starts near 0, so that the path decides it and not the first observation.
 
         Adam moves every weight about as far in an update, so many inputs are each made smaller.
         """
         if len(dx) == 0:
             return
+        if quadratic:
+            for parameter in self.initial.parameters():
+                parameter.mul_(_QUIET_START)
         if self.field.driver == "path":
-            parts = [x.abs().mean(1).sum(0, dtype=torch.float64) for x in dx.split(2**16)]
-            variation = torch.stack(parts).sum(0) / n_series
+            order = 2 if quadratic else 1
+            parts = [
+                x.abs().mean(1).pow(order).sum(0, dtype=torch.float64) for x in dx.split(2**16)
+            ]
+            variation = (torch.stack(parts).sum(0) / n_series) ** (1 / order)
             self.dx_scale.copy_(_ratio_above_noise(1.0, variation).clamp(max=1))
         self.dx_scale[0] = time_scale
         if len(self.u_mean):

@@ -1,5 +1,7 @@
 """The linear memory as a part of a classifier or a regressor."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
-from sk_nrsde import NeuralCDEClassifier, NeuralCDERegressor, from_long
+from sk_nrsde import NeuralCDEClassifier, NeuralCDERegressor, from_long, load, save
+from sk_nrsde._preprocessing.memory.linear_memory import Blend
 from sk_nrsde._supervised.inputs import series_input
 from tests.supervised.test_monitoring import assert_rows_are_predictions_of_prefixes
 
@@ -169,3 +172,24 @@ def test_threads_change_no_bit(whole, waves):
         with threadpool_limits(threads):
             results.append(whole(max_epochs=1).fit(X, y).predict_proba(X))
     assert_array_equal(*results)
+
+
+def test_a_capped_target_gets_a_link_that_is_flat_at_the_cap(whole, rng, tmp_path):
+    X = rng.normal(size=(600, 6, 1)) + 0.1 * rng.normal(size=(600, 6, 4))
+    y = np.minimum(X.mean(axis=2).sum(axis=1), 0)
+    model = whole(task="Regressor", max_epochs=1).fit(X[:400], y[:400])
+    save(model, tmp_path / "model")
+    assert_array_equal(load(tmp_path / "model").predict(X[:9]), model.predict(X[:9]))
+    bent = replace(model._memory, blend=Blend())
+    errors = []
+    for memory in (bent, replace(bent, link=None)):
+        model._memory = memory
+        errors.append(np.square(model.predict(X[400:]) - y[400:]).mean())
+    assert errors[0] < 0.8 * errors[1]
+    assert bent.link.coefficients[0, -1] < 0.3 * bent.link.coefficients[0, 1]
+
+
+def test_a_straight_target_gets_no_link(whole, rng):
+    X = rng.normal(size=(400, 2, 4))
+    y = X[:, 0].mean(axis=1) + rng.normal(0, 0.3, 400)
+    assert whole(task="Regressor", max_epochs=1).fit(X, y)._memory.link is None

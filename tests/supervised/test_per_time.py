@@ -178,3 +178,16 @@ def test_the_networks_share_is_measured_on_series_that_it_has_not_seen():
     model = NeuralCDERegressor(**SMALL | {"max_epochs": 1}).fit(nested(table), table["y"])
     assert 250 < sum(x["train_batch_size"] for x in model.history_[-1]["batches"]) < 285
     assert model._memory.blend.share < 0.15
+
+
+@pytest.mark.parametrize("dtype", [None, "category", object])
+@pytest.mark.parametrize("labels", [[False, True], [2, 10], ["no", "yes"]])
+def test_labels_per_time_keep_their_type_through_a_long_table(small, rng, labels, dtype):
+    table = pd.DataFrame({"id": np.arange(40) // 5, "t": np.arange(40) % 5, "x": rng.random(40)})
+    table["y"] = pd.Series(np.take(labels, table["x"] > 0.5), dtype=dtype).mask(table["t"] == 1)
+    X, y = from_long(table, "id", "t", target="y", per_time=True)
+    model = small(max_epochs=1).fit(X, pd.concat([y[:3], y[3:]]))
+    assert repr(model.classes_.tolist()) == repr(labels)
+    assert 0 <= model.score(X, y) <= 1
+    if labels != ["no", "yes"]:
+        assert small(task="Regressor", max_epochs=1).fit(X, y).predict(X).dtype == float

@@ -8,6 +8,8 @@ from numpy.testing import assert_array_equal
 from sklearn.exceptions import NotFittedError
 from skorch.callbacks import Callback, EarlyStopping, EpochScoring, LRScheduler
 
+from sk_nrsde._training.rules import Budget, budget_of_labels
+
 
 class Recorder(Callback):
     def on_train_begin(self, net, **kwargs):
@@ -171,3 +173,8 @@ def test_one_extreme_series_does_not_spoil_the_model_of_the_others(small, waves)
     series[0].index *= 100_000
     classifier = small(max_epochs=15, class_weight={"slow": 3}).fit(series, y)
     assert classifier.score(*waves(n=100, seed=1)) > 0.9
+
+
+@pytest.mark.parametrize(("length", "updates"), [(20, 500), (100, 200), (2000, 90)])
+def test_many_targets_in_a_series_get_fewer_updates(length, updates):
+    assert budget_of_labels(Budget(500, 2), length) == (updates, 2)

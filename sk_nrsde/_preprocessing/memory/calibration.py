@@ -1,4 +1,6 @@
-"""From a ridge head's scores of classes to logits."""
+"""From a ridge head's scores to logits, and its refit by a likelihood."""
+
+from collections.abc import Callable
 
 import numpy as np
 from numpy import ndarray
@@ -48,15 +50,36 @@ def as_logistic(
     Least squares counts a sample that is more than certain as an error, and so wastes some of a
     large set. The prior is the ridge's, in logits, which are still ``slope * score + offset``.
     """
-    classes, indicators = len(offset), np.eye(len(offset))[codes]
+    indicators = np.eye(len(offset))[codes]
     noise = np.average(np.square(head.held_out - indicators).mean(axis=1), weights=weight)
-    precision = head.penalty / (_LOGISTIC_SPREAD * slope**2 * noise + 1e-12)
-    targets, baseline = indicators * weight[:, None], slope * head.centre + offset
 
+    def misfit(logits: ndarray) -> tuple[ndarray, ndarray]:
+        logits = log_softmax(logits, axis=2)
+        return -(indicators[:, None] * logits).sum(axis=2), np.exp(logits) - indicators[:, None]
+
+    variance = _LOGISTIC_SPREAD * slope**2 * noise
+    return refitted(head, misfit, weight, (slope, offset), variance, 2 * noise)
+
+
+def refitted(
+    head: Ridge,
+    misfit: Callable[[ndarray], tuple[ndarray, ndarray]],
+    weight: ndarray,
+    calibration: tuple[float, ndarray],
+    variance: float,
+    curvature: float,
+) -> Ridge:
+    """`head`, refitted by a likelihood if that predicts its held-out samples better.
+
+    `misfit` maps (samples, fits, outputs) to their (samples, fits) losses and those losses' slopes,
+    and `curvature` is its usual one. A coefficient's prior has `variance` over the ridge's penalty.
+    """
+    slope, offset = calibration
+    precision, baseline = head.penalty / (variance + 1e-12), slope * head.centre + offset
     # One fit without each fold, and one on all samples, side by side.
-    used = (head.folds[:, None] != np.arange(FOLDS + 1))[..., None]
+    used = (head.folds[:, None] != np.arange(FOLDS + 1)) * weight[:, None]
     # In units of the curvature that the loss has on average, it converges in a few steps.
-    rooted = head.design * np.sqrt(2 * noise * weight)[:, None]
+    rooted = head.design * np.sqrt(curvature * weight)[:, None]
     upper = linalg.cholesky(rooted.T @ rooted + precision * np.eye(rooted.shape[1]))
     del rooted
 
@@ -65,18 +88,15 @@ def as_logistic(
 
     def loss(x: ndarray) -> tuple[float, ndarray]:
         own = solutions(x)
-        logits = log_softmax(
-            baseline + (head.design @ own).reshape(len(codes), -1, classes), axis=2
-        )
-        errors = (np.exp(logits) * weight[:, None, None] - targets[:, None]) * used
-        gradient = head.design.T @ errors.reshape(len(codes), -1) + precision * own
-        value = precision * np.vdot(own, own) / 2 - (targets[:, None] * used * logits).sum()
+        losses, slopes = misfit(baseline + (head.design @ own).reshape(*used.shape, -1))
+        gradient = head.design.T @ (slopes * used[..., None]).reshape(len(used), -1)
+        value = precision * np.vdot(own, own) / 2 + np.vdot(used, losses)
+        gradient += precision * own
         return value, linalg.solve_triangular(upper, gradient, "T", check_finite=False).ravel()
 
     start = np.zeros(head.solution.size * (FOLDS + 1))
     best = minimize(loss, start, jac=True, method="L-BFGS-B", tol=1e-7, options={"maxiter": 50}).x
-    each = solutions(best).reshape(len(upper), -1, classes).swapaxes(0, 1) / slope
-    held_out = head.centre + (head.design @ each)[head.folds, np.arange(len(codes))]
-    ours, theirs = (log_softmax(slope * x + offset, axis=1) for x in (held_out, head.held_out))
-    is_better = np.vdot(targets, ours - theirs) > 0
-    return head._replace(solution=each[-1], held_out=held_out) if is_better else head
+    each = solutions(best).reshape(len(upper), FOLDS + 1, -1).swapaxes(0, 1) / slope
+    held_out = head.centre + (head.design @ each)[head.folds, np.arange(len(used))]
+    ours, theirs = weight @ misfit(slope * np.stack([held_out, head.held_out], 1) + offset)[0]
+    return head._replace(solution=each[-1], held_out=held_out) if ours < theirs else head

@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 from sk_nrsde._data.panel import Panel
 from sk_nrsde._data.stored import Series
 from sk_nrsde._preprocessing.memory.bank import MemoryBank
+from sk_nrsde._preprocessing.memory.link import Link, fit_link
 from sk_nrsde._preprocessing.memory.penalties import FOLDS
 from sk_nrsde._preprocessing.memory.random_units import Interactions
 from sk_nrsde._preprocessing.memory.ridge import Group, Problem, Ridge, fit_ridge
@@ -57,7 +58,9 @@ class LinearMemory:
     intercept: ndarray
     calibration: tuple[float, ndarray]  # the slope and offset that turn its scores into outputs
     error: float  # the root mean square of its scores' errors on series that it had not seen
+    unexplained: float  # its square, as a share of that of a constant score
     blend: Blend
+    link: Link | None = None  # what comes between its scores and the calibration
 
     @classmethod
     def fit(
@@ -78,11 +81,15 @@ class LinearMemory:
             head = _head(bank, interactions, series, problem, rng, device)
             head, slope, offset = calibrate(head)
             coefficients, intercept = head.on_columns()
-        squares = np.square(head.held_out - problem.targets[head.rows]).mean(axis=1)
-        error = float(np.average(squares, weights=problem.weight[head.rows]) ** 0.5)
-        memory = cls(bank, interactions, coefficients, intercept, (slope, offset), error, Blend())
+            link = fit_link(head, problem) if problem.may_bend else None
+        scores = link(head.held_out) if link else head.held_out
+        error, plain = (_error(x, head.rows, problem) for x in (scores, head.centre))
+        errors = error, (error / plain) ** 2 if plain else 0.0
+        memory = cls(
+            bank, interactions, coefficients, intercept, (slope, offset), *errors, Blend(), link
+        )
         inside = (spared := head.halves == FOLDS)[head.rows]
-        return memory, Trial(spared, head.rows[inside], slope * head.held_out[inside] + offset)
+        return memory, Trial(spared, head.rows[inside], slope * scores[inside] + offset)
 
     def continued(
         self,
@@ -91,14 +98,19 @@ class LinearMemory:
         rng: np.random.Generator,
         device: torch.device,
     ) -> "LinearMemory":
-        """With a head of its errors added, so that it learns new series and keeps the old."""
+        """With a head of its errors added, so that it learns new series and keeps the old.
+
+        Any link is dropped, as new targets may lie where it is flat.
+        """
         scores = self._scores(self.bank.of_series(series, device), len(series))
         errors = problem._replace(targets=problem.targets - scores)
         with _one_thread():
             head = _head(self.bank, self.interactions, series, errors, rng, device)
             coefficients, intercept = head.on_columns()
         coefficients += self.coefficients
-        return replace(self, coefficients=coefficients, intercept=self.intercept + intercept)
+        return replace(
+            self, coefficients=coefficients, intercept=self.intercept + intercept, link=None
+        )
 
     def joined(self, network: ndarray, series: Series, device: torch.device) -> ndarray:
         """The model's outputs, from the (..., series, outputs) of the `network`."""
@@ -136,7 +148,7 @@ class LinearMemory:
 
     def _blended(self, network: ndarray, scores: ndarray) -> ndarray:
         slope, offset = self.calibration
-        return self.blend.of(slope * scores + offset, network)
+        return self.blend.of(slope * (self.link(scores) if self.link else scores) + offset, network)
 
 
 def _head(
@@ -153,6 +165,11 @@ def _head(
     sizes = [*bank.sizes, len(interactions.picks)]
     groups = [Group(*x) for x in zip(sizes, _FLOORS, _VARIANCES, strict=True)]
     return fit_ridge(table_of, groups, problem, rng)
+
+
+def _error(scores: ndarray, rows: ndarray, problem: Problem) -> float:
+    squares = np.square(scores - problem.targets[rows]).mean(axis=1)
+    return float(np.average(squares, weights=problem.weight[rows]) ** 0.5)
 
 
 def _summaries(bank: MemoryBank, table: ndarray) -> ndarray:

@@ -35,6 +35,7 @@ class Problem(NamedTuple):
     targets: ndarray  # (samples, outputs)
     weight: ndarray
     strata: ndarray
+    may_bend: bool = False  # whether the targets are the outputs themselves, so that a link fits
 
 
 class Ridge(NamedTuple):

@@ -61,6 +61,15 @@ def roughness(lengths: ndarray, most_intervals: float) -> bool:
     return bool(np.median(lengths) > _LEAST_BLURRING_RUN * most_intervals)
 
 
+def quadratic_scaling() -> bool:
+    """The field reads no data, so the path is scaled by its quadratic variation, not its length.
+
+    A rough path is long but does not get far. Scaled by its length it hardly moves the state, the
+    field stays nearly constant, and the increments that the gate drops drown what is left.
+    """
+    return True
+
+
 def memory(given: bool | str, field_input: str | None, on_prefixes: bool) -> bool:
     """The linear memory reads every observation, and suits few series. Set by `memory`.
 
@@ -79,4 +88,12 @@ def affordable_variants(series: int, size: float, values: int) -> int:
     return int(min(_MOST_SERIES / series, _MOST_BYTES / size, _MOST_VALUES / values))
 
 
-OVERRIDABLE = (heavy_tails, fill_missing_rows, lag_step, random_counts, shared_shape, roughness)
+OVERRIDABLE = (
+    heavy_tails,
+    fill_missing_rows,
+    lag_step,
+    random_counts,
+    shared_shape,
+    roughness,
+    quadratic_scaling,
+)

@@ -53,6 +53,7 @@ class SeriesEncoder:
     driver: str
     derived: DerivedChannels
     lattice: float | None  # the time between rows, if the missing ones are filled in
+    quadratic_scaling: bool = False
 
     @property
     def channels(self) -> int:
@@ -63,6 +64,10 @@ class SeriesEncoder:
     def inputs(self) -> int:
         """The size of ``u``."""
         return len(self._read_of_path) + self._waves
+
+    @property
+    def _reads_increments_alone(self) -> bool:
+        return self.driver == "path" and not self.reads_data
 
     @property
     def _waves(self) -> int:
@@ -95,6 +100,9 @@ class SeriesEncoder:
             rules.random_counts: derived.random_counts if counts else None,
             rules.shared_shape: [labels[shape.channel] for shape in derived.shapes],
             rules.roughness: [labels[n] for n in derived.rough],
+            rules.quadratic_scaling: self.quadratic_scaling
+            if self._reads_increments_alone
+            else None,
         }
 
     def steps(self, panel: Series) -> ndarray:
@@ -290,5 +298,7 @@ def fit_encoder(
         field_input in ("lags", "value"),
     )
     encoder = SeriesEncoder(scaler, *path, lags, reads_data, driver, derived, lattice)
+    if encoder._reads_increments_alone:
+        encoder = replace(encoder, quadratic_scaling=overrides.flag(rules.quadratic_scaling))
     overrides.check(encoder.choices(layout.labels))
     return encoder

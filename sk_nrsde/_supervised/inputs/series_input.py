@@ -157,7 +157,7 @@ class SeriesInput(Input[Series, Layout, SeriesEncoder]):
         survey, counts = samples.survey, len(encoder.derived.counted) > 0
         if self.on_prefixes:  # One of each, as a series must be left out as a whole.
             samples = samples.take(np.arange(len(samples)), rng.integers(samples.lengths) + 1)
-        job = samples, Problem(targets.scores, targets.weight, targets.strata)
+        job = samples, Problem(targets.scores, targets.weight, targets.strata, targets.are_outputs)
         if earlier:
             return earlier.continued(*job, rng, device), None
         bank = MemoryBank.fit(survey, encoder.scaler, encoder.lattice, UNITS, counts, rng)
@@ -170,8 +170,10 @@ class SeriesInput(Input[Series, Layout, SeriesEncoder]):
         data = data.survey if isinstance(data, StreamedDataset) else data
         assert isinstance(model, SeriesModel)
         mean_span = float(data.dt.sum(dtype=torch.float64)) / len(data)
-        time_scale = self.family.time_scale(mean_span or 1.0, encoder.reads_data)
-        model.scale_to(data.dx[:-1], data.u[:-1], len(data), time_scale)
+        quadratic = encoder.quadratic_scaling
+        # There the state holds the data, and time carries it on just as it does what a field reads.
+        time_scale = self.family.time_scale(mean_span or 1.0, encoder.reads_data or quadratic)
+        model.scale_to(data.dx[:-1], data.u[:-1], len(data), time_scale, quadratic)
 
     def augmented(
         self,

@@ -33,6 +33,7 @@ class Targets(NamedTuple):
     calibrate: Callable[["Targets", Ridge], tuple[Ridge, float, ndarray]]  # to outputs
     layout: object  # what turns outputs into predictions, and what a warm start must share
     choices: dict[str, object]
+    are_outputs: bool = False  # whether the scores are what the model should give
 
     def take(self, rows: ndarray) -> "Targets":
         """Those of some samples."""

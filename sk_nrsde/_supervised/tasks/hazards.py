@@ -12,13 +12,14 @@ from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.columns import as_floats
 from sk_nrsde._data.foreign import as_pandas
 from sk_nrsde._data.targets import SampleIndex, as_weights
+from sk_nrsde._preprocessing.memory.calibration import refitted
 from sk_nrsde._preprocessing.memory.linear_memory import Blend
 from sk_nrsde._preprocessing.memory.ridge import Ridge
 from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._training.net import HazardNet, Net
 
 _MOST_PIECES = 10
-_NETWORK_SHARE = 0.4
+_NETWORK_SHARE = 0.2  # Set on simulated trials.
 _CALIBRATION_DEVIATION, _SLOPE_DEVIATION, _OFFSET_DEVIATION = 0.5, 5.0, 2.0
 _PAIRS_AT_A_TIME = 2**22
 
@@ -94,6 +95,23 @@ def exposures(edges: ndarray, times: ndarray) -> ndarray:
 
 
 def _rates(targets: Targets, head: Ridge) -> tuple[Ridge, float, ndarray]:
+    """The head, refitted by the likelihood: least squares can only guess at a censored time."""
+    own, (slope, offset) = targets.take(head.rows), _proportional(targets, head)
+    at_risk, happens = np.split(own.values, 2, axis=1)
+    expected, events = (at_risk @ np.exp(offset))[:, None, None], happens.sum(axis=1)[:, None, None]
+
+    def misfit(logarithms: ndarray) -> tuple[ndarray, ndarray]:
+        hazards = expected * np.exp(logarithms.clip(max=30))
+        return (hazards - events * logarithms)[..., 0], hazards - events
+
+    if slope > 0 and events.any():
+        noise = np.average(np.square(head.held_out - own.scores)[:, 0], weights=own.weight)
+        usual = float(np.average(events.ravel(), weights=own.weight))
+        head = refitted(head, misfit, own.weight, (slope, np.zeros(1)), slope**2 * noise, usual)
+    return head, *_proportional(targets, head)
+
+
+def _proportional(targets: Targets, head: Ridge) -> tuple[float, ndarray]:
     """Proportional hazards in the head's score, from the samples that it had not seen."""
     own, scores = targets.take(head.rows), head.held_out - head.centre
     misfit = partial(Hazards().misfit, targets=own)
@@ -104,7 +122,7 @@ def _rates(targets: Targets, head: Ridge) -> tuple[Ridge, float, ndarray]:
 
     bounds = [(0, None), *[(None, None)] * len(targets.baseline)]
     best = minimize(loss, np.zeros(len(bounds)), bounds=bounds, tol=1e-9).x
-    return head, float(best[0]), targets.baseline + best[1:] - best[0] * head.centre
+    return float(best[0]), targets.baseline + best[1:] - best[0] * head.centre
 
 
 def as_outcomes(y: Data, index: SampleIndex) -> tuple[ndarray, ndarray]:

@@ -36,7 +36,18 @@ class Numbers:
         make_net = partial(self.net, criterion=torch.nn.MSELoss, criterion__reduction="none")
         baseline, strata = np.average(scaled, axis=0, weights=weight), np.zeros(index.size)
         values = scaled.astype(np.float32)
-        return Targets(values, scaled, weight, strata, baseline, make_net, _unchanged, layout, {})
+        return Targets(
+            values,
+            scaled,
+            weight,
+            strata,
+            baseline,
+            make_net,
+            _unchanged,
+            layout,
+            {},
+            are_outputs=True,
+        )
 
     def blend(self, targets: Targets, head_error: float, loss: float) -> Blend:
         """Each part counts by the other's error. The network's is of series that it has seen."""
