@@ -1,13 +1,15 @@
 import re
 import runpy
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = [
     pytest.param(code, id=f"{page.name}-{number}")
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
 ]
 
@@ -18,8 +20,9 @@ def test_examples_were_found():
 
 @pytest.mark.parametrize("code", EXAMPLES)
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_an_example_runs_without_warnings(code):
-    exec(code, {})
+def test_an_example_runs_without_warnings(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(code, {"__name__": "__main__"})
 
 
 def test_a_model_of_ones_own_learns_with_nrsde():
@@ -27,13 +30,19 @@ def test_a_model_of_ones_own_learns_with_nrsde():
     assert example["held_out_accuracy"](example["ClassifierWithNRSDE"]()) > 0.9
 
 
-def test_the_api_reference_is_current():
-    page = runpy.run_path(str(ROOT / "docs" / "generate_api.py"))["page"]()
-    assert (ROOT / "docs" / "api.md").read_text("utf-8") == page, "Run docs/generate_api.py."
+def test_the_api_page_lists_every_public_name():
+    page = (ROOT / "docs" / "reference" / "api.rst").read_text("utf-8")
+    for module in ("", ".datasets", ".inspection", ".metrics", ".nn", ".plotting"):
+        assert set(import_module(f"sk_nrsde{module}").__all__) <= set(re.findall(r"\w+", page))
+
+
+def test_the_guide_stays_short():
+    pages = [*(ROOT / "docs").glob("*.md"), *(ROOT / "docs" / "guide").glob("*.md")]
+    assert sum(len(page.read_text("utf-8").split()) for page in pages) <= 10_000
 
 
 def test_every_link_leads_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
             target = page.parent / file if file else page
             assert target.exists(), f"{page.name}: {file}"

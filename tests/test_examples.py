@@ -1,5 +1,6 @@
 """The examples run, on small files of the form that they expect."""
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -80,9 +81,11 @@ def test_the_gpu_benchmark_runs_in_the_interpreter(run, monkeypatch):
     assert max(ratios) > 0
 
 
-def test_sales(run, tmp_path):
-    rows = [x.split() for x in run("sales.py").splitlines() if x.startswith("2024-09")]
+def test_sales(run):
+    rows = [
+        x.split() for x in run("gallery/plot_5_sales.py").splitlines() if x.startswith("2024-09")
+    ]
     medians = {promo: np.mean([float(x[2]) for x in rows if x[4] == promo]) for *_, promo in rows}
     assert len(rows) == 12
     assert medians["True"] > 1.3 * medians["False"]
-    assert (tmp_path / "sales.png").read_bytes().startswith(b"\x89PNG")
+    assert plt.gca().collections  # The fan

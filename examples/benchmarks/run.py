@@ -3,7 +3,7 @@
     python examples/benchmarks/run.py accuracy --data FOLDER --jobs 2
     python examples/benchmarks/run.py accuracy --data FOLDER --only name=Car name=Wine --set cv=3
 
-docs/benchmarks.md lists the studies, and what FOLDER holds.
+docs/results/benchmarks.md lists the studies, and what FOLDER holds.
 """
 
 import argparse

@@ -55,7 +55,7 @@ class Estimator(BaseEstimator):
     max_epochs: int | Literal["auto"] = parameter(
         "auto",
         """The passes over the training set. 'auto' is enough for 500 updates, and at least 5, or 2
-        beside a linear memory.""",
+        beside a linear memory. Series that each have many targets get as few as 90 updates.""",
     )
     batch_size: int = parameter(32, "The most samples in one update.")
     lr: float = parameter(0.01, "AdamW's learning rate, at the peak of one cycle.")

@@ -1,4 +1,4 @@
-"""A folder of tiny data sets, in the forms that docs/benchmarks.md describes."""
+"""A folder of tiny data sets, in the forms that docs/results/benchmarks.md describes."""
 
 import tarfile
 from io import BytesIO

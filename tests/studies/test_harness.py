@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from studies.claims import FAILS, HOLDS, SMALLER, UNDECIDED, Claim
 from studies.harness import run_cases
 from studies.nrsde_protocol import chosen
 from studies.tables import paired
@@ -26,15 +27,38 @@ def test_an_interrupted_study_resumes(tmp_path):
 def test_a_setting_is_chosen_by_its_validation_loss_and_not_its_test_score():
     runs = pd.DataFrame(
         {"method": "nrsde", "seed": [0, 0, 1, 1], "validation_loss": [1, 2, 4, 3]}
-    ).assign(score=[0.5, 0.9, 0.8, 0.6])
-    assert chosen(runs, ["seed"])["score"].tolist() == [0.5, 0.6]
+    ).assign(Accuracy=[0.5, 0.9, 0.8, 0.6])
+    assert chosen(runs, ["seed"])["Accuracy"].tolist() == [0.5, 0.6]
 
 
-def test_pairs_are_matched_by_label_and_few_get_a_t_test():
-    first = pd.Series([0.5, 0.7, 0.9], list("abc"))
-    p = stats.ttest_rel([0.5, 0.7, 0.9], [0.6, 0.5, 0.4]).pvalue
-    assert paired(first, pd.Series([0.4, 0.5, 0.6], list("cba"))) == f"+0.200 (2/0/1, p = {p:.2f})"
+def test_pairs_are_matched_by_label_and_get_the_interval_of_a_paired_t_test():
+    first, second = pd.Series([0.5, 0.7, 0.9], list("abc")), pd.Series([0.4, 0.5, 0.6], list("cba"))
+    low, high = stats.ttest_rel([0.5, 0.7, 0.9], [0.6, 0.5, 0.4]).confidence_interval()
+    assert paired(first, second) == {
+        "Mean difference": "+0.200",
+        "95% interval": f"{low:+.3f} to {high:+.3f}",
+        **{"Higher": "2", "Equal": "0", "Lower": "1"},
+    }
 
 
-def test_six_wins_have_the_p_of_six_heads():
-    assert paired(pd.Series(np.arange(1.0, 7)), pd.Series(np.zeros(6))).endswith("p = 0.03)")
+@pytest.mark.parametrize(
+    ("mean", "claim", "expected"),
+    [
+        (0.1, {"paper": 0.1}, HOLDS),
+        (0.1, {"paper": 0.5}, SMALLER),
+        (0.0, {"paper": 0.5}, FAILS),
+        (0.0, {"paper": 0.01}, UNDECIDED),
+        (0.0, {}, UNDECIDED),
+        (-0.1, {}, FAILS),
+        (0.0, {"tolerance": 0.05}, HOLDS),
+        (0.05, {"tolerance": 0.05}, UNDECIDED),
+        (-0.1, {"tolerance": 0.05}, FAILS),
+    ],
+)
+def test_a_verdict_follows_from_the_interval(mean, claim, expected):
+    gaps = pd.Series(mean + np.array([-0.01, 0, 0.01]))  # The interval reaches 0.025 each way.
+    assert Claim("", "", gaps, **claim).verdict == expected
+
+
+def test_one_pair_decides_nothing():
+    assert Claim("", "", pd.Series([1.0]), paper=1).verdict == UNDECIDED

@@ -7,7 +7,8 @@ from studies.harness import read_runs
 
 
 def test_every_study_stands_once_in_the_docs():
-    shown = [name for page in PAGES for name in PLACE.findall(page.read_text("utf-8"))]
+    places = [x for page in PAGES for x in PLACE.findall(page.read_text("utf-8"))]
+    shown = [name for kind, name in places if kind == "study"]
     assert sorted(shown) == sorted(STUDIES)
 
 

@@ -64,7 +64,9 @@ def report(runs: pd.DataFrame) -> str:
     table = gated.pivot_table("Accuracy", "name", "part", sort=False)
     table["Both, no NRSDE"] = plain[plain["part"] == BOTH].groupby("name")["Accuracy"].mean()
     table = table.join(gated.groupby("name")[[x for x in PUBLISHED if x in runs]].first())
-    gains = {x: {"Difference": paired(table[BOTH], table[x])} for x in table.columns.drop(BOTH)}
+    gains = {x: paired(table[BOTH], table[x]) for x in table.columns.drop(BOTH)}
+    losses = (x[x["part"] == BOTH].groupby("name")["Log loss"].mean() for x in (gated, plain))
+    gains["Both, no NRSDE, in log loss"] = paired(*losses)
     table.loc["Mean"] = table.mean()
     seconds = gated.groupby("name")["seconds"].median()
     times = f"The median fit takes {seconds.median():.0f} s, and the longest {seconds.max():.0f} s."

@@ -9,11 +9,11 @@ import pandas as pd
 from studies.generators import make
 from studies.harness import Row, Study, grid
 from studies.sources import call_totals
-from studies.tables import beside, markdown, paired, spread
+from studies.tables import markdown, spread
 
 PROFILE = "The mean day"
 MODELS = {"Neural ODE": "Latent ODE", "Neural SDE": "Latent SDE", "NRSDE": "Latent SDE"}
-PAPER = {PROFILE: None, "Neural ODE": 809.5, "Neural SDE": 528.7, "NRSDE": 203.7}
+PAPER = {PROFILE: np.nan, "Neural ODE": 809.5, "Neural SDE": 528.7, "NRSDE": 203.7}
 
 
 def score(folder: Path, model: str, seed: int, **params: Any) -> Row:
@@ -34,13 +34,15 @@ def score(folder: Path, model: str, seed: int, **params: Any) -> Row:
     return {"validation": rmse(held[0]), "test": rmse(held[1])}
 
 
-def report(runs: pd.DataFrame) -> str:
+def errors(runs: pd.DataFrame) -> pd.DataFrame:
+    """On the test days, by seed and model, at the setting that is best on the validation days."""
     best = runs.loc[runs.groupby(["model", "seed"], sort=False)["validation"].idxmin()]
-    errors = best.pivot_table("test", "seed", "model", sort=False)
-    rows = {name: {"RMSE": beside(spread(x, 1), PAPER[name], 1)} for name, x in errors.items()}
-    for name in errors.columns.drop("NRSDE") if "NRSDE" in errors else []:
-        rows[name]["NRSDE against it"] = paired(errors["NRSDE"], errors[name], 1)
-    return markdown(rows, "Model")
+    return best.pivot_table("test", "seed", "model", sort=False)
+
+
+def report(runs: pd.DataFrame) -> str:
+    rows = {k: {"RMSE": spread(x, 1), "Paper's RMSE": PAPER[k]} for k, x in errors(runs).items()}
+    return markdown(rows, "Model", 1)
 
 
 _CASES = grid(model=list(PAPER)[:-1]) + grid(model=["NRSDE"], p=[0.1, 0.4], m=[2, 10])

@@ -1,4 +1,4 @@
-"""Tables 1 and 3 of the ITD paper: new paths of simulated processes, and of the S&P 500."""
+"""Tables 1, 3 and 6 of the ITD paper: new paths of simulated processes, and of the S&P 500."""
 
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ import pandas as pd
 from studies.generators import PATHS, likeness, make, split
 from studies.harness import Row, Study, grid
 from studies.sources import sp500
-from studies.tables import beside, markdown, number, paired, paragraphs, spread
+from studies.tables import markdown, paired, paragraphs, spread
 
 TRUTH = "The truth"
 PROCESSES = ["ou", "gbm", "cir", "jump", "gamma", "phys", "pl", "poly", "nl"]
@@ -32,8 +32,9 @@ TABLE_3 = {
     "Latent SDE": 19.011,
     "Latent SDE + ITD": 0.027,
 }
+TABLE_6 = {0.1: 0.485, 0.3: 0.481, 0.5: 0.479, 0.7: 0.483, 0.9: 0.487}
 MMDS = ["Path MMD", "Increment MMD"]
-DAYS = 20
+DAYS, SCORED = 20, 100
 
 
 def compare(model: str, train: np.ndarray, test: np.ndarray, seed: int, params: Row) -> Row:
@@ -54,35 +55,46 @@ def market(_: Path, model: str, seed: int, **params: Any) -> Row:
     return compare(model, *halves, seed, params)
 
 
+def rate(_: Path, model: str, seed: int, **params: Any) -> Row:
+    train, test = split("jump", seed)
+    fitted = make(model, seed, **params).fit(train)
+    nats = fitted.score_samples(test[:SCORED]).mean() / (test.shape[2] - 1)
+    return {"NLL": -nats, **likeness(test, fitted.sample(PATHS))}
+
+
 def effect_of_itd(runs: pd.DataFrame, pairs: list[str], columns: list[str]) -> str:
     means = runs.groupby(["model", *pairs])[columns].mean()
     rows = {
-        name: {x: paired(means.loc[f"{name} + ITD", x], means.loc[name, x], 2) for x in columns}
+        f"{name}, {x}": paired(means.loc[f"{name} + ITD", x], means.loc[name, x], 2)
         for name in runs["model"].unique()
         if f"{name} + ITD" in set(runs["model"])
+        for x in columns
     }
     return markdown(rows, "Change with ITD")
 
 
 def report_table_1(runs: pd.DataFrame) -> str:
-    paths, increments = (runs.pivot_table(x, "model", "name", sort=False) for x in MMDS)
-    rows = {}
-    for model, ours in paths.iterrows():
-        paper = dict(zip(PROCESSES, TABLE_1[model], strict=False))
-        rows[model] = {name: beside(number(x, 2), paper.get(name), 2) for name, x in ours.items()}
-        rows[model]["All"] = spread(ours, 2)
-    tables = markdown(rows, MMDS[0]), markdown(increments, MMDS[1], 2)
-    return paragraphs(*tables, effect_of_itd(runs, ["name"], MMDS))
+    ours = [markdown(runs.pivot_table(x, "model", "name", sort=False), x, 2) for x in MMDS]
+    theirs = {k: dict(zip(PROCESSES, x, strict=False)) for k, x in TABLE_1.items() if x}
+    changes = effect_of_itd(runs, ["name"], MMDS)
+    return paragraphs(*ours, changes, markdown(theirs, "Paper's MMD", 2))
 
 
 def report_table_3(runs: pd.DataFrame) -> str:
     groups = runs.groupby("model", sort=False)[[*MMDS, "Excess kurtosis"]]
-    table = groups.agg(lambda x: spread(x, 2))
-    table[MMDS[0]] = [beside(cell, TABLE_3[model], 2) for model, cell in table[MMDS[0]].items()]
-    return paragraphs(markdown(table, "Model"), effect_of_itd(runs, ["seed"], MMDS))
+    table = groups.agg(lambda x: spread(x, 2)).join(pd.Series(TABLE_3, name="Paper's MMD"))
+    return paragraphs(markdown(table, "Model", 2), effect_of_itd(runs, ["seed"], MMDS))
 
 
+def report_table_6(runs: pd.DataFrame) -> str:
+    groups = runs.groupby(runs["itd_p"].fillna(0))[["NLL", *MMDS]]
+    table = groups.agg(spread).join(pd.Series(TABLE_6, name="Paper's NLL"))
+    return markdown(table.rename(index={0: "Brownian noise"}), "`itd_p`")
+
+
+_RATES = [*grid(model=["Latent SDE + ITD"], itd_p=TABLE_6), {"model": "Latent SDE"}]
 STUDIES = {
     "itd-table-1": Study(process, lambda _: grid(model=TABLE_1, name=PROCESSES), report_table_1, 1),
     "itd-table-3": Study(market, lambda _: grid(model=TABLE_3), report_table_3, seeds=2),
+    "itd-table-6": Study(rate, lambda _: _RATES, report_table_6, seeds=3),
 }

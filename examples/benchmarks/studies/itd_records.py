@@ -12,12 +12,12 @@ from studies import sources
 from studies.generators import labelled, make
 from studies.harness import Row, Study, grid
 from studies.rivals import RIVALS
-from studies.tables import beside, markdown, paired, paragraphs, spread
+from studies.tables import markdown, paragraphs, spread
 
 LINES = "Lines, or the last value"
 TASKS = ["PhysioNet, filling", "Speech, filling", "PhysioNet, forecast", "Beijing, forecast"]
 TABLE_2 = {
-    LINES: [None] * 4,
+    LINES: [],
     "RNN-VAE": [0.666, 0.98, 0.623, 6.72],
     "ODE2VAE": [0.552, 0.72, 0.537, 7.94],
     "mTAND": [0.089, 0.58, 0.155, 1.87],
@@ -25,7 +25,8 @@ TABLE_2 = {
     "Latent SDE": [0.242, 0.85, 0.200, 3.68],
     "GAN": [0.260, 0.89, 0.204, 3.97],
     "Latent SDE + ITD": [0.084, 0.26, 0.072, 2.30],
-    "Modes + ITD": [None] * 4,
+    "Modes": [],
+    "Modes + ITD": [],
 }
 # For the models whose state is the channels, whose updates cost far more than the rivals'.
 EPOCHS = dict(zip(TASKS, [3, 1, "auto", 10], strict=True))
@@ -65,7 +66,7 @@ def score(folder: Path, model: str, task: str, seed: int, **params: Any) -> Row:
     truth = np.where(np.isnan(shown), test, np.nan)
     if model == LINES:
         return {"MSE": np.nanmean((sources.interpolated(shown) - truth) ** 2)}
-    budget = {} if model in (*RIVALS, "Modes + ITD") else {"max_epochs": EPOCHS[task]}
+    budget = {} if model in (*RIVALS, "Modes", "Modes + ITD") else {"max_epochs": EPOCHS[task]}
     fitted = make(model, seed, **budget | params)
     if model in RIVALS:
         fitted.fit(train, partial(hidden, forecast=forecast, rng=rng))
@@ -80,17 +81,21 @@ def score(folder: Path, model: str, task: str, seed: int, **params: Any) -> Row:
 
 
 def report(runs: pd.DataFrame) -> str:
-    rows: dict[str, Row] = {}
-    for (model, task), part in runs.groupby(["model", "task"], sort=False):
-        paper = TABLE_2[model][TASKS.index(task)]
-        rows.setdefault(model, {})[f"{task}: MSE"] = beside(spread(part["MSE"]), paper, 2)
-        if task.endswith("forecast") and model != LINES:
-            rows[model][f"{task}: CRPS"] = spread(part["CRPS"])
-    errors = runs.pivot_table("MSE", ["task", "seed"], "model", sort=False)
-    ours = errors.get("Latent SDE + ITD")
-    others = [] if ours is None else errors.columns.drop(ours.name)
-    gaps = {x: {"Difference in MSE": paired(ours, errors[x])} for x in others}
-    return paragraphs(markdown(rows, "Model"), markdown(gaps, "Latent SDE + ITD against"))
+    def table(score: str) -> str:
+        cells = runs.dropna(subset=score).pivot_table(score, "model", "task", spread, sort=False)
+        return markdown(cells.loc[[x for x in TABLE_2 if x in cells.index]], score)
+
+    ours = [table(x) for x in ("MSE", "CRPS") if x in runs]
+    models = [x for x in TABLE_2 if TABLE_2[x] and x in set(runs["model"])]
+    theirs = {x: dict(zip(TASKS, TABLE_2[x], strict=True)) for x in models}
+    return paragraphs(*ours, *[markdown(theirs, "Paper's MSE", 2)] * bool(theirs))
 
 
-STUDIES = {"itd-table-2": Study(score, lambda _: grid(model=TABLE_2, task=TASKS), report, seeds=1)}
+def _cases(in_paper: bool) -> list[Row]:
+    return grid(model=[name for name, x in TABLE_2.items() if bool(x) == in_paper], task=TASKS)
+
+
+STUDIES = {
+    "itd-table-2": Study(score, lambda _: _cases(in_paper=False), report, seeds=3),
+    "itd-table-2-rivals": Study(score, lambda _: _cases(in_paper=True), report, seeds=1),
+}

@@ -15,7 +15,7 @@ from sk_nrsde.metrics import mmd
 from studies.harness import Row, Study, grid, named
 from studies.rivals import minimize
 from studies.sources import images
-from studies.tables import beside, markdown, spread, summary
+from studies.tables import markdown, spread, summary
 
 ROWS, COMPARED = 20_000, 4000
 TABLE_4 = {1: 16.2, 3: 12.9, 6: 22.3, 10: 5.9}
@@ -47,7 +47,7 @@ def report_sampler(runs: pd.DataFrame) -> str:
 def report_depth(runs: pd.DataFrame) -> str:
     rows: dict[int, Row] = {}
     for (depth, width), part in runs.groupby(["depth", "width"]):
-        cells = {f"{width} units: MMD": spread(part["MMD"], 2), f"{width}: KS": spread(part["KS"])}
+        cells = {f"{x}, {width} units": spread(part[x], n) for x, n in (("MMD", 2), ("KS", 3))}
         rows.setdefault(depth, {}).update(cells)
     return markdown(rows, "Layers")
 
@@ -75,10 +75,10 @@ def coverage(_: Path, layers: int, seed: int, updates: int = 1000) -> Row:
 
 def report_coverage(runs: pd.DataFrame) -> str:
     rows = {
-        n: {"MMD": beside(spread(part["MMD"], 2), TABLE_4[n], 1), "KS": spread(part["KS"])}
+        n: {"MMD": spread(part["MMD"], 2), "KS": spread(part["KS"]), "Paper's MMD": TABLE_4[n]}
         for n, part in runs.groupby("layers")
     }
-    return markdown(rows, "Layers with dropout")
+    return markdown(rows, "Layers with dropout", 1)
 
 
 def digits(folder: Path, seed: int, updates: int = 2000) -> list[Row]:

@@ -17,7 +17,7 @@ from sk_nrsde.datasets import make_process
 from sk_nrsde.nn import ITDNoise
 from studies.harness import Row, Study, grid
 from studies.rivals import minimize, mlp
-from studies.tables import markdown, paired, spread
+from studies.tables import effect, markdown, spread
 
 PROCESSES = {
     "GBM, sigma = 0.2": ("gbm", {}),
@@ -78,7 +78,7 @@ def errors(_: Path, process: str, steps: int, seed: int, updates: int = 600) -> 
 def report(runs: pd.DataFrame) -> str:
     rows = {
         name: {x: spread(part[x]) for x in SOURCES}
-        | {"Change with ITD": paired(part["ITD"], part["Brownian"])}
+        | effect(part["ITD"] - part["Brownian"], "Change with ITD")
         for name, part in runs.groupby("process")
     }
     return markdown(rows, "Over all steps")

@@ -39,13 +39,13 @@ def cases(folder: Path, count: int = 10) -> list[Row]:
 def report(runs: pd.DataFrame) -> str:
     means = runs.groupby(["rate", "name"])[["Ours", "MiniRocket"]].mean()
     gaps = {
-        f"{rate:.0%}": {"Ours against MiniRocket": paired(sets["Ours"], sets["MiniRocket"])}
+        f"With {rate:.0%} dropped": paired(sets["Ours"], sets["MiniRocket"])
         for rate, sets in means.groupby("rate")
     }
     table = means.unstack("rate").swaplevel(axis=1).sort_index(axis=1)
-    table.columns = [f"{rate:.0%}: {model}" for rate, model in table.columns]
+    table.columns = [f"{model}, {rate:.0%} dropped" for rate, model in table.columns]
     table.loc["Mean"] = table.mean()
-    return paragraphs(markdown(table, "Set"), markdown(gaps, "Dropped"))
+    return paragraphs(markdown(table, "Set"), markdown(gaps, "Ours against MiniRocket"))
 
 
 STUDIES = {"missing": Study(score, cases, report, seeds=2)}

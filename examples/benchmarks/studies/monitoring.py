@@ -88,13 +88,24 @@ def hourly_sepsis(folder: Path, seed: int, family: str = "NeuralCDE", **params: 
     ]
 
 
-def engine_cycles(folder: Path, seed: int, family: str = "NeuralCDE", **params: Any) -> Row:
+# The second was the best of nine on 30 of the training engines, when fitted on the other 70.
+ENGINE_MODELS = {
+    "NeuralCDERegressor()": (sk_nrsde.NeuralCDERegressor, {}),
+    'NeuralODERegressor(field_input="value", memory=True)': (
+        sk_nrsde.NeuralODERegressor,
+        {"field_input": "value", "memory": True},
+    ),
+}
+
+
+def engine_cycles(folder: Path, model: str, seed: int, **params: Any) -> Row:
     failed, running, remaining = sources.engines(folder)
     lives = {n: pd.Series(np.arange(x.shape[1])[::-1]) for n, x in enumerate(failed)}
-    ours = getattr(sk_nrsde, f"{family}Regressor")(random_state=seed, **params)
+    regressor, own = ENGINE_MODELS[model]
+    ours = regressor(random_state=seed, **own | params)
     ours.fit(failed, pd.concat(lives).clip(upper=LONGEST_LIFE))
     error = root_mean_squared_error(remaining.clip(max=LONGEST_LIFE), ours.predict(running))
-    return {"model": type(ours).__name__, "RMSE": error, "Fit, s": ours.fit_time_ / 1000}
+    return {"RMSE": error, "Fit, s": ours.fit_time_ / 1000}
 
 
 def stream_speed(_: Path, channels: int, seed: int, **params: Any) -> Row:
@@ -135,6 +146,9 @@ STUDIES = {
         seeds=1,
     ),
     "engine-cycles": Study(
-        engine_cycles, lambda _: [{}], lambda runs: summary(runs, "model", ["RMSE", "Fit, s"], 1), 1
+        engine_cycles,
+        lambda _: grid(model=ENGINE_MODELS),
+        lambda runs: summary(runs, "model", ["RMSE", "Fit, s"], 1),
+        3,
     ),
 }

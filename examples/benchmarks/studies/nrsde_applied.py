@@ -1,16 +1,18 @@
-"""The NRSDE paper on speech (tables 3, 19 and 21), sepsis (table 4) and CIFAR-10 (table 5)."""
+"""The NRSDE paper on speech (tables 3, 19 and 21), sepsis (4) and CIFAR-10 (2 and 5)."""
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupShuffleSplit, train_test_split
 
 from sk_nrsde import NeuralDEImageClassifier
 from studies import sources
+from studies.accuracy import scores
 from studies.harness import Row, Study, grid
-from studies.nrsde_protocol import by_model, chosen, paper_model, train, with_settings
-from studies.tables import beside, markdown, number, paragraphs, spread
+from studies.nrsde_protocol import by_method, by_model, chosen, paper_model, train, with_settings
+from studies.tables import markdown, paragraphs
 
 TABLE_3 = {
     "Neural CDE": (0.910, 0.945),
@@ -37,6 +39,8 @@ TABLE_4_WITHOUT = {
     "Neural LNSDE": (0.881, 0.890),
     "Neural GSDE": (0.884, 0.890),
 }
+TABLE_2 = {"none": 0.739, "drift": 0.749, "head": 0.751, "jump": 0.750, "jump_ttn": 0.750}
+TABLE_2 |= {"steer": 0.747, "nrsde": 0.769}
 TABLE_5 = {"ODE": (0.739, 0.769), "additive": (0.745, 0.771), "multiplicative": (0.747, 0.767)}
 SOLVES = [0, 1, 3, 5, 10, 20]
 TABLE_19 = {
@@ -58,29 +62,25 @@ def speech(folder: Path, model: str, method: str, seed: int, **setting: float) -
     known, new = next(GroupShuffleSplit(test_size=0.15, random_state=seed).split(X, y, speakers))
     classifier = paper_model(model, **{"max_epochs": 20, **setting})
     row = train(classifier, X[known], y[known], method, seed)
+    row |= scores(classifier, X[new], y[new])
     for n in SOLVES:
         row[f"n_mc={n}"] = classifier.set_params(n_mc=n).score(X[new], y[new])
-    return row | {"score": row["n_mc=10"]}
+    return row
 
 
 def report_speech(runs: pd.DataFrame) -> str:
-    best = chosen(runs, ["model", "seed"]).loc["nrsde"].groupby("model").mean()
-    draws = {
-        model: {
-            n: beside(number(best.loc[model, f"n_mc={n}"]), theirs)
-            for n, theirs in zip(SOLVES, TABLE_19[model], strict=True)
-        }
-        for model in runs["model"].unique()
-    }
-    return paragraphs(markdown(by_model(runs, TABLE_3), "Model"), markdown(draws, "`n_mc`"))
+    best = chosen(runs, ["model", "seed"])
+    draws = best.loc["nrsde", [f"n_mc={n}" for n in SOLVES]].groupby("model").mean()
+    draws.loc["Paper, mean of the five"] = np.mean(list(TABLE_19.values()), axis=0)
+    accuracy = by_model(best["Accuracy"], TABLE_3, "Accuracy")
+    losses = by_model(best["Log loss"], dict.fromkeys(TABLE_3, ()), "Log loss")
+    return paragraphs(accuracy, losses, markdown(draws, "Accuracy with NRSDE"))
 
 
 def report_sensitivity(runs: pd.DataFrame) -> str:
-    rows = {
-        f"p = {p}": {f"m = {m}": beside(spread(x), TABLE_21[p][m]) for m, x in x.groupby(runs["m"])}
-        for p, x in runs.groupby("p")["score"]
-    }
-    return markdown(rows)
+    ours, theirs = runs.pivot_table("Accuracy", "p", "m"), pd.DataFrame(TABLE_21).T
+    table = ours.add_prefix("m = ").join(theirs.add_prefix("Paper, m = "))
+    return markdown(table, "p")
 
 
 def sepsis(folder: Path, model: str, method: str, seed: int, **setting: float) -> Row:
@@ -88,13 +88,13 @@ def sepsis(folder: Path, model: str, method: str, seed: int, **setting: float) -
     X, X_test, y, y_test = train_test_split(X, y, test_size=0.15, stratify=y, random_state=seed)
     classifier = paper_model(model, **{"max_epochs": 6, "batch_size": 64, **setting})
     row = train(classifier, X, y, method, seed)
-    return row | {"score": roc_auc_score(y_test, classifier.predict_proba(X_test)[:, 1])}
+    return row | {"AUROC": roc_auc_score(y_test, classifier.predict_proba(X_test)[:, 1])}
 
 
 def report_sepsis(runs: pd.DataFrame) -> str:
     papers = {True: TABLE_4_WITH_INTENSITY, False: TABLE_4_WITHOUT}
     tables = (
-        markdown(by_model(part, papers[on]), "With intensity" if on else "Without intensity")
+        by_model(chosen(part, ["model", "seed"])["AUROC"], papers[on], f"`intensity={on}`")
         for on, part in runs.groupby("intensity", sort=False)
     )
     return paragraphs(*tables)
@@ -105,7 +105,12 @@ def cifar(folder: Path, model: str, method: str, seed: int, **setting: float) ->
     paper = {"duration": 10, "step_size": 0.1, "flip": True, "head_depth": 1, "max_epochs": 15}
     classifier = NeuralDEImageClassifier(noise=None if model == "ODE" else model, **paper | setting)
     row = train(classifier, X, y, method, seed, held=0.2)
-    return row | {"score": classifier.score(X_test, y_test)}
+    return row | scores(classifier, X_test, y_test)
+
+
+def report_table_2(runs: pd.DataFrame) -> str:
+    theirs = markdown({"Accuracy": TABLE_2}, "Paper")
+    return paragraphs(by_method(chosen(runs, ["seed"]), TABLE_2), theirs)
 
 
 STUDIES = {
@@ -122,10 +127,13 @@ STUDIES = {
         report_sepsis,
         seeds=1,
     ),
+    "nrsde-table-2": Study(
+        cifar, lambda _: with_settings([{"model": "ODE"}], list(TABLE_2)), report_table_2, seeds=3
+    ),
     "nrsde-table-5": Study(
         cifar,
         lambda _: with_settings(grid(model=TABLE_5)),
-        lambda runs: markdown(by_model(runs, TABLE_5), "Noise"),
+        lambda runs: by_model(chosen(runs, ["model", "seed"])["Accuracy"], TABLE_5, "Noise"),
         seeds=1,
     ),
 }

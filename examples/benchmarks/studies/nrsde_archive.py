@@ -5,10 +5,21 @@ from pathlib import Path
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
+from studies.accuracy import scores
 from studies.harness import Row, Study, grid
-from studies.nrsde_protocol import chosen, paper_model, train, with_settings
+from studies.nrsde_protocol import (
+    PAPERS_GRID,
+    SCORES,
+    by_method,
+    by_model,
+    chosen,
+    gains,
+    paper_model,
+    train,
+    with_settings,
+)
 from studies.sources import archive, archive_names
-from studies.tables import beside, markdown, number, paired, spread
+from studies.tables import markdown, paragraphs, spread
 
 TABLE_1_SETS = ["SmoothSubspace", "ArticularyWordRecognition", "ERing", "RacketSports"]
 TABLE_1 = {
@@ -34,44 +45,41 @@ def score(folder: Path, name: str, model: str, method: str, seed: int, **setting
     X, y = archive(folder, name, "TRAIN", "TEST")
     X, X_test, y, y_test = train_test_split(X, y, test_size=0.15, stratify=y, random_state=seed)
     classifier = paper_model(model, **{"max_epochs": 100, **setting})
-    return train(classifier, X, y, method, seed) | {"score": classifier.score(X_test, y_test)}
+    return train(classifier, X, y, method, seed) | scores(classifier, X_test, y_test)
 
 
 def report_table_1(runs: pd.DataFrame) -> str:
-    scores, rows = chosen(runs, ["name", "seed"])["score"], {}
-    for method, paper in TABLE_1.items():
-        theirs = dict(zip(TABLE_1_SETS, paper, strict=True))
-        names = runs["name"].unique()
-        rows[method] = {x: beside(spread(scores[method, x]), theirs.get(x)) for x in names}
-        if method != "none":
-            rows[method]["Gain"] = paired(scores[method], scores["none"])
-    return markdown(rows, "Regulariser")
+    best = chosen(runs, ["name", "seed"])
+    ours = best["Accuracy"].groupby(["method", "name"]).agg(spread).unstack()
+    ours = ours.loc[list(TABLE_1), runs["name"].unique()]
+    theirs = pd.DataFrame(TABLE_1, TABLE_1_SETS).T
+    tables = markdown(ours, "Accuracy"), markdown(theirs, "Paper's accuracy")
+    return paragraphs(by_method(best, TABLE_1), *tables)
+
+
+def by_set(runs: pd.DataFrame, on_test: bool = False) -> pd.DataFrame:
+    """The chosen runs' means over the seeds."""
+    return chosen(runs, ["model", "name", "seed"], on_test).groupby(level=[0, 1, 2]).mean()
 
 
 def report_table_15(runs: pd.DataFrame) -> str:
-    fair, peeking = (
-        chosen(runs, ["model", "name", "seed"], on_test)["score"].groupby(level=[0, 1, 2]).mean()
-        for on_test in (False, True)
+    best, no_paper = by_set(runs), dict.fromkeys(TABLE_15, ())
+    tables = [by_model(best[x], TABLE_15 if x == "Accuracy" else no_paper, x) for x in SCORES]
+    peeking = gains(by_set(runs, on_test=True)["Accuracy"]).mean()
+    note = (
+        f"With `(p, m)` chosen on the test data, the mean gain in accuracy would be {peeking:+.3f}."
     )
-    rows = {}
-    for model in runs["model"].unique():
-        (plain, gated), paper = (fair[x, model] for x in ("none", "nrsde")), TABLE_15[model]
-        rows[model] = {
-            "No dropout": beside(number(plain.mean()), paper[0]),
-            "NRSDE": beside(number(gated.mean()), paper[1]),
-            "Gain": paired(gated, plain),
-            "Its standard error": (gated - plain).sem(),
-            "Gain if chosen on the test": number((peeking["nrsde", model] - plain).mean(), 3, "+"),
-        }
-    return markdown(rows, "Model")
+    return paragraphs(*tables, note)
 
 
 STUDIES = {
     "nrsde-table-1": Study(
         score,
-        lambda _: with_settings(grid(name=TABLE_1_SETS, model=["Neural ODE"]), list(TABLE_1)),
+        lambda _: with_settings(
+            grid(name=TABLE_1_SETS, model=["Neural ODE"]), list(TABLE_1), PAPERS_GRID
+        ),
         report_table_1,
-        seeds=3,
+        seeds=5,
     ),
     "nrsde-table-15": Study(
         score,
@@ -79,6 +87,6 @@ STUDIES = {
             grid(model=TABLE_15, name=archive_names(folder), max_steps=[100])
         ),
         report_table_15,
-        seeds=1,
+        seeds=3,
     ),
 }

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 import sk_nrsde
-from studies.harness import Row
-from studies.tables import beside, paired, spread
+from studies.harness import Row, grid
+from studies.tables import effect, markdown, paragraphs
 
 # The parameters that take away what the package adds to the paper's models.
 PLAIN = {
@@ -34,15 +34,25 @@ MODELS: dict[str, tuple[str, Row]] = {
 _JUMPS = [{"p": 0.01}, {"p": 0.1}]
 _SETTINGS = {"none": [{}], "nrsde": [{"p": 0.1, "m": 10}, {"p": 0.3, "m": 50}]}
 _SETTINGS |= {"jump": _JUMPS, "jump_ttn": _JUMPS}
+_RATES = [0.1, 0.2, 0.3, 0.4, 0.5]
+_PAPERS_JUMPS = grid(p=[1e-5, 1e-4, 1e-3, 1e-2, *_RATES])
+PAPERS_GRID = {x: grid(p=_RATES) for x in ("drift", "head", "steer")}
+PAPERS_GRID |= {"jump": _PAPERS_JUMPS, "jump_ttn": _PAPERS_JUMPS}
+PAPERS_GRID |= {"none": [{}], "nrsde": grid(p=_RATES, m=[5, 10, 50, 100])}
+SCORES = ["Accuracy", "Log loss", "ECE"]
 _DRAWS_IN_VALIDATION, _DRAWS_IN_TEST = 3, 10
 
 
-def with_settings(cases: Iterable[Row], methods: Sequence[str] = ("none", "nrsde")) -> list[Row]:
+def with_settings(
+    cases: Iterable[Row],
+    methods: Sequence[str] = ("none", "nrsde"),
+    settings: dict[str, list[Row]] = _SETTINGS,
+) -> list[Row]:
     return [
         {**case, "method": method, **setting}
         for case in cases
         for method in methods
-        for setting in _SETTINGS.get(method, [{"p": 0.1}, {"p": 0.3}])
+        for setting in settings.get(method, [{"p": 0.1}, {"p": 0.3}])
     ]
 
 
@@ -66,24 +76,39 @@ def train(model: Any, X: Any, y: Any, method: str, seed: int, held: float = 15 /
 
 
 def chosen(runs: pd.DataFrame, keys: list[str], on_test: bool = False) -> pd.DataFrame:
-    """For each method and `keys`, the run with the best validation loss, or the best test score."""
+    """For each method and `keys`, the run with the best validation loss, or test accuracy."""
     groups = runs.groupby(keys := ["method", *keys])
-    best = groups["score"].idxmax() if on_test else groups["validation_loss"].idxmin()
-    return runs.loc[best].set_index(keys)
+    best = groups["Accuracy"].idxmax() if on_test else groups["validation_loss"].idxmin()
+    return runs.loc[best].set_index(keys).select_dtypes("number")
 
 
-def compared(scores: pd.Series, paper: Sequence[float | None] = (None, None)) -> Row:
-    """The cells for the `scores` of both methods, whose other index levels make the pairs."""
-    return {
-        "No dropout": beside(spread(scores["none"]), paper[0]),
-        "NRSDE": beside(spread(scores["nrsde"]), paper[1]),
-        "Gain": paired(scores["nrsde"], scores["none"]),
+def gains(scores: pd.Series, method: str = "nrsde") -> pd.Series:
+    """Over no dropout. The index levels after the method make the pairs."""
+    return (scores[method] - scores["none"]).dropna()
+
+
+def by_model(scores: pd.Series, paper: dict[str, Sequence[float]], corner: str) -> str:
+    """A table of both methods for each model, and of the gain over all of them."""
+    rows = {}
+    for name in [x for x in paper if x in scores.index.get_level_values("model")]:
+        own = scores.xs(name, level="model")
+        rows[name] = {"No dropout": own["none"].mean(), "NRSDE": own["nrsde"].mean()}
+        rows[name] |= effect(gains(own), "Change")
+        rows[name] |= dict(zip(["Paper, no dropout", "Paper, NRSDE"], paper[name], strict=False))
+    # Models that share a set of series are not independent trials.
+    each = gains(scores).groupby("name").mean() if "name" in scores.index.names else gains(scores)
+    return markdown(rows | {"All": effect(each, "Change")}, corner)
+
+
+def by_method(best: pd.DataFrame, methods: Iterable[str]) -> str:
+    """A table of the regularisers for each score, with their changes from no dropout."""
+    methods = [x for x in methods if x in best.index]
+    rows = {
+        score: {
+            x: {"Mean": best.loc[x, score].mean()}
+            | (effect(gains(best[score], x), "Change") if x != "none" else {})
+            for x in methods
+        }
+        for score in SCORES
     }
-
-
-def by_model(runs: pd.DataFrame, paper: dict[str, Sequence[float]]) -> dict[str, Row]:
-    """A row of `compared` for each model, paired by seed, and the gain over all of them."""
-    scores = chosen(runs, ["model", "seed"])["score"]
-    names = [name for name in paper if name in set(runs["model"])]
-    rows = {name: compared(scores.xs(name, level="model"), paper[name]) for name in names}
-    return rows | {"All": {"Gain": paired(scores["nrsde"], scores["none"])}}
+    return paragraphs(*(markdown(x, score) for score, x in rows.items()))

@@ -1,4 +1,4 @@
-"""The data sets, read from the folder that docs/benchmarks.md describes."""
+"""The data sets, read from the folder that docs/results/benchmarks.md describes."""
 
 import tarfile
 from collections.abc import Iterator

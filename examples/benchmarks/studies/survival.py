@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 from sk_nrsde import NeuralDESurvival, from_long
 from studies.harness import Row, Study, grid
-from studies.tables import markdown, summary
+from studies.tables import markdown, paired, paragraphs, summary
 
 LABORATORY = ["serBilir", "serChol", "albumin", "alkaline", "SGOT", "platelets", "prothrombin"]
 SIGNS = {"No": 0, "Yes": 1, "No edema": 0, "edema no diuretics": 0.5, "edema despite diuretics": 1}
@@ -64,7 +64,10 @@ def landmarks(folder: Path, fold: int, seed: int, **params: Any) -> list[Row]:
 
 def report_landmarks(runs: pd.DataFrame) -> str:
     table = runs.pivot_table(["Concordance", "Brier"], "model", "year", sort=False)
-    return markdown(table.set_axis([f"{x}, year {n}" for x, n in table], axis=1), "Model")
+    table = table.set_axis([f"{x}, year {n}" for x, n in table], axis=1)
+    means = runs.groupby(["model", "seed", "fold"])[["Concordance", "Brier"]].mean()
+    gaps = {k: paired(x["NeuralDESurvival"], x["Cox"]) for k, x in means.items()}
+    return paragraphs(markdown(table, "Model"), markdown(gaps, "Against Cox, over all years"))
 
 
 def known_hazard(_: Path, seed: int, **params: Any) -> Row:

@@ -4,9 +4,6 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-# With fewer pairs, Wilcoxon's test cannot give a p below 0.05.
-_LEAST_RANKED_PAIRS = 6
-
 
 def number(value: float, digits: int = 3, sign: str = "") -> str:
     return "" if np.isnan(value) else f"{value:{sign}z.{digits}f}"
@@ -18,20 +15,24 @@ def spread(values: pd.Series, digits: int = 3) -> str:
     return " ± ".join(number(x, digits) for x in parts)
 
 
-def beside(ours: str, theirs: float | None, digits: int = 3) -> str:
-    """Our figure, and the paper's in brackets."""
-    return ours if theirs is None or np.isnan(theirs) else f"{ours} [{theirs:.{digits}f}]"
+def interval(gaps: pd.Series) -> tuple[float, float]:
+    """Student's 95% interval of the mean. One value has none."""
+    reach = stats.t.ppf(0.975, gaps.count() - 1) * gaps.sem()
+    return gaps.mean() - reach, gaps.mean() + reach
 
 
-def paired(first: pd.Series, second: pd.Series, digits: int = 3) -> str:
-    """The mean difference, how often it is above, at and below 0, and a two-sided p."""
-    gaps = (first - second).dropna().round(digits + 1)
-    notes = ["/".join(str((np.sign(gaps) == sign).sum()) for sign in (1, 0, -1))]
-    if gaps.nunique() > 1:
-        ranked = len(gaps) >= _LEAST_RANKED_PAIRS
-        p = (stats.wilcoxon(gaps) if ranked else stats.ttest_1samp(gaps, 0)).pvalue
-        notes.append(f"p = {p:.2f}" if p >= 0.01 else "p < 0.01")
-    return f"{number(gaps.mean(), digits, '+')} ({', '.join(notes)})"
+def effect(gaps: pd.Series, name: str = "Mean difference", digits: int = 3) -> dict[str, str]:
+    """The cells for the mean of paired differences, and its interval."""
+    ends = [number(x, digits, "+") for x in interval(gaps)]
+    return {name: number(gaps.mean(), digits, "+"), "95% interval": " to ".join(filter(None, ends))}
+
+
+def paired(first: pd.Series, second: pd.Series, digits: int = 3) -> dict[str, str]:
+    """The `effect` of pairs that are matched by label, and how often `first` is the higher."""
+    gaps = (first - second).dropna()
+    signs = {"Higher": 1, "Equal": 0, "Lower": -1}
+    counts = {k: str((np.sign(gaps.round(digits + 1)) == x).sum()) for k, x in signs.items()}
+    return effect(gaps, digits=digits) | counts
 
 
 def markdown(table: pd.DataFrame | dict, corner: str = "", digits: int = 3) -> str:

@@ -3,11 +3,13 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 from scipy.special import softmax
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
+from sk_nrsde._data.targets import SampleIndex
 from sk_nrsde._preprocessing.memory import penalties, ridge
-from sk_nrsde._preprocessing.memory.calibration import as_logistic, calibrated
+from sk_nrsde._preprocessing.memory.calibration import as_logistic, calibrated, refitted
+from sk_nrsde._supervised.tasks.hazards import Hazards
 
 
 def fitted(X, y, sizes, weight=None):
@@ -98,3 +100,26 @@ def test_a_large_set_gets_the_logistic_head_that_sklearn_finds(rng, classes):
         for x in (head, as_logistic(head, codes[head.rows], weight, slope, offset))
     )
     assert logistic < min(0.005, plain / 2)
+
+
+def test_a_head_of_hazards_finds_the_true_coefficients_despite_early_censoring(rng):
+    X, truth = rng.normal(size=(3000, 3)), np.array([1.5, -0.5, 0])
+    ends, leaves = rng.exponential(np.exp(-X @ truth)), rng.exponential(np.exp(-2 * X[:, 2]))
+    y = np.column_stack([ends < leaves, np.minimum(ends, leaves)])
+    targets = Hazards().encode(y, None, SampleIndex(3000, None, ""), None)
+    head, slope, _ = targets.calibrate(targets, fitted(X, targets.scores, [3]))
+    assert_allclose(slope * head.on_columns()[0][:, 0], truth, atol=0.12)
+
+
+def test_a_refit_by_poissons_likelihood_is_sklearns(rng):
+    X = rng.normal(size=(1000, 3))
+    counts = rng.poisson(np.exp(X @ [0.8, -0.4, 0]))
+    head = fitted(X, np.log1p(counts)[:, None], [3])
+    own = counts[head.rows, None, None]
+
+    def misfit(logarithms):
+        return (np.exp(logarithms) - own * logarithms)[..., 0], np.exp(logarithms) - own
+
+    head = refitted(head, misfit, np.ones(1000), (1.0, np.zeros(1)), 1e6, counts.mean())
+    expected = PoissonRegressor(alpha=0, tol=1e-8).fit(X, counts).predict(X)
+    assert_allclose(np.exp(predicted(head, X)[:, 0]), expected, rtol=5e-3)

@@ -1,0 +1,139 @@
+"""The papers' claims, each with a verdict that follows from the results by one rule."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from studies import call_centre, itd_records, nrsde_applied, nrsde_archive
+from studies.nrsde_protocol import chosen, gains
+from studies.tables import effect, interval, markdown, number
+
+HOLDS, SMALLER = "Holds", "Holds, but smaller"
+FAILS, UNDECIDED = "Does not hold", "Undecided at our size"
+Runs = Callable[[str], pd.DataFrame]
+
+
+class Claim(NamedTuple):
+    """That `gaps` are positive, by about `paper` if it says; or else within `tolerance` of 0."""
+
+    text: str
+    measure: str
+    gaps: pd.Series
+    paper: float = np.nan
+    tolerance: float | None = None
+
+    @property
+    def verdict(self) -> str:
+        low, high = interval(self.gaps)
+        if (most := self.tolerance) is not None:
+            is_beyond = low > most or high < -most
+            return HOLDS if -most < low and high < most else FAILS if is_beyond else UNDECIDED
+        if low > 0:
+            return SMALLER if high < self.paper else HOLDS
+        return FAILS if high < np.nan_to_num(self.paper) else UNDECIDED
+
+
+def _mean_gain(*tables: dict) -> float:
+    return np.mean([gated - plain for table in tables for plain, gated in table.values()])
+
+
+def _among_regularisers(where: str, scores: pd.Series, paper: dict) -> Iterator[Claim]:
+    ours, theirs = scores.unstack("method"), pd.Series({k: np.mean(x) for k, x in paper.items()})
+    rivals = theirs.index.drop(["none", "nrsde"])
+    for text, others in (("no regulariser", ["none"]), ("its five rivals", rivals)):
+        gaps, claimed = ours["nrsde"] - ours[others].mean(axis=1), theirs["nrsde"] - theirs[others]
+        yield Claim(f"NRSDE beats {text} {where}", "Accuracy", gaps, claimed.mean())
+
+
+def _of_nrsde(runs: Runs) -> Iterator[Claim]:
+    series = chosen(runs("nrsde-table-1"), ["name", "seed"])["Accuracy"]
+    yield from _among_regularisers("on series (table 1)", series, nrsde_archive.TABLE_1)
+    images = chosen(runs("nrsde-table-2"), ["seed"])["Accuracy"]
+    yield from _among_regularisers("on CIFAR-10 (table 2)", images, nrsde_applied.TABLE_2)
+
+    families = gains(nrsde_archive.by_set(runs("nrsde-table-15"))["Accuracy"]).groupby("name")
+    paper = _mean_gain(nrsde_archive.TABLE_15)
+    yield Claim("It improves six families (table 15)", "Accuracy", families.mean(), paper)
+    speech = chosen(runs("nrsde-table-3"), ["model", "seed"])
+    paper = _mean_gain(nrsde_applied.TABLE_3)
+    yield Claim(
+        "It improves models of speech (table 3)", "Accuracy", gains(speech["Accuracy"]), paper
+    )
+    sepsis = gains(chosen(runs("nrsde-table-4"), ["model", "intensity", "seed"])["AUROC"])
+    paper = _mean_gain(nrsde_applied.TABLE_4_WITH_INTENSITY, nrsde_applied.TABLE_4_WITHOUT)
+    yield Claim("It improves models of sepsis (table 4)", "AUROC", sepsis, paper)
+    images = gains(chosen(runs("nrsde-table-5"), ["model", "seed"])["Accuracy"])
+    paper = _mean_gain(nrsde_applied.TABLE_5)
+    yield Claim("It improves models of images (table 5)", "Accuracy", images, paper)
+
+    solves = speech.loc["nrsde", "n_mc=20"] - speech.loc["nrsde", "n_mc=5"]
+    yield Claim(
+        "Five solves are enough (table 19)", "Accuracy of 20 over 5", solves, tolerance=0.02
+    )
+    cycles = runs("nrsde-table-21").pivot_table("Accuracy", ["p", "seed"], "m")
+    text, gaps = "`m` hardly matters (table 21)", cycles[100] - cycles[10]
+    yield Claim(text, "Accuracy of 100 over 10", gaps, tolerance=0.02)
+    errors, theirs = call_centre.errors(runs("nrsde-call-centre")), call_centre.PAPER
+    gaps, paper = (np.log(x["Neural SDE"] / x["NRSDE"]) for x in (errors, theirs))
+    yield Claim("It forecasts a call centre better", "Log ratio of RMSE", gaps, paper)
+
+
+def _of_itd(runs: Runs) -> Iterator[Claim]:
+    coarse = runs("itd-step-size").query("steps == 1")
+    yield Claim(
+        "ITD lessens the bias of a coarse step", "Fall in KS", coarse.eval("Brownian - ITD")
+    )
+    rates = runs("itd-table-6").fillna({"itd_p": 0}).set_index(["itd_p", "seed"])
+    paths, losses = rates["Path MMD"], rates["NLL"]
+    text = "It brings a jump process's paths closer (table 1)"
+    yield Claim(text, "Fall in path MMD", paths[0.0] - paths[0.5])
+    others = runs("itd-table-1").query("name != 'jump'")
+    others = others.pivot_table("Path MMD", ["name", "seed"], "model")
+    gaps = others["Latent SDE"] - others["Latent SDE + ITD"]
+    yield Claim("It does so on the other processes (table 1)", "Fall in path MMD", gaps)
+
+    records = pd.concat([runs("itd-table-2"), runs("itd-table-2-rivals")])
+    errors = records.pivot_table("MSE", ["task", "seed"], "model")
+    theirs = itd_records.TABLE_2
+    paper = np.log(np.divide(theirs["Latent SDE"], theirs["Latent SDE + ITD"])).mean()
+    for model, state in (("Modes", "the default"), ("Latent SDE", "the paper's")):
+        text = f"It fills and forecasts records better, with {state} state (table 2)"
+        gaps = np.log(errors[model] / errors[f"{model} + ITD"]).dropna()
+        yield Claim(text, "Log ratio of MSE", gaps, paper)
+    market = runs("itd-table-3").pivot_table("Path MMD", "seed", "model")
+    gaps = market["Latent SDE"] - market["Latent SDE + ITD"]
+    yield Claim("It brings stock paths closer (table 3)", "Fall in path MMD", gaps)
+    for rate in (0.1, 0.9):
+        text = f"A dropout rate of {rate} does as well as 0.5 (table 6)"
+        yield Claim(text, "Rise in NLL", losses[rate] - losses[0.5], tolerance=0.02)
+
+    depths = runs("itd-depth").pivot_table("KS", ["width", "seed"], "depth")
+    gaps = depths[[2, 12]].mean(axis=1) - depths[[3, 6]].mean(axis=1)
+    yield Claim("Three to six layers fit best (figure 4)", "Fall in KS", gaps)
+    layers = runs("itd-coverage").pivot_table("KS", "seed", "layers")
+    gaps = layers.drop(columns=10).mean(axis=1) - layers[10]
+    yield Claim("Dropout belongs in all layers (table 4)", "Fall in KS", gaps)
+    digits = runs("itd-digits").pivot_table("Pixel deviation", "seed", "model")
+    gaps = digits["Dropout only"] - digits["Input noise only"]
+    yield Claim("Dropout varies digits more than input noise (figure 3)", "Pixel deviation", gaps)
+    cover = runs("itd-objective").pivot_table("Cover of 90%", "seed", "model")
+    gaps = cover["Paper's loss, dropout noise"] - cover["Paper's loss, Brownian noise"]
+    yield Claim("The Latent SDE's loss can train that noise", "Cover of 90%", gaps)
+
+
+def verdicts(paper: str, runs: Runs) -> str:
+    """The table of the claims of `paper`. `runs` gives the results of a study."""
+    rows = {
+        x.text: {"Verdict": f"**{x.verdict}**", "Measure": x.measure}
+        | effect(x.gaps, "Effect")
+        | {
+            "Claimed": f"within {x.tolerance}"
+            if x.tolerance
+            else number(x.paper, 3, "+") or "above 0"
+        }
+        | {"Pairs": x.gaps.count()}
+        for x in {"nrsde": _of_nrsde, "itd": _of_itd}[paper](runs)
+    }
+    return markdown(rows, "Claim")
