@@ -195,7 +195,7 @@ def test_twenty_thousand_steps(whole, waves):
 def test_a_step_size_that_max_steps_prevents_is_reported_once(small, waves):
     with pytest.warns(UserWarning, match="step_size=0.001 needs more than max_steps=100") as caught:
         small(step_size=0.001, max_epochs=1).fit(*waves(n=200))
-    assert len(caught) == 1
+    assert sum("step_size" in str(x.message) for x in caught) == 1
 
 
 def test_n_mc_can_be_changed_after_fit(small, messy):

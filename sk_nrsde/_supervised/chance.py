@@ -11,7 +11,8 @@ from sk_nrsde._training.net import Net
 
 # The share of the prior's loss that counts as chance. Any model gains a little on what it has seen.
 _ON_NEW_SAMPLES, _ON_SEEN_SAMPLES = 0.98, 0.95
-_LEAST_FOR_CROSS_VALIDATION = 40  # samples. With fewer, a good head often looks like chance.
+_LEAST_SAMPLES = 40  # With fewer, a good head often looks like chance in cross-validation.
+_LEAST_EPOCHS = 5  # With fewer of both, the training loss is mostly that of the initial weights.
 
 
 def warn_if_at_chance(
@@ -20,16 +21,16 @@ def warn_if_at_chance(
     """Losses on samples that a part has not seen decide, and without any its training loss does."""
     if len(np.unique(trained.values)) < 2:
         return
-    shares = {}
+    shares, has_many = {}, len(trained.weight) >= _LEAST_SAMPLES
     smoothing = float(net.criterion_.label_smoothing)
     if "valid_loss" in (last := net.history[-1]):
         stopper = dict(net.callbacks_).get("stop_early")
         kept = stopper.dynamic_threshold_ if stopper else last["valid_loss"]
         shares["validation loss"] = kept / _loss_of_prior(trained, validated, smoothing)
-    if memory and len(trained.weight) >= _LEAST_FOR_CROSS_VALIDATION:
+    if memory and has_many:
         shares["linear memory's cross-validated error"] = memory.unexplained
     limit = _ON_NEW_SAMPLES if shares else _ON_SEEN_SAMPLES
-    if not shares and not memory:
+    if not shares and not memory and (has_many or len(net.history) >= _LEAST_EPOCHS):
         shares["training loss"] = last["train_loss"] / _loss_of_prior(trained, trained, smoothing)
     if shares and min(shares.values()) > limit:
         found = " and ".join(f"its {name} is {x:.0%}" for name, x in shares.items())

@@ -74,6 +74,11 @@ def test_the_users_validation_data_count(small, rough):
         small().fit(X[:300], y[:300], X_val=X[300:], y_val=1 - y[300:])
 
 
+def test_a_few_series_are_judged_after_a_few_epochs(small):
+    with at_chance():
+        small(lr=1e-9, **PLAIN).fit(np.zeros((20, 1, 5)), np.arange(20) % 2)
+
+
 def test_a_rare_class_does_not_hide_it(small, rough):
     with at_chance():
         small(lr=1e-9, max_epochs=1, **PLAIN).fit(rough[0], np.arange(500) < 25)
