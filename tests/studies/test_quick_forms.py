@@ -65,6 +65,13 @@ QUICK = {
     "itd-step-size": ("steps=4", None),
 }
 
+# These errors are in cycles or calls, and above 1.
+ROWS_OF_LARGE_ERRORS = {
+    "engines": "Both",
+    "engine-cycles": r"NeuralCDERegressor\(\)",
+    "nrsde-call-centre": "NRSDE",
+}
+
 
 @pytest.fixture(autouse=True)
 def _short_and_small(monkeypatch):
@@ -89,8 +96,8 @@ def test_a_study_scores_its_cases_and_reports_them(run, data, tmp_path, name):
     report = run("benchmarks/run.py", name, "--data", data, "--seeds", 1, *chosen)
     scores = pd.read_csv(tmp_path / f"{name}.csv").select_dtypes("number")
     assert scores.notna().any(axis=1).all()
-    if name == "engines":  # Its errors are in cycles, and above 1.
-        assert re.search(r"\| Both \| \d+\.\d \|", report)
+    if row := ROWS_OF_LARGE_ERRORS.get(name):
+        assert re.search(rf"\| {row} \| \d+\.\d \|", report)
     else:
         assert "0." in report
     assert "nan" not in report
