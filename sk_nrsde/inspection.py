@@ -48,8 +48,7 @@ def explain(
     X : as in `predict`
     target : optional
         A class, or a regressor's target: its name, or its position if y had no names. The
-        default is each series'
-        predicted class, or the only target.
+        default is each series' predicted class, or the only target.
     n_orders : int
         The random orders in which the values are put back. More give less noise.
     random_state : int or numpy generator

@@ -151,11 +151,10 @@ class LongTable:
     def timed_target(self, name: Hashable) -> SeriesArray:
         """The labels or numbers that each id has under `name`, with their times."""
         rows, cells, where = self._cells(name, "target")
-        kind = pd.api.types.infer_dtype(plain(cells).astype(object))
+        column = plain(cells)
+        kind = pd.api.types.infer_dtype(np.asarray(column))
         if kind == "boolean" or (cells.dtype == "category" and kind != "string"):
-            codes, labels = (
-                plain(cells).astype(object).factorize(sort=True)
-            )  # They keep their type.
+            codes, labels = column.astype(object).factorize(sort=True)  # They keep their type.
             own = Kind("categories", "last", tuple(labels.tolist()))
             return self._as_array(rows, np.where(codes < 0, np.nan, codes), where, own)
         if (cells := as_covariate(cells, where)).dtype != np.float64:

@@ -93,6 +93,11 @@ class Panel:
         """The series to measure, which are all. Of series in a file, they are a sample."""
         return self
 
+    def rows_so_far(self, ignored: ndarray) -> ndarray:
+        """For each row, those of its series up to it that have a value outside `ignored`."""
+        has_value = ~np.isnan(self.values[:, ~ignored]).all(axis=1)
+        return self.running_total(has_value.astype(np.int64))
+
     def running_total(self, amounts: ndarray) -> ndarray:
         """The sum of the integer `amounts` (rows, ...) over each series so far."""
         totals = amounts.cumsum(axis=0)

@@ -129,8 +129,7 @@ class LinearMemory:
         """
         known, owners = panel.without(self.bank.scaler.unseen), panel.owners
         scores = self._scores(self.bank.of_ends(known, device, every_row=True), len(known.times))
-        is_seen = ~np.isnan(panel.values[:, ~self.bank.scaler.unseen]).all(axis=1)
-        so_far = panel.running_total(is_seen.astype(np.int64))
+        so_far = panel.rows_so_far(self.bank.scaler.unseen)
         outputs = self._blended(network, scores[known.starts[owners] + so_far - 1])
         if len(early := np.flatnonzero(so_far == 0)):
             empty = panel.take(owners[early], np.ones_like(early))

@@ -33,7 +33,8 @@ def fit_link(head: Ridge, problem: Problem) -> Link | None:
         return None
     root = np.sqrt(problem.weight[head.rows])
     knots = np.quantile(head.held_out, np.arange(1, _PIECES) / _PIECES, axis=0).T
-    coefficients = lines = np.column_stack([knots[:, 0], np.ones((len(knots), _PIECES))])
+    coefficients = np.column_stack([knots[:, 0], np.ones((len(knots), _PIECES))])
+    bends = False
     for n, (scores, targets) in enumerate(
         zip(head.held_out.T, problem.targets[head.rows].T, strict=True)
     ):
@@ -42,9 +43,8 @@ def fit_link(head: Ridge, problem: Problem) -> Link | None:
         errors = [design[x] @ _rising(design[~x], wanted[~x]) - wanted[x] for x in folds]
         plain = np.square(scores * root - wanted).sum()
         if np.square(np.concatenate(errors)).sum() < _MOST_ERROR_LEFT * plain:
-            coefficients = coefficients.copy()
-            coefficients[n] = _rising(design, wanted)
-    return None if coefficients is lines else Link(knots, coefficients)
+            coefficients[n], bends = _rising(design, wanted), True
+    return Link(knots, coefficients) if bends else None
 
 
 def _pieces(scores: ndarray, knots: ndarray) -> ndarray:

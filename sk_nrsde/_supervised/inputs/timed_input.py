@@ -104,10 +104,8 @@ class TimedInput(SeriesInput):
     ) -> DeviceDataset:
         # Validation data may have channels that training had not.
         panel, owners = _needed(samples), np.unique(samples.series, return_inverse=True)[1]
-        seen = ~np.isnan(panel.values[:, ~encoder.scaler.unseen]).all(axis=1)
-        so_far = panel.running_total(seen.astype(np.int64))[
-            panel.starts[owners] + samples.lengths - 1
-        ]
+        ends = panel.starts[owners] + samples.lengths - 1
+        so_far = panel.rows_so_far(encoder.scaler.unseen)[ends]
         panel = panel.without(encoder.scaler.unseen)
         steps = encoder.causal_steps(panel)[panel.starts[owners] + so_far.clip(min=1) - 1]
         labels = owners, steps.clip(min=0), targets.weight, targets.values
