@@ -79,7 +79,7 @@ STUDIES = {
             grid(name=TABLE_1_SETS, model=["Neural ODE"]), list(TABLE_1), PAPERS_GRID
         ),
         report_table_1,
-        seeds=3,
+        seeds=5,
     ),
     "nrsde-table-15": Study(
         score,
@@ -87,6 +87,6 @@ STUDIES = {
             grid(model=TABLE_15, name=archive_names(folder), max_steps=[100])
         ),
         report_table_15,
-        seeds=2,
+        seeds=3,
     ),
 }
