@@ -8,6 +8,7 @@ import pandas as pd
 
 from studies import call_centre, itd_records, nrsde_applied, nrsde_archive
 from studies.nrsde_protocol import chosen, gains
+from studies.parts import BOTH, NETWORK
 from studies.tables import effect, interval, markdown, number
 
 HOLDS, SMALLER = "Holds", "Holds, but smaller"
@@ -80,6 +81,17 @@ def _of_nrsde(runs: Runs) -> Iterator[Claim]:
     yield Claim("It forecasts a call centre better", "Log ratio of RMSE", gaps, paper)
 
 
+def _of_nrsde_in_defaults(runs: Runs) -> Iterator[Claim]:
+    archives = pd.concat([runs("accuracy"), runs("further-sets")])
+    measures = {"Accuracy": ("Rise", 1), "Log loss": ("Fall", -1), "ECE": ("Fall", -1)}
+    for part, model in ((BOTH, "the default model"), (NETWORK, "the neural equation alone")):
+        for score, (direction, sign) in measures.items():
+            scores = archives[archives["part"] == part].pivot_table(score, "name", "p")
+            name = score if score.isupper() else score.lower()
+            text = f"It improves the {name} of {model}"
+            yield Claim(text, f"{direction} in {name}", sign * (scores[0.2] - scores[0]))
+
+
 def _of_itd(runs: Runs) -> Iterator[Claim]:
     coarse = runs("itd-step-size").query("steps == 1")
     yield Claim(
@@ -125,6 +137,7 @@ def _of_itd(runs: Runs) -> Iterator[Claim]:
 
 def verdicts(paper: str, runs: Runs) -> str:
     """The table of the claims of `paper`. `runs` gives the results of a study."""
+    claims = {"nrsde": _of_nrsde, "nrsde-defaults": _of_nrsde_in_defaults, "itd": _of_itd}[paper]
     rows = {
         x.text: {"Verdict": f"**{x.verdict}**", "Measure": x.measure}
         | effect(x.gaps, "Effect")
@@ -134,6 +147,6 @@ def verdicts(paper: str, runs: Runs) -> str:
             else number(x.paper, 3, "+") or "above 0"
         }
         | {"Pairs": x.gaps.count()}
-        for x in {"nrsde": _of_nrsde, "itd": _of_itd}[paper](runs)
+        for x in claims(runs)
     }
     return markdown(rows, "Claim")
