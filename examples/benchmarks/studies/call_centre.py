@@ -46,4 +46,4 @@ def report(runs: pd.DataFrame) -> str:
 
 
 _CASES = grid(model=list(PAPER)[:-1]) + grid(model=["NRSDE"], p=[0.1, 0.4], m=[2, 10])
-STUDIES = {"nrsde-call-centre": Study(score, lambda _: _CASES, report, seeds=2)}
+STUDIES = {"nrsde-call-centre": Study(score, lambda _: _CASES, report, seeds=5)}

@@ -95,6 +95,6 @@ def report_table_6(runs: pd.DataFrame) -> str:
 _RATES = [*grid(model=["Latent SDE + ITD"], itd_p=TABLE_6), {"model": "Latent SDE"}]
 STUDIES = {
     "itd-table-1": Study(process, lambda _: grid(model=TABLE_1, name=PROCESSES), report_table_1, 1),
-    "itd-table-3": Study(market, lambda _: grid(model=TABLE_3), report_table_3, seeds=2),
+    "itd-table-3": Study(market, lambda _: grid(model=TABLE_3), report_table_3, seeds=5),
     "itd-table-6": Study(rate, lambda _: _RATES, report_table_6, seeds=3),
 }

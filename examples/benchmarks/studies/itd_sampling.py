@@ -131,13 +131,13 @@ def draw_digits(runs: pd.DataFrame) -> Any:
 _DEPTHS = grid(name=["quadrimodal"], max_epochs=[50], depth=[2, 3, 6, 12], width=[64, 128])
 STUDIES = {
     "sampler": Study(sampler, lambda _: grid(name=DISTRIBUTIONS), report_sampler, seeds=1),
-    "itd-depth": Study(sampler, lambda _: _DEPTHS, report_depth, seeds=2),
-    "itd-coverage": Study(coverage, lambda _: grid(layers=TABLE_4), report_coverage, seeds=2),
+    "itd-depth": Study(sampler, lambda _: _DEPTHS, report_depth, seeds=5),
+    "itd-coverage": Study(coverage, lambda _: grid(layers=TABLE_4), report_coverage, seeds=5),
     "itd-digits": Study(
         digits,
         lambda _: [{}],
         lambda runs: summary(runs, "model", ["Pixel deviation", "MMD"]),
-        seeds=2,
+        seeds=5,
         figure=draw_digits,
     ),
 }
