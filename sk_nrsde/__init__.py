@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from sk_nrsde.tables import from_long
     from sk_nrsde.transformation import LinearCDETransformer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ANCDEClassifier",
     "ANCDERegressor",
