@@ -19,8 +19,8 @@ import sk_nrsde
 from sk_nrsde._base.parameters import check_parameters
 from sk_nrsde._base.runtime import resolve_device
 from sk_nrsde._base.saved_state import Saved, described, restore
-from sk_nrsde._serialization.codec import Codec, Tree
-from sk_nrsde._serialization.migrations import FORMAT, check_format
+from sk_nrsde._files.codec import Codec, Tree
+from sk_nrsde._files.migrations import FORMAT, check_format
 
 __all__ = ["load", "save"]
 

@@ -6,12 +6,7 @@ from typing import Literal
 from sk_nrsde._base.parameters import documented, parameter, redeclared
 from sk_nrsde._forecasting.forecaster import Forecaster
 from sk_nrsde._forecasting.generative_estimator import LatentSDEEstimator, SDEEstimator
-from sk_nrsde._forecasting.generative_families import (
-    AdversarialSDE,
-    LatentODE,
-    LatentSDE,
-    ObservedSDE,
-)
+from sk_nrsde._forecasting.model_choice import adversarial_sde, latent_ode, latent_sde, observed_sde
 
 __all__ = ["GANSDEForecaster", "LatentODEForecaster", "LatentSDEForecaster", "NeuralSDEForecaster"]
 
@@ -37,9 +32,7 @@ class LatentSDEForecaster(LatentSDEEstimator, Forecaster):
     maximises the density of values at many horizons. NRSDE acts on the network in training alone.
     """
 
-    @property
-    def _family(self) -> LatentSDE:
-        return LatentSDE(self)
+    _model_of = staticmethod(latent_sde)
 
 
 @documented(
@@ -61,9 +54,7 @@ class NeuralSDEForecaster(SDEEstimator, Forecaster):
     units of the memory.
     """
 
-    @property
-    def _family(self) -> ObservedSDE:
-        return ObservedSDE(self)
+    _model_of = staticmethod(observed_sde)
 
 
 @documented(
@@ -87,9 +78,7 @@ class GANSDEForecaster(SDEEstimator, Forecaster):
     batch_size: int = redeclared(Forecaster, "batch_size", 128)
     window: int = redeclared(Forecaster, "window", 24)
 
-    @property
-    def _family(self) -> AdversarialSDE:
-        return AdversarialSDE(self)
+    _model_of = staticmethod(adversarial_sde)
 
 
 @documented(
@@ -118,6 +107,4 @@ class LatentODEForecaster(Forecaster):
         takes the fastest.""",
     )
 
-    @property
-    def _family(self) -> LatentODE:
-        return LatentODE(self)
+    _model_of = staticmethod(latent_ode)

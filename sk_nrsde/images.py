@@ -10,12 +10,21 @@ from sklearn.utils import Tags
 from torch import nn
 
 from sk_nrsde._base.estimator import COMMON_ATTRIBUTES
-from sk_nrsde._base.parameters import SHARE, Constraint, documented, integer, parameter, redeclared
+from sk_nrsde._base.parameters import (
+    SHARE,
+    Constraint,
+    documented,
+    integer,
+    parameter,
+    redeclared,
+    settings_of,
+)
 from sk_nrsde._base.sklearn_adapter import BaseEstimator, ClassifierMixin
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._supervised.classifier import Classifier
 from sk_nrsde._supervised.families import ODE, SDE
-from sk_nrsde._supervised.inputs.image_input import ImageInput
+from sk_nrsde._supervised.images.image_input import ImageSettings, image_input
+from sk_nrsde._supervised.inputs import Input
 from sk_nrsde._supervised.supervised import Supervised, sde_solver
 from sk_nrsde.nn.solvers import Solver
 
@@ -141,8 +150,9 @@ class NeuralDEImageClassifier(Classifier, ClassifierMixin, BaseEstimator):
         return self.classes_[best]
 
     @property
-    def _input(self) -> ImageInput:
-        return ImageInput(self, self._family)
+    def _input(self) -> Input:
+        settings = settings_of(ImageSettings, vars(self))
+        return image_input(settings, self._family, type(self).__name__)
 
     @property
     def _family(self) -> ODE | SDE:

@@ -6,27 +6,26 @@ from typing import Any, Literal, Self
 import numpy as np
 from sklearn.utils import Tags, TransformerTags
 
+from sk_nrsde._base.choices import Choices
 from sk_nrsde._base.fitting import fitting
 from sk_nrsde._base.parameters import check_parameters, documented, parameter, time_axis_parameter
 from sk_nrsde._base.runtime import new_rng
 from sk_nrsde._base.sktime_adapter import SktimeImputer
 from sk_nrsde._data import rules
 from sk_nrsde._data.argument_types import Data
-from sk_nrsde._data.clock import Clock
 from sk_nrsde._data.convert import Layout
-from sk_nrsde._data.foreign import is_foreign
 from sk_nrsde._data.history import History, read_table
-from sk_nrsde._data.input_rows import along_axis, is_flat_frame, refuse_text
-from sk_nrsde._data.names import reordering
-from sk_nrsde._data.refill import refilled_as
+from sk_nrsde._data.tables.foreign import is_foreign
+from sk_nrsde._data.tables.input_rows import along_axis, is_flat_frame, refuse_text
+from sk_nrsde._data.tables.names import reordering
+from sk_nrsde._data.tables.refill import refilled_as
+from sk_nrsde._data.time.clock import Clock
 from sk_nrsde._forecasting.generative_estimator import (
     GENERATIVE_ATTRIBUTES,
     TINY_SETTINGS,
     LatentSDEEstimator,
 )
-from sk_nrsde._forecasting.generative_families import LatentSDE
-from sk_nrsde._forecasting.history_fit import learn
-from sk_nrsde._preprocessing.choices import Choices
+from sk_nrsde._forecasting.model_choice import latent_sde
 
 __all__ = ["LatentSDEImputer"]
 
@@ -68,6 +67,7 @@ class LatentSDEImputer(LatentSDEEstimator, SktimeImputer):
     )
 
     _SAVED = (*LatentSDEEstimator._SAVED, "_reading", "_down_rows", "feature_names_in_")
+    _model_of = staticmethod(latent_sde)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -91,9 +91,9 @@ class LatentSDEImputer(LatentSDEEstimator, SktimeImputer):
             refuse_text(X)
             earlier, owner = fit.earlier, type(self).__name__
             down_rows = earlier._down_rows if earlier else rules.time_axis(self.time_axis, X) == 0
-            known = (*earlier._reading, earlier._encoder.step) if earlier else ()
+            known = (*earlier._reading, earlier._fitted.encoder.step) if earlier else ()
             table, clock, layout = read_table(along_axis(X, down_rows), "X", owner, *known)
-            learn(self, fit, History(table), layout)
+            self._train_on(fit, History(table), layout.labels)
             self._reading: tuple[Clock, Layout] = clock, layout
             self._down_rows: bool = down_rows
         self.n_features_in_ = layout.n_features
@@ -114,17 +114,11 @@ class LatentSDEImputer(LatentSDEEstimator, SktimeImputer):
         ):
             series = series.iloc[:, order]
             X = X if is_foreign(X) else series
-        table = read_table(series, "X", type(self).__name__, clock, layout, self._encoder.step)[0]
+        table = read_table(
+            series, "X", type(self).__name__, clock, layout, self._fitted.encoder.step
+        )[0]
         rng = new_rng(self.random_state) if self.sample_posterior else None
         return refilled_as(X, series, self._predictor.filled(History(table), rng), layout)
-
-    @property
-    def _family(self) -> LatentSDE:
-        return LatentSDE(self)
-
-    @property
-    def _layout(self) -> Layout:
-        return self._reading[1]
 
     def _choices(self) -> Choices:
         return super()._choices() | {rules.time_axis: int(not self._down_rows)}

@@ -7,7 +7,7 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist, pdist
 
-from sk_nrsde._data.columns import as_floats
+from sk_nrsde._data.tables.columns import as_floats
 
 __all__ = ["crps", "energy_score", "increment_mmd", "mmd", "variogram_score"]
 

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from sk_nrsde._base.display import Display, label_dates, require
 from sk_nrsde._base.parameters import check_count
 from sk_nrsde._data.argument_types import Data, Seed
-from sk_nrsde._data.horizons import Horizon
+from sk_nrsde._data.time.horizons import Horizon
 from sk_nrsde._forecasting.forecaster import Forecaster
 from sk_nrsde._forecasting.plot_data import forecast_paths, scored_values, step_changes
 from sk_nrsde._supervised.hidden_path import hidden_path

@@ -21,17 +21,17 @@ from sk_nrsde._base.parameters import (
 )
 from sk_nrsde._base.runtime import new_rng, one_torch_thread
 from sk_nrsde._data.argument_types import Data, Seed
-from sk_nrsde._data.foreign import as_pandas
 from sk_nrsde._data.limits import check_size
-from sk_nrsde._data.names import Names, reordering
-from sk_nrsde._preprocessing.squashing import Squash
-from sk_nrsde._serialization.codec import Tree
+from sk_nrsde._data.tables.foreign import as_pandas
+from sk_nrsde._data.tables.names import Names, reordering
+from sk_nrsde._files.codec import Tree
+from sk_nrsde._sampler.dropout_network import DropoutNetwork
+from sk_nrsde._sampler.squashing import Squash
 from sk_nrsde._training.batches import TableDataset
 from sk_nrsde._training.net import LossNet
 from sk_nrsde._training.rules import Budget
 from sk_nrsde._training.train import seeded_generator
 from sk_nrsde.metrics import energy_score
-from sk_nrsde.nn._dropout_network import DropoutNetwork
 
 __all__ = ["ITDSampler"]
 

@@ -11,11 +11,13 @@ from sk_nrsde._base.parameters import documented, parameter, redeclared
 from sk_nrsde._base.sklearn_adapter import BaseEstimator
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.convert import to_panel
-from sk_nrsde._data.moments import Prefixes
 from sk_nrsde._data.panel import Panel
 from sk_nrsde._data.targets import as_weights
+from sk_nrsde._data.time.moments import Prefixes
 from sk_nrsde._supervised import families
-from sk_nrsde._supervised.inputs.survival_input import SurvivalInput, check_unit
+from sk_nrsde._supervised.inputs import Input
+from sk_nrsde._supervised.series.readers import SurvivalReader, check_unit
+from sk_nrsde._supervised.series.series_input import timed_input
 from sk_nrsde._supervised.series_estimator import SERIES_ATTRIBUTES, SeriesEstimator
 from sk_nrsde._supervised.tasks.hazards import Hazards, as_durations, concordance, exposures
 
@@ -132,13 +134,17 @@ class NeuralDESurvival(SeriesEstimator, BaseEstimator):
     def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
         """Return the concordance of `predict` with the time left after the last observation."""
         panel, hazards, *_ = self._hazards(X, None, "score")
-        index = self._input.index(X, len(panel)).with_ids_of(y)
-        outcomes = self._input.outcomes(panel, self._layout, y, index)
+        index = self._reader.index(X, len(panel)).with_ids_of(y)
+        outcomes = self._reader.outcomes(panel, self._layout, y, index)
         return concordance(*outcomes, self._risks(hazards), as_weights(sample_weight, index))
 
     @property
-    def _input(self) -> SurvivalInput:
-        return SurvivalInput(self, self._family, from_start=self.time_origin == "start")
+    def _reader(self) -> SurvivalReader:
+        return SurvivalReader(type(self).__name__, from_start=self.time_origin == "start")
+
+    @property
+    def _input(self) -> Input:
+        return timed_input(vars(self), self._family, self._reader)
 
     @property
     def _family(self) -> families.Family:

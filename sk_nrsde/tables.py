@@ -7,11 +7,11 @@ from typing import Any, TypeAlias, get_args
 import pandas as pd
 
 from sk_nrsde._data.argument_types import Data
-from sk_nrsde._data.foreign import as_pandas
-from sk_nrsde._data.long_table import LongTable
-from sk_nrsde._data.names import in_natural_order, near_matches, warn_of_doubtful
+from sk_nrsde._data.tables.foreign import as_pandas
+from sk_nrsde._data.tables.long_table import LongTable
+from sk_nrsde._data.tables.names import in_natural_order, near_matches, warn_of_doubtful
+from sk_nrsde._data.tables.series_array import NUMBERS, Aggregate, Kind
 from sk_nrsde._data.targets import aligned
-from sk_nrsde.data.ragged import NUMBERS, Aggregate, Kind
 
 __all__ = ["from_long"]
 

@@ -21,16 +21,16 @@ from sk_nrsde._base.parameters import (
 from sk_nrsde._base.runtime import new_rng, resolve_device
 from sk_nrsde._base.sktime_adapter import FITTED_ATTRIBUTES, SktimeTableTransformer, mark_fitted
 from sk_nrsde._data.argument_types import Data, Seed
-from sk_nrsde._data.input_rows import along_axis, refuse_text, series_ids
+from sk_nrsde._data.lattice import lattice_step
 from sk_nrsde._data.limits import check_size
 from sk_nrsde._data.rules import time_axis
 from sk_nrsde._data.stored import to_series
-from sk_nrsde._preprocessing.memory.bank import UNITS, MemoryBank
-from sk_nrsde._preprocessing.series import rules
-from sk_nrsde._preprocessing.series.derived_channels import observed_apart
-from sk_nrsde._preprocessing.series.lattice import lattice_step
-from sk_nrsde._preprocessing.series.series_encoder import fit_scaler
-from sk_nrsde._serialization.codec import Tree
+from sk_nrsde._data.tables.input_rows import along_axis, refuse_text, series_ids
+from sk_nrsde._files.codec import Tree
+from sk_nrsde._linear_memory.bank import UNITS, MemoryBank
+from sk_nrsde._supervised.series import rules
+from sk_nrsde._supervised.series.derived_channels import observed_apart
+from sk_nrsde._supervised.series.encoder_fitting import fit_scaler
 from sk_nrsde._supervised.series_estimator import SeriesEstimator
 
 __all__ = ["LinearCDETransformer"]

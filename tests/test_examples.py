@@ -7,13 +7,13 @@ import pytest
 import torch
 from timing.workloads import WORKLOADS, Workload
 
-from sk_nrsde._supervised.inputs.series_input import SeriesInput
+from sk_nrsde._supervised.series.series_network import SeriesBuilder
 from sk_nrsde._training.rules import Budget
 
 
 @pytest.fixture(autouse=True)
 def _short_fits(monkeypatch):
-    monkeypatch.setattr(SeriesInput, "budget", Budget(updates=20, epochs=1))
+    monkeypatch.setattr(SeriesBuilder, "budget", Budget(updates=20, epochs=1))
 
 
 def scores(output):

@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV
 from torch import nn
 
 from sk_nrsde import NeuralDEImageClassifier
-from sk_nrsde.nn._image_model import Augmentation, convolutions
+from sk_nrsde._supervised.images.image_model import Augmentation, convolutions
 from sk_nrsde.nn.regularizers import REGULARIZERS
 
 NOISES = [None, "additive", "multiplicative"]

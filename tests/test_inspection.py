@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from sk_nrsde import NeuralCDEClassifier, NeuralCDERegressor, NeuralDESurvival, from_long
 from sk_nrsde._data.panel import Panel
-from sk_nrsde._preprocessing.scaling import Scaler
+from sk_nrsde._data.scaling import Scaler
 from sk_nrsde._supervised.shapley import shapley_shares
 from sk_nrsde.inspection import AttributionDisplay, explain
 

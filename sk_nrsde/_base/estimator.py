@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from sk_nrsde._base import saved_state
+from sk_nrsde._base.choices import Choices, Preprocessing
 from sk_nrsde._base.parameters import (
     BOOLEAN,
     NON_NEGATIVE,
@@ -21,8 +22,7 @@ from sk_nrsde._base.parameters import (
 from sk_nrsde._base.sklearn_adapter import BaseEstimator
 from sk_nrsde._base.sktime_adapter import FITTED_ATTRIBUTES, mark_fitted
 from sk_nrsde._data.argument_types import Seed
-from sk_nrsde._preprocessing.choices import Choices, Preprocessing
-from sk_nrsde._serialization.codec import Tree
+from sk_nrsde._files.codec import Tree
 from sk_nrsde._training import rules
 from sk_nrsde._training.callbacks import are_callbacks
 from sk_nrsde._training.net import Net
@@ -112,7 +112,7 @@ class Estimator(BaseEstimator):
         return {rules.max_epochs: self._training_choice(rules.max_epochs.__name__)}
 
     def _training_choice(self, name: str) -> object:
-        return vars(self).get("_training_choices", {}).get(name)  # Format 1 has none.
+        return self._training_choices.get(name)
 
     def _derive(self) -> None:
         """Set `_DERIVED`, once `_SAVED` and the net are in place."""

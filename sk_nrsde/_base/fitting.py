@@ -12,7 +12,7 @@ import torch
 from numpy import ndarray
 
 from sk_nrsde._base.estimator import Estimator
-from sk_nrsde._base.parameters import check_parameters
+from sk_nrsde._base.parameters import check_parameters, settings_of
 from sk_nrsde._base.runtime import new_rng, resolve_device
 from sk_nrsde._base.saved_state import parameters_of
 from sk_nrsde._training.batches import DeviceDataset
@@ -64,6 +64,8 @@ class Fit(Generic[_Estimator]):
     def __init__(self, estimator: _Estimator) -> None:
         check_parameters(estimator)
         self._estimator, self._started = estimator, time.perf_counter()
+        self.owner = type(estimator).__name__
+        self.validation_fraction = estimator.validation_fraction
         self.fallback = dict(vars(estimator))
         self.earlier: _Estimator | None = None
         if estimator.warm_start and "net_" in vars(estimator):
@@ -78,7 +80,7 @@ class Fit(Generic[_Estimator]):
         """Mark the samples for validation, if anything reads that."""
         if not self.validates:
             return np.zeros(len(strata), dtype=bool)
-        return hold_out(strata, self._estimator.validation_fraction, self.streams.split)
+        return hold_out(strata, self.validation_fraction, self.streams.split)
 
     def split(self, data: DeviceDataset, held: ndarray, spared: ndarray | None = None) -> Split:
         """The samples to train on, which are neither `held` nor `spared`, and any that are held."""
@@ -105,15 +107,25 @@ class Fit(Generic[_Estimator]):
         replay: bool = False,
     ) -> None:
         """Train `model` into ``net_``. With `replay`, steps on CUDA go through graphs."""
-        estimator, earlier = self._estimator, self.earlier.net_ if self.earlier else None
+        estimator = self._estimator
+        earlier = self.earlier.net_ if self.earlier else None
         if earlier:
             model.load_state_dict(earlier.module_.state_dict())
-        parameters, rng = parameters_of(estimator), self.streams.training
-        recipe = Recipe(**{x.name: parameters[x.name] for x in dataclasses.fields(Recipe)})
-        history, replay = earlier and earlier.history, replay and self.device.type == "cuda"
-        estimator.net_ = train(make_net, model, *data, recipe, rng, budget, history, replay)
+        parameters = parameters_of(estimator)
+        train_set, valid_set = data
+        estimator.net_ = train(
+            make_net,
+            model,
+            train_set,
+            valid_set,
+            recipe=settings_of(Recipe, parameters),
+            rng=self.streams.training,
+            budget=budget,
+            history=earlier and earlier.history,
+            replay=replay and self.device.type == "cuda",
+        )
         estimator._fitted_with = {
-            k: x for k, x in parameters.items() if k not in _OF_TRAINING_ALONE
+            name: value for name, value in parameters.items() if name not in _OF_TRAINING_ALONE
         }
         estimator._training_choices = {"max_epochs": estimator.net_.max_epochs}
         estimator.fit_time_ = round(1000 * (time.perf_counter() - self._started))

@@ -150,3 +150,13 @@ def documented(**sections: str) -> Callable[[_Class], _Class]:
 def _entry(field: dataclasses.Field[object]) -> str:
     doc = textwrap.indent(textwrap.fill(" ".join(field.metadata["doc"].split()), 84), "    ")
     return f"{field.name} : {constraint_of(field).text}, default={field.default!r}\n{doc}"
+
+
+def settings_of(kind: Callable[..., _Value], parameters: Mapping[str, Any]) -> _Value:
+    """Fill the dataclass `kind` with the estimator's `parameters` that its fields name."""
+    return kind(**{name: parameters[name] for name in _field_names(kind)})
+
+
+@cache
+def _field_names(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Protocol
 import torch
 
 from sk_nrsde._base.sklearn_adapter import OUTPUT_CONFIG
-from sk_nrsde._serialization.codec import Codec, Tree
-from sk_nrsde._serialization.migrations import FORMAT, check_format, migrated
+from sk_nrsde._files.codec import Codec, Tree
+from sk_nrsde._files.migrations import FORMAT, check_format, migrated
 
 
 class Saved(Protocol):
@@ -59,7 +59,7 @@ def described(estimator: Saved, codec: Codec, without: str = "") -> Tree:
 
 def restore(estimator: Saved, tree: Tree, codec: Codec, device: torch.device | None) -> None:
     """Fill a blank object."""
-    tree = migrated(tree, parameters_of(estimator))
+    tree = migrated(tree, codec, parameters_of(estimator))
     set_parameters(estimator, codec.decode(tree["parameters"]))
     getattr(estimator, "__post_init__", lambda: None)()
     if tree["output"] is not None:

@@ -6,7 +6,6 @@ Each class here makes an estimator, which is a dataclass, one of both sktime and
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import numpy as np
 import pandas as pd
 import sklearn.exceptions
 import sktime.exceptions
@@ -17,10 +16,9 @@ from sktime.forecasting.base import ForecastingHorizon
 
 from sk_nrsde._base import sklearn_adapter as sk
 from sk_nrsde._data.argument_types import Data
-from sk_nrsde._data.history_reader import LabelledHistory
-from sk_nrsde._data.horizons import Horizon, as_horizon, labels_of
-from sk_nrsde._data.tidying import tidy_pair
-from sk_nrsde._serialization.codec import Tree
+from sk_nrsde._data.tables.tidying import tidy_pair
+from sk_nrsde._data.time.horizons import Horizon
+from sk_nrsde._files.codec import Tree
 
 if TYPE_CHECKING:
     from skpro.distributions import Empirical
@@ -202,12 +200,11 @@ class SktimeTableTransformer(_SktimeTransformer):
 
 
 class SktimeForecaster(_SktimeEstimator, BaseForecaster, sk.BaseEstimator):
-    """A subclass has `_reader`, `_past`, `_is_unlabelled` and `_forecasts`.
+    """Hands each of sktime's hooks to a method of the forecaster, which does the work.
 
-    Where sktime passes on a horizon, these methods also take the past of new series.
+    Where sktime passes on a horizon, that may also be the past of new series.
     """
 
-    _past: LabelledHistory
     _fh: ForecastingHorizon | None
     _cutoff: pd.Index
     _tags: ClassVar = _TAGS | {
@@ -234,7 +231,7 @@ class SktimeForecaster(_SktimeEstimator, BaseForecaster, sk.BaseEstimator):
     ) -> None:
         """Call `train` with the arguments as sktime converts them."""
         self.__dict__["__train"] = train  # sktime's reset spares names with two underscores.
-        BaseForecaster.fit(self, *tidy_pair(y, X), fh)
+        BaseForecaster.fit(self, y, X, fh)
 
     def _sktime_state(self) -> Tree:
         """What sktime remembers, in terms of our own, since its private attributes may change."""
@@ -265,18 +262,14 @@ class SktimeForecaster(_SktimeEstimator, BaseForecaster, sk.BaseEstimator):
     def _update(
         self, y: pd.DataFrame, X: pd.DataFrame | None = None, update_params: bool = True
     ) -> Self:
-        cutoff = self._cutoff.rename(y.index.names[-1])
-        self._past = self._reader.updated(self._past, y, X)._replace(cutoff=cutoff)
+        self._add_rows(y, X, cutoff=self._cutoff)
         return self
 
     def _set_cutoff_from_y(self, y: pd.DataFrame) -> None:
-        # Late rows for one series must not hide the newer rows of the others.
-        before = self._cutoff if self.is_fitted and y.index.nlevels > 1 else None
+        before = self._cutoff if self.is_fitted else None
         super()._set_cutoff_from_y(y)
-        if before is not None and (
-            self._reader.clock.read(before.append(self._cutoff)).argmax() == 0
-        ):
-            self._cutoff = before
+        if before is not None:
+            self._cutoff = self._cutoff_after_update(y, before, proposed=self._cutoff)
 
     def _predict_at(self, labels: pd.Index, X: Data | None) -> Any:
         """Call `predict`, and keep the horizon that later calls take by default."""
@@ -295,43 +288,37 @@ class SktimeForecaster(_SktimeEstimator, BaseForecaster, sk.BaseEstimator):
             y_inner = y_inner.set_axis(self._following(len(y)))
         return X_inner, y_inner, *schemas
 
-    def _following(self, count: int) -> pd.Index:
-        return labels_of(ForecastingHorizon(np.arange(1, count + 1)), self._cutoff, self._reader)
+    @property
+    def _last_label(self) -> pd.Index:
+        return self._cutoff
 
     def _check_fh(self, fh: Horizon | None, pred_int: bool = False) -> Horizon | None:
         # sktime's own check needs a frequency, which irregular datetimes do not have.
         if self.is_fitted and self._is_unlabelled(fh):
             return fh
-        if fh is not None:
-            fh = as_horizon(fh)
-            if self.is_fitted:
-                labels_of(fh, self._past.cutoff, self._reader)
-            self._fh = fh
-        elif self.is_fitted and self._fh is None:
-            raise ValueError("The forecasting horizon fh must be passed to fit or to this method.")
+        self._fh = self._checked_horizon(fh, default=self._fh)
         return self._fh
 
     def _get_varnames(self) -> list[Hashable]:
-        return self._reader.layout.labels if self._past.cutoff is None else super()._get_varnames()
+        return self._names_without_labels() or super()._get_varnames()
 
     def _predict(self, fh: Horizon, X: pd.DataFrame | None) -> pd.DataFrame:
-        forecasts = self._forecasts(fh, X, self._get_varnames())
-        return forecasts.point_table(self._get_columns())
+        return self._forecasts(fh, X, self._get_varnames()).point_table(self._get_columns())
 
     def _predict_quantiles(
         self, fh: Horizon, X: pd.DataFrame | None, alpha: list[float]
     ) -> pd.DataFrame:
-        forecasts = self._forecasts(fh, X, self._get_varnames())
-        return forecasts.quantiles(self._get_columns("predict_quantiles", alpha=alpha), alpha)
+        columns = self._get_columns("predict_quantiles", alpha=alpha)
+        return self._forecasts(fh, X, self._get_varnames()).quantiles(columns, alpha)
 
     def _predict_var(
         self, fh: Horizon, X: pd.DataFrame | None = None, cov: bool = False
     ) -> pd.DataFrame:
-        forecasts = self._forecasts(fh, X, self._get_varnames())
-        return (forecasts.covariances if cov else forecasts.variances)(self._get_columns())
+        return self._forecasts(fh, X, self._get_varnames()).spread(self._get_columns(), cov)
 
     def _predict_proba(
         self, fh: Horizon, X: pd.DataFrame | None, marginal: bool = True
     ) -> "Empirical":
-        forecasts = self._forecasts(fh, X, self._get_varnames())
-        return forecasts.distribution(self._get_columns(), marginal)
+        return self._forecasts(fh, X, self._get_varnames()).distribution(
+            self._get_columns(), marginal
+        )

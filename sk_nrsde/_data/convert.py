@@ -8,19 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sk_nrsde._data.channel_kinds import as_numbers, check_kinds, kinds_seen, labels_of
-from sk_nrsde._data.channel_order import in_channel_order
-from sk_nrsde._data.input_rows import Rows, in_pandas, is_flat_frame, read_rows, series_ids
-from sk_nrsde._data.moments import with_times
-from sk_nrsde._data.names import Names, reordering, warn_of_doubtful
 from sk_nrsde._data.panel import Panel
-from sk_nrsde._data.static import Covariates
-from sk_nrsde._data.time_doubts import check_clock, check_numbers
-from sk_nrsde._data.times import INDEX, as_time_index, elapsed
+from sk_nrsde._data.tables.channel_kinds import as_numbers, check_kinds, kinds_seen, labels_of
+from sk_nrsde._data.tables.channel_order import in_channel_order
+from sk_nrsde._data.tables.input_rows import Rows, in_pandas, is_flat_frame, read_rows, series_ids
+from sk_nrsde._data.tables.names import Names, reordering, warn_of_doubtful
+from sk_nrsde._data.tables.series_array import NUMBERS, Kind
+from sk_nrsde._data.tables.static import Covariates
+from sk_nrsde._data.time.moments import with_times
+from sk_nrsde._data.time.time_doubts import check_clock, check_numbers
+from sk_nrsde._data.time.times import INDEX, as_time_index, elapsed
 from sk_nrsde._data.training_range import TrainingRange, check_paces, paces, usual_paces
-from sk_nrsde.data.ragged import NUMBERS, Kind
+from sk_nrsde._files.records import record
 
 
+@record("series layout")
 @dataclass(frozen=True)
 class Layout:
     """What later input must share with the training input."""
@@ -33,7 +35,7 @@ class Layout:
     table_columns: Names | None
     covariates: Covariates = field(default_factory=Covariates)
     kinds: tuple[Kind, ...] | None = None  # of the channels, unless all are plain numbers
-    # A model of format 1 has none of these.
+    # Later input is compared with these, once a fit has measured them.
     value_range: TrainingRange | None = None
     static_range: TrainingRange | None = None
     paces: tuple[float, ...] = ()

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from sk_nrsde._data.clock import Clock, typical_step
 from sk_nrsde._data.convert import Layout, read_and_check_rows
 from sk_nrsde._data.panel import Panel
+from sk_nrsde._data.time.clock import Clock, typical_step
+from sk_nrsde._files.records import record
 
 
 class Points(NamedTuple):
@@ -21,6 +22,7 @@ class Points(NamedTuple):
     times: ndarray
 
 
+@record("rows")
 @dataclass(frozen=True)
 class Table:
     """Rows of (series, time, values) as they came, the empty ones too."""
@@ -112,6 +114,7 @@ class Table:
         return values
 
 
+@record("history")
 class History(NamedTuple):
     """The series to go on from, and their exogenous data, which may reach further."""
 

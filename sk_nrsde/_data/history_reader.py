@@ -9,17 +9,19 @@ import pandas as pd
 from numpy import ndarray
 
 from sk_nrsde._data.argument_types import Data
-from sk_nrsde._data.clock import Clock
 from sk_nrsde._data.convert import Layout
-from sk_nrsde._data.exogenous import ExogenousColumn, encoded
-from sk_nrsde._data.foreign import in_time, is_foreign
 from sk_nrsde._data.history import History, Table, read_table
-from sk_nrsde._data.input_rows import as_series, is_collection, is_long, series_ids
-from sk_nrsde._data.tidying import tidy_pair
+from sk_nrsde._data.tables.exogenous import ExogenousColumn, encoded
+from sk_nrsde._data.tables.foreign import in_time, is_foreign
+from sk_nrsde._data.tables.input_rows import as_series, is_collection, is_long, series_ids
+from sk_nrsde._data.tables.tidying import tidy_pair
+from sk_nrsde._data.time.clock import Clock
+from sk_nrsde._files.records import record
 
 _MOST_WAITING_ROWS = 4096
 
 
+@record("subject")
 class LabelledHistory(NamedTuple):
     """A history, and how its series and its future are labelled."""
 
@@ -42,6 +44,7 @@ class LabelledHistory(NamedTuple):
         return LabelledHistory(history.updated(new.history), new.ids, self.cutoff, labels)
 
 
+@record("reader")
 @dataclass(frozen=True)
 class HistoryReader:
     """What later input must share with the training input."""
@@ -52,7 +55,7 @@ class HistoryReader:
     x_layout: Layout | None
     step: float  # the typical time between rows
     frequency: pd.DateOffset | None  # the offset of one integer step of a horizon, if there is one
-    columns: tuple[ExogenousColumn, ...] | None = None  # of X; format 1 has none
+    columns: tuple[ExogenousColumn, ...]  # of X
 
     @classmethod
     def fit(
@@ -62,7 +65,8 @@ class HistoryReader:
         table, clock, layout = read_table(as_series(y), "y", owner)
         if past and X is None:
             raise ValueError(f"past_covariates names {list(past)}, but fit got no exogenous X.")
-        columns, x_layout = None, None
+        columns: tuple[ExogenousColumn, ...] = ()
+        x_layout = None
         if X is not None:
             columns = ExogenousColumn.all_of(pd.DataFrame(X), past)
             x_layout = read_table(as_series(encoded(X, columns)), "X", owner, clock)[2]
@@ -78,11 +82,8 @@ class HistoryReader:
 
     @property
     def x_columns(self) -> list[ExogenousColumn]:
-        """For each column of the encoded X, that from which it comes."""
-        if self.columns is not None:
-            return [x for x in self.columns for _ in x.labels]
-        names, anywhere = self.x_layout.labels if self.x_layout else [], (-np.inf, np.inf)
-        return [ExogenousColumn(x, None, False, False, False, anywhere) for x in names]
+        """For each column of the encoded X, the user's column from which it comes."""
+        return [column for column in self.columns for _ in column.labels]
 
     def table(self, y: Data, name: str = "y") -> Table:
         """The rows of `y`, in their own order."""
@@ -118,7 +119,7 @@ class HistoryReader:
             return past
         if not isinstance(X, pd.Series | pd.DataFrame) or is_long(X) != (past.ids is not None):
             raise TypeError("X must be of a pandas type, with the same index levels as y.")
-        X = encoded(X, self.columns or self.x_columns)
+        X = encoded(X, self.columns)
         table = read_table(as_series(X), "X", self.owner, self.clock, self.x_layout)[0]
         if past.ids is not None:
             table = table.renumbered(past.ids.get_indexer(series_ids(X)), len(past.ids))

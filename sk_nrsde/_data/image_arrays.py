@@ -11,8 +11,9 @@ from numpy import ndarray
 from sklearn.utils import check_array
 
 from sk_nrsde._data import rules
-from sk_nrsde._data.foreign import as_pandas, is_xarray
-from sk_nrsde._data.names import Names, reordering
+from sk_nrsde._data.tables.foreign import as_pandas, is_xarray
+from sk_nrsde._data.tables.names import Names, reordering
+from sk_nrsde._files.records import record
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Images:
         return Images(self.pixels[positions])
 
 
+@record("image layout")
 @dataclass(frozen=True)
 class ImageLayout:
     """What later images must share with the training images."""

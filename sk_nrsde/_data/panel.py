@@ -6,7 +6,10 @@ from functools import cached_property
 import numpy as np
 from numpy import ndarray
 
+from sk_nrsde._files.records import record
 
+
+@record("panel")
 @dataclass(frozen=True)
 class Panel:
     """Series stored end to end, so that a long one does not pad the others.

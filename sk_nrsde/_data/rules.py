@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from sk_nrsde._data.foreign import in_time
-from sk_nrsde._data.input_rows import is_collection, is_long
+from sk_nrsde._data.tables.foreign import in_time
+from sk_nrsde._data.tables.input_rows import is_collection, is_long
 
 _MOST_COLOURS = 4
 

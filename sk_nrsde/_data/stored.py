@@ -16,8 +16,8 @@ from sk_nrsde._data.convert import (
     to_panel,
     warn_of_empty_series,
 )
-from sk_nrsde._data.input_rows import read_rows
 from sk_nrsde._data.panel import Panel
+from sk_nrsde._data.tables.input_rows import read_rows
 
 _MOST_LOADED_VALUES = 2**23
 _PIECE_VALUES = 2**20

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy import ndarray
 
-from sk_nrsde._data.columns import as_floats
-from sk_nrsde._data.foreign import as_pandas, is_xarray, plain, plain_table
-from sk_nrsde._data.names import as_text, near_matches
+from sk_nrsde._data.tables.columns import as_floats
+from sk_nrsde._data.tables.foreign import as_pandas, is_xarray, plain, plain_table
+from sk_nrsde._data.tables.names import as_text, near_matches
 
 
 class SampleIndex(NamedTuple):

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy import ndarray
 
+from sk_nrsde._files.records import record
+
 _MOST_ROWS = 2**17
 # In widths of the training values' bulk: how far one series must lie out, and how far many.
 _FAR, _FAR_FOR_MANY = 5.0, 1.0
@@ -14,6 +16,7 @@ _LEAST_VALUES, _LEAST_SERIES = 3, 5
 _OTHER_PACE = 10.0
 
 
+@record("training range")
 @dataclass(frozen=True)
 class TrainingRange:
     """For each column of a table, its least value, the ends of its middle 98%, and its greatest."""

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from sk_nrsde._data.history import History, Table
-from sk_nrsde._forecasting.generative_predictor import GenerativePredictor
+from sk_nrsde._forecasting.forecast_predictor import ForecastPredictor
 
 _PATHS, _EXTREME_PATHS = 200, 2
 _MOST_SERIES, _MOST_SERIES_CHANNELS = 32, 256
@@ -14,7 +14,7 @@ _LEAST_MOVES = 4  # Fewer give no scale on which an error could be judged.
 _FAR_WORSE = 3.0
 
 
-def warn_if_unsound(model: GenerativePredictor, history: History, horizon: int, point: str) -> None:
+def warn_if_unsound(model: ForecastPredictor, history: History, horizon: int, point: str) -> None:
     """Compare the `point` forecasts of a few series' last `horizon` steps with the last value."""
     past, future = _split(history, min(horizon, model.context) * model.encoder.step)
     if not len(future.times):
@@ -23,7 +23,9 @@ def warn_if_unsound(model: GenerativePredictor, history: History, horizon: int, 
     times, truth = panel.padded()
     times, truth = times + origins[:, None], truth.swapaxes(1, 2)
     last, usual = _naive_forecasts(past.y, times)
-    if not (judged := ~np.isnan(truth) & (usual > 0) & model.encoder.known[:, None]).any():
+    if not (
+        judged := ~np.isnan(truth) & (usual > 0) & model.encoder.transform.known[:, None]
+    ).any():
         return
     try:
         paths = np.hstack(list(model.forecast(past, times, _PATHS, None)))

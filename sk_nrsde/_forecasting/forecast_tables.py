@@ -9,9 +9,9 @@ import pandas as pd
 from numpy import ndarray
 
 from sk_nrsde._data.history_reader import HistoryReader, LabelledHistory
-from sk_nrsde._data.horizons import Horizon, index_of, place_anywhere
 from sk_nrsde._data.limits import check_size
-from sk_nrsde._forecasting.generative_predictor import GenerativePredictor
+from sk_nrsde._data.time.horizons import Horizon, index_of, place_anywhere
+from sk_nrsde._forecasting.forecast_predictor import ForecastPredictor
 from sk_nrsde._forecasting.in_sample import paths_at
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ Summary = Callable[[ndarray], ndarray]
 class Forecasts:
     """`n_mc` paths after each series of `past`. A table has its channels in `order`."""
 
-    predictor: GenerativePredictor
+    predictor: ForecastPredictor
     reader: HistoryReader
     past: LabelledHistory
     fh: Horizon
@@ -46,12 +46,10 @@ class Forecasts:
         """With a column for each channel and level."""
         return self._table(lambda paths: self._quantiles(paths, alpha), columns)
 
-    def variances(self, columns: pd.Index) -> pd.DataFrame:
-        """With a column for each channel."""
-        return self._table(lambda paths: (paths - paths[:1]).var(axis=0, ddof=1)[None], columns)
-
-    def covariances(self, columns: pd.Index) -> pd.DataFrame:
-        """Between the points of each channel."""
+    def spread(self, columns: pd.Index, between_points: bool) -> pd.DataFrame:
+        """Each channel's variances, or its covariances `between_points`."""
+        if not between_points:
+            return self._table(_variance, columns)
         labels = self._index.get_level_values(-1).unique()
         return self._table(_covariance, pd.MultiIndex.from_product([columns, labels]))
 
@@ -119,6 +117,10 @@ def check_paths(n_samples: int, values: int) -> None:
 def _mean(paths: ndarray) -> ndarray:
     """Taken about the first path, so that a constant comes out exactly."""
     return paths[:1] + (paths - paths[:1]).mean(axis=0)
+
+
+def _variance(paths: ndarray) -> ndarray:
+    return (paths - paths[:1]).var(axis=0, ddof=1)[None]
 
 
 def _covariance(paths: ndarray) -> ndarray:

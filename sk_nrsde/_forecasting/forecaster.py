@@ -26,23 +26,23 @@ from sk_nrsde._base.parameters import (
 from sk_nrsde._base.runtime import new_rng
 from sk_nrsde._base.sktime_adapter import SktimeForecaster
 from sk_nrsde._data.argument_types import Data, Seed
-from sk_nrsde._data.convert import Layout
-from sk_nrsde._data.foreign import is_foreign
 from sk_nrsde._data.history import History, Table
 from sk_nrsde._data.history_reader import HistoryReader, LabelledHistory
-from sk_nrsde._data.horizons import Horizon, labels_of, place, steps_of
-from sk_nrsde._data.input_rows import as_series, is_collection, is_nested, is_ragged
-from sk_nrsde._data.names import reordering
-from sk_nrsde._data.refill import refilled_as
-from sk_nrsde._data.tidying import tidy_pair
+from sk_nrsde._data.tables.foreign import is_foreign
+from sk_nrsde._data.tables.input_rows import as_series, is_collection, is_nested, is_ragged
+from sk_nrsde._data.tables.names import reordering
+from sk_nrsde._data.tables.refill import refilled_as
+from sk_nrsde._data.tables.tidying import tidy_pair
+from sk_nrsde._data.time.horizons import Horizon, as_horizon, labels_of, place, steps_of
+from sk_nrsde._files.codec import Tree
 from sk_nrsde._forecasting import forecaster_parameters as declared
 from sk_nrsde._forecasting.backtest import warn_if_unsound
+from sk_nrsde._forecasting.encoding.support import Bounds
 from sk_nrsde._forecasting.forecast_tables import Forecasts, check_paths
 from sk_nrsde._forecasting.generative_estimator import (
     TINY_SETTINGS,
     GenerativeEstimator,
 )
-from sk_nrsde._forecasting.history_fit import learn
 from sk_nrsde._forecasting.in_sample import surprises
 from sk_nrsde._forecasting.scoring import (
     held_out,
@@ -51,8 +51,6 @@ from sk_nrsde._forecasting.scoring import (
     residuals_of,
     rows_of_array,
 )
-from sk_nrsde._preprocessing.history.support import Bounds
-from sk_nrsde._serialization.codec import Tree
 
 _DEFAULT_HORIZON = 10
 
@@ -106,7 +104,7 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
                     "fit(past, future), both must be (series, channels, time) arrays or lists."
                 )
             else:
-                self._fit_through_sktime(partial(self._fit_labelled, fit), y, X, fh)
+                self._fit_through_sktime(partial(self._fit_labelled, fit), *tidy_pair(y, X), fh)
             self._derive()
             warn_if_unsound(self._predictor, self._past.history, self._horizon(), self.point)
         return self
@@ -141,6 +139,7 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
         After a fit on an array or a list, `y` has the continuation of each series.
         """
         self.check_is_fitted("update")
+        self._past: LabelledHistory
         with all_or_nothing(self, dict(vars(self))):
             if self._past.cutoff is not None:
                 return super().update(y, X, update_params)
@@ -210,7 +209,7 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
         `sample_paths`.
         """
         self.check_is_fitted("sample")
-        encoder = self._encoder
+        encoder = self._fitted.encoder
         length = (
             round(encoder.span * encoder.native / encoder.step) + 1 if length is None else length
         )
@@ -304,22 +303,14 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
 
     def _train(self, fit: Fit, reader: HistoryReader, past: LabelledHistory) -> None:
         unknown_ahead = tuple(n for n, x in enumerate(reader.x_columns) if x.is_past)
-        learn(self, fit, past.history._replace(past=unknown_ahead), reader.layout)
+        self._train_on(fit, past.history._replace(past=unknown_ahead), reader.layout.labels)
         self._reader: HistoryReader = reader
-        self._past: LabelledHistory = past
+        self._past = past
         self.n_features_in_ = reader.layout.n_channels
-
-    @property
-    def _layout(self) -> Layout:
-        return self._reader.layout
-
-    @property
-    def _declared_support(self) -> tuple[str, Bounds | None]:
-        return self.distribution, self.bounds
 
     def _derive(self) -> None:
         super()._derive()
-        self.step_: float = self._encoder.step
+        self.step_: float = self._fitted.encoder.step
 
     def _fit_state(self) -> Tree | None:
         return (fit := super()._fit_state()) and fit | self._sktime_state()
@@ -331,9 +322,46 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
     def _is_unlabelled(self, fh: Horizon | None) -> bool:
         return is_collection(fh) or self._past.cutoff is None
 
+    def _add_rows(self, y: pd.DataFrame, X: pd.DataFrame | None, cutoff: pd.Index) -> None:
+        past = self._reader.updated(self._past, y, X)
+        self._past = past._replace(cutoff=cutoff.rename(y.index.names[-1]))
+
+    def _cutoff_after_update(
+        self, y: pd.DataFrame, before: pd.Index, proposed: pd.Index
+    ) -> pd.Index:
+        """In a panel it is the later one, as late rows must not hide other series' newer ones."""
+        if y.index.nlevels == 1:
+            return proposed
+        time_before, time_proposed = self._reader.clock.read(before.append(proposed))
+        return before if time_before >= time_proposed else proposed
+
+    def _following(self, count: int) -> pd.Index:
+        """The labels of the next `count` steps after the cutoff."""
+        steps = ForecastingHorizon(np.arange(1, count + 1))
+        return labels_of(steps, self._last_label, self._reader)
+
+    def _checked_horizon(
+        self, fh: Horizon | None, default: ForecastingHorizon | None
+    ) -> ForecastingHorizon | None:
+        """`fh` as sktime's type, or else `default`. After a fit, it must have labels."""
+        if fh is None:
+            if self.is_fitted and default is None:
+                raise ValueError(
+                    "The forecasting horizon fh must be passed to fit or to this method."
+                )
+            return default
+        horizon = as_horizon(fh)
+        if self.is_fitted:
+            labels_of(horizon, self._past.cutoff, self._reader)
+        return horizon
+
+    def _names_without_labels(self) -> list[Hashable] | None:
+        """The channels' names after a fit on an array or a list, which sktime has not seen."""
+        return self._reader.layout.labels if self._past.cutoff is None else None
+
     def _settled_past(self) -> LabelledHistory:
-        self._past = past = self._past.settled()
-        return past
+        self._past = self._past.settled()
+        return self._past
 
     def _with_context(self, y: Data | None, X: Data | None) -> tuple[History, Table]:
         """All that is known before the rows of `y`, and those rows in their own order."""
@@ -366,15 +394,15 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
             past, fh = self._reader.read(fh), self._horizon()
         else:
             past, fh = self._past_of(None, X), self._own_horizon(fh)
-        order = reordering(self._layout.channel_names, tuple(names))
-        counts = np.flatnonzero(~self._support.is_real).tolist() if self._support else []
+        order = reordering(self._reader.layout.channel_names, tuple(names))
+        counts = np.flatnonzero(~self._fitted.encoder.transform.support.is_real).tolist()
         return Forecasts(
             self._predictor, self._reader, past, fh, self.n_mc, self.point, order, counts
         )
 
     def _rng(self, random_state: Seed) -> np.random.Generator:
         if random_state is None and self.random_state is not None:
-            random_state = self._seed
+            random_state = self._fitted.seed
         return new_rng(random_state)
 
     @classmethod

@@ -1,14 +1,14 @@
 """What the forecasters and the imputer share: their parameters, and what a fit leaves."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import torch
-from numpy import ndarray
 
+from sk_nrsde._base.choices import Choices
 from sk_nrsde._base.estimator import COMMON_ATTRIBUTES, CYCLES_DOC, Estimator
+from sk_nrsde._base.fitting import Fit
 from sk_nrsde._base.parameters import (
     PROPER_SHARE,
     SHARE,
@@ -18,19 +18,21 @@ from sk_nrsde._base.parameters import (
     overrides_parameter,
     parameter,
     redeclared,
+    settings_of,
 )
-from sk_nrsde._forecasting.supported_predictor import SupportedPredictor
-from sk_nrsde._preprocessing.choices import Choices
-from sk_nrsde._preprocessing.history import rules
-from sk_nrsde._preprocessing.history.history_encoder import HistoryEncoder
-from sk_nrsde._preprocessing.history.state_space.structure import Structure
-from sk_nrsde._preprocessing.history.support import Bounds
-from sk_nrsde._serialization.codec import Tree
+from sk_nrsde._base.saved_state import parameters_of
+from sk_nrsde._data.history import History
+from sk_nrsde._files.codec import Tree
+from sk_nrsde._forecasting.forecast_predictor import ForecastPredictor
+from sk_nrsde._forecasting.history_fit import (
+    EncodingSettings,
+    ForecastFit,
+    choices_of,
+    periods_in_typical_steps,
+    train_on_history,
+)
+from sk_nrsde._forecasting.model_interface import ForecastingModel
 from sk_nrsde._training.net import LossNet, Net
-from sk_nrsde.nn import RenewalGate
-
-if TYPE_CHECKING:
-    from sk_nrsde._forecasting.generative_families import GenerativeFamily
 
 TINY_SETTINGS: dict[str, object] = {
     "max_epochs": 1,
@@ -58,7 +60,7 @@ def _one_or_several(constraint: Constraint) -> Constraint:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class GenerativeEstimator(Estimator):
-    """A model of how series arise. A subclass names its `_family`, and has a `_layout`."""
+    """A model of how series arise. A subclass supplies `_model_of`."""
 
     max_epochs: int | Literal["auto"] = redeclared(
         Estimator,
@@ -128,59 +130,45 @@ class GenerativeEstimator(Estimator):
     )
     preprocessing: Mapping[str, object] | None = overrides_parameter("logarithms or cycles")
 
-    _SAVED = (*Estimator._SAVED, "_support", "_encoder", "_plan", "_context", "_seed")
+    _SAVED = (*Estimator._SAVED, "_fitted")
     _DERIVED = (*Estimator._DERIVED, "_predictor", "engine_", "sp_", "log_transform_", "step_")
 
-    @property
-    def _family(self) -> "GenerativeFamily":
+    @staticmethod
+    def _model_of(parameters: Tree) -> ForecastingModel:
+        """The model that those `parameters` ask for: a function of `model_choice`."""
         raise NotImplementedError
 
-    @property
-    def _declared_support(self) -> tuple[str, Bounds | None]:
-        return "real", None
-
-    def _gate(self, span: float) -> RenewalGate | None:
-        return RenewalGate(float(self.p), float(self.m), span) if self.dropout and self.p else None
+    def _train_on(self, fit: Fit, history: History, labels: Sequence[Hashable]) -> None:
+        """Train the model on `history`, whose channels have those `labels`."""
+        # The imputer has no parameters for the support.
+        parameters = {"distribution": "real", "bounds": None} | parameters_of(self)
+        self._fitted: ForecastFit = train_on_history(
+            model=self._model_of(parameters),
+            settings=settings_of(EncodingSettings, parameters),
+            fit=fit,
+            history=history,
+            labels=labels,
+            earlier=fit.earlier._fitted if fit.earlier else None,
+        )
 
     def _new_net(self, fit: Tree) -> tuple[type[Net], torch.nn.Module]:
-        return LossNet, self._family.model(self._encoder, self._plan, torch.Generator()).float()
+        model = self._model_of(parameters_of(self))
+        network = model.network(self._fitted.measured, self._fitted.plan, torch.Generator())
+        return LossNet, network.float()
 
     def _choices(self) -> Choices:
-        labels, kinds = self._layout.labels, self._support.distributions if self._support else ()
-        special = {name: x for name, x in zip(labels, kinds, strict=False) if x != "real"}
-        own: Choices = {rules.distribution: special or None}
-        return choices_of(self._encoder, labels) | own | super()._choices()
+        return choices_of(self._fitted.encoder, self._fitted.measured) | super()._choices()
 
     def _derive(self) -> None:
         super()._derive()
-        encoder = self._encoder
-        self._predictor = self._family.predictor(self.net_, encoder, self._context, self._seed)
-        if (support := self._support) and not support.is_free.all():
-            shared = self.net_, encoder, self._context, self._seed
-            self._predictor = SupportedPredictor(*shared, self._predictor, support)
-        self.engine_: str = self.net_.module_.engine_name
-        self.sp_, self.log_transform_ = _in_typical_steps(encoder), encoder.warp.logged
-
-
-def _in_typical_steps(encoder: HistoryEncoder | Structure) -> list[tuple[float, ...]]:
-    return [tuple(encoder.native / encoder.step * x for x in own) for own in encoder.periods]
-
-
-def choices_of(encoder: HistoryEncoder | Structure, labels: Sequence[Hashable]) -> Choices:
-    """What the rules chose, for channels of those `labels`."""
-    marks: dict[Callable[..., object], ndarray] = {
-        rules.logarithms: encoder.warp.logged,
-        rules.cut_at_zero: encoder.warp.not_negative,
-        **encoder.marked_channels,
-    }
-    return {
-        rules.noise_step: float(encoder.native),
-        rules.sp: {
-            name: x for name, x in zip(labels, _in_typical_steps(encoder), strict=True) if x
-        },
-        rules.reads_age: encoder.reads_age,
-        **{rule: list(compress(labels, marked)) for rule, marked in marks.items()},
-    }
+        fitted = self._fitted
+        network = self.net_.module_
+        model = self._model_of(self._fitted_with)
+        inference = model.inference(network, fitted.measured, fitted.context, fitted.seed)
+        self._predictor = ForecastPredictor(fitted.encoder, inference, fitted.context, fitted.seed)
+        self.engine_: str = network.engine_name
+        self.sp_ = periods_in_typical_steps(fitted.encoder, fitted.measured)
+        self.log_transform_ = fitted.encoder.transform.logarithms.logged
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -228,7 +216,7 @@ class LatentSDEEstimator(SDEEstimator):
     latent_state: Literal["auto", "modes", "channels"] = parameter(
         "auto",
         """What is hidden. 'modes' is a level, a damped trend, reverting modes and cycles, which
-        cannot run away. 'channels' is the first release's model: one coordinate for each channel,
+        cannot run away. 'channels' is the papers' latent SDE: one coordinate for each channel,
         with a network as its drift and diffusion. 'auto' is 'modes', unless
         objective='girsanov'.""",
         fixed=True,

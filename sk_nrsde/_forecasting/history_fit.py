@@ -1,52 +1,154 @@
-"""Training of a generative model on a history."""
+"""The one fit of a forecasting model: encode a history, measure it, and train the network."""
 
 import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
 from numpy import ndarray
 
+from sk_nrsde._base.choices import Choices, Overrides
 from sk_nrsde._base.fitting import Fit
 from sk_nrsde._base.runtime import one_torch_thread
-from sk_nrsde._data.convert import Layout
 from sk_nrsde._data.history import History
-from sk_nrsde._forecasting.generative_estimator import GenerativeEstimator
-from sk_nrsde._forecasting.generative_families import Problem
+from sk_nrsde._files.codec import Tree
+from sk_nrsde._files.records import record
+from sk_nrsde._forecasting.encoding import rules
+from sk_nrsde._forecasting.encoding.history_encoder import EncodedHistory, HistoryEncoder
+from sk_nrsde._forecasting.encoding.support import Bounds, Support
+from sk_nrsde._forecasting.model_interface import ForecastingModel, Measurements, TrainingProblem
 from sk_nrsde._training.net import LossNet
 from sk_nrsde._training.rules import Budget
 from sk_nrsde._training.train import seeded_generator
 
 _LEAST_INCREMENTS = 2
-_SERIES_TO_HOLD_OUT = 10
-_SPIKE = 100
+_SERIES_TO_HOLD_OUT = 10  # With fewer, the end of each is held out.
+_SPIKE = 100  # in usual steps
 
 
-def learn(estimator: GenerativeEstimator, fit: Fit, history: History, layout: Layout) -> None:
-    """Train the estimator's family on `history`, and set what is saved of that."""
-    family, streams = estimator._family, fit.streams
-    family.check()
-    _check_enough(history, layout, type(estimator).__name__)
-    support = fit.earlier._support if fit.earlier else family.support(history, layout.labels)
-    history = support.stretched(history) if support else history
-    encoder = fit.earlier._encoder if fit.earlier else family.measure(history, support)
-    problem = family.problem(encoder, history)
-    _warn_of_spikes(problem, layout)
-    model = family.model(encoder, problem.plan, seeded_generator(streams.weights))
-    problem.check_size(model)
-    model.to(fit.device, torch.float32)
+@dataclass(frozen=True)
+class EncodingSettings:
+    """The estimator's parameters that say what the values are."""
 
-    trained, held = _split(fit, problem.stretches, estimator.validation_fraction)
-    train_set = problem.dataset(trained, fit.device, streams.split)
+    log_transform: bool | str
+    sp: float | Sequence[float] | str | None
+    preprocessing: Mapping[str, object] | None
+    distribution: str
+    bounds: Bounds | None
+
+
+@record("forecast fit")
+@dataclass(frozen=True)
+class ForecastFit:
+    """All that a fit leaves, beside the network's weights."""
+
+    encoder: HistoryEncoder
+    measured: Measurements
+    plan: Tree  # from which the network is built again
+    context: int  # the steps of a training window
+    seed: int  # of the random numbers that all series share
+
+
+def train_on_history(
+    model: ForecastingModel,
+    settings: EncodingSettings,
+    fit: Fit,
+    history: History,
+    labels: Sequence[Hashable],
+    earlier: ForecastFit | None,
+) -> ForecastFit:
+    """Train `model` on `history`, whose channels have those `labels`, or go on from `earlier`."""
+    _check_enough(history, labels, fit.owner)
+    measured: Measurements
+    if earlier:
+        encoded = earlier.encoder.encode(history)
+        measured = earlier.measured
+    else:
+        encoded, measured = _measured(model, settings, history, labels)
+    problem = model.problem(encoded, measured)
+    _warn_of_spikes(problem, encoded, labels)
+
+    network = model.network(measured, problem.plan, seeded_generator(fit.streams.weights))
+    problem.check_size(network)
+    network.to(fit.device, torch.float32)
+
+    trained, held = _split(fit, problem.stretches)
+    train_set = problem.dataset(trained, fit.device, fit.streams.split)
     valid_set = None if held is None else problem.dataset(held, fit.device, None)
-    budget = family.budget(problem) if problem.varies.any() else Budget(1, 1)
+    budget = problem.budget if problem.varies.any() else Budget(updates=1, epochs=1)
     with one_torch_thread():
-        fit.train(partial(LossNet, **family.net_settings()), model, (train_set, valid_set), budget)
-    estimator._encoder, estimator._plan, estimator._context = encoder, problem.plan, problem.context
-    estimator._support, estimator._seed = support, int(streams.weights.integers(2**62))
+        fit.train(partial(LossNet, **model.net_options), network, (train_set, valid_set), budget)
+    seed = int(fit.streams.weights.integers(2**62))
+    return ForecastFit(encoded.encoder, measured, problem.plan, problem.context, seed)
 
 
-def _check_enough(history: History, layout: Layout, owner: str) -> None:
+def periods_in_typical_steps(
+    encoder: HistoryEncoder, measured: Measurements
+) -> list[tuple[float, ...]]:
+    """Each channel's seasonal periods, as ``sp_`` shows them."""
+    return [tuple(encoder.native / encoder.step * x for x in own) for own in measured.periods]
+
+
+def choices_of(encoder: HistoryEncoder, measured: Measurements) -> Choices:
+    """What the rules of the encoder and of the model chose."""
+    labels = encoder.transform.support.labels
+    periods = zip(labels, periods_in_typical_steps(encoder, measured), strict=True)
+    return {
+        rules.noise_step: float(encoder.native),
+        rules.SEASONAL_PERIODS: {name: own for name, own in periods if own},
+        **encoder.transform.choices(),
+        **measured.choices(labels),
+    }
+
+
+def _measured(
+    model: ForecastingModel,
+    settings: EncodingSettings,
+    history: History,
+    labels: Sequence[Hashable],
+) -> tuple[EncodedHistory, Measurements]:
+    """Fit the encoder, and then all of the model but its network."""
+    distribution = _checked_distribution(model, settings, history)
+    support = Support.fit(history, labels, distribution, settings.bounds, model.has_count_laws)
+    overridable = (*rules.OVERRIDABLE, *model.overridable)
+    overrides = Overrides(settings.preprocessing, list(labels), overridable)
+    encoder = HistoryEncoder.fit(
+        history, support, settings.log_transform, model.longest_step, overrides
+    )
+    encoded = encoder.encode(history)
+
+    periods = None
+    if settings.sp != "auto":
+        given = np.ravel(settings.sp or ())
+        periods = [float(x) * encoder.step / encoder.native for x in given if x >= 2]
+    measured = model.measure(encoded, periods, overrides)
+    overrides.check(choices_of(encoder, measured))
+    return encoded, measured
+
+
+def _checked_distribution(
+    model: ForecastingModel, settings: EncodingSettings, history: History
+) -> str:
+    """The `distribution` parameter, once all that the model cannot do has been refused."""
+    distribution = settings.distribution
+    needs = "needs LatentSDEForecaster, with latent_state='modes'."
+    if history.past and not model.reads_past_covariates:
+        raise ValueError(f"past_covariates {needs}")
+    if distribution == "zero_inflated" and not model.has_count_laws:
+        raise ValueError(f"distribution={distribution!r} {needs}")
+    if settings.log_transform != "auto" and distribution == "auto":
+        return "real"
+    if settings.log_transform not in ("auto", False) and distribution != "real":
+        raise ValueError(
+            f"log_transform=True cannot be used with distribution={distribution!r}, whose "
+            "variance grows with its mean already. Leave log_transform out."
+        )
+    return distribution
+
+
+def _check_enough(history: History, labels: Sequence[Hashable], owner: str) -> None:
     panel, _ = history.y.placed()
     if (panel.lengths - 1).sum() < _LEAST_INCREMENTS:
         raise ValueError(
@@ -54,15 +156,16 @@ def _check_enough(history: History, layout: Layout, owner: str) -> None:
             f"{panel.lengths.max()} time(s), and {owner} needs at least "
             f"{_LEAST_INCREMENTS + 1} to learn how a series moves. Pass a longer history."
         )
-    if len(unseen := np.flatnonzero(np.isnan(panel.values).all(axis=0))):
+    unseen = np.flatnonzero(np.isnan(panel.values).all(axis=0)).tolist()
+    if unseen:
         warnings.warn(
-            f"The channels {[layout.labels[n] for n in unseen]} have no value "
+            f"The channels {[labels[n] for n in unseen]} have no value "
             "in training, so nothing can be said of them: they stay NaN.",
             stacklevel=2,
         )
 
 
-def _split(fit: Fit, stretches: ndarray, fraction: float) -> tuple[ndarray, ndarray | None]:
+def _split(fit: Fit, stretches: ndarray) -> tuple[ndarray, ndarray | None]:
     """The first and last nodes of what is trained on, and of what is held out."""
     whole = stretches[:, stretches[0] < stretches[1]]
     if not fit.validates:
@@ -71,7 +174,7 @@ def _split(fit: Fit, stretches: ndarray, fraction: float) -> tuple[ndarray, ndar
         held = fit.held_out(np.zeros(whole.shape[1]))
         return whole[:, ~held], whole[:, held]
     first, last = whole
-    held_steps = np.ceil(fraction * (last - first)).astype(int)
+    held_steps = np.ceil(fit.validation_fraction * (last - first)).astype(int)
     cut = np.maximum(last - held_steps, first + 1)
     if not (cut < last).any():
         raise ValueError(
@@ -80,17 +183,20 @@ def _split(fit: Fit, stretches: ndarray, fraction: float) -> tuple[ndarray, ndar
     return np.stack([first, cut]), np.stack([cut, last])[:, cut < last]
 
 
-def _warn_of_spikes(problem: Problem, layout: Layout) -> None:
-    """One code for a missing value, such as -9999, would set the width of every forecast."""
+def _warn_of_spikes(
+    problem: TrainingProblem, history: EncodedHistory, labels: Sequence[Hashable]
+) -> None:
+    """Warn of a code for a missing value, such as -9999, which would widen every forecast."""
     for n in np.flatnonzero(problem.varies).tolist():
-        steps = problem.grid.increments[n]
-        change = steps.of(problem.residuals[:, n]) * steps.weight
+        steps = history.grid.increments[n]
+        change = steps.of(problem.values[:, n]) * steps.weight
         turns = change[1:] * change[:-1] < 0
         heights = turns * np.minimum(np.abs(change[1:]), np.abs(change[:-1]))
         if heights.any() and heights.max() > _SPIKE * np.quantile(np.abs(change[change != 0]), 0.8):
+            row = history.grid.y[[steps.after[heights.argmax()]]]
+            value = history.encoder.transform.inverse(row, -np.inf)[0, n]
             warnings.warn(
-                f"Channel {layout.labels[n]!r} has the lone value "
-                f"{problem.grid.y[steps.after[heights.argmax()], n]:g}, over {_SPIKE} usual steps "
+                f"Channel {labels[n]!r} has the lone value {value:g}, over {_SPIKE} usual steps "
                 "from its neighbours. It will widen all forecasts. If it is an error, make it NaN.",
                 stacklevel=2,
             )

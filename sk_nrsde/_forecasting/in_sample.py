@@ -7,14 +7,14 @@ from numpy import ndarray
 
 from sk_nrsde._data.history import History, Points, Table
 from sk_nrsde._data.limits import check_size, chunk_bytes
-from sk_nrsde._forecasting.generative_predictor import GenerativePredictor
+from sk_nrsde._forecasting.forecast_predictor import ForecastPredictor
 
 _LEAST_PATHS = 4000
 _TAIL = 0.005  # the share of the paths, at each end, from which the tail is extrapolated
 
 
 def paths_at(
-    predictor: GenerativePredictor, history: History, times: ndarray, n_past: int, n_samples: int
+    predictor: ForecastPredictor, history: History, times: ndarray, n_past: int, n_samples: int
 ) -> Iterator[ndarray]:
     """As `forecast`, but the first `n_past` times are predicted from the values before each."""
     if not n_past:
@@ -42,7 +42,7 @@ def paths_at(
 
 
 def surprises(
-    predictor: GenerativePredictor, history: History, table: Table, n_samples: int
+    predictor: ForecastPredictor, history: History, table: Table, n_samples: int
 ) -> ndarray:
     """For each value of `table`, minus the decimal logarithm of its two-sided p-value."""
     scores = np.full(table.values.shape, np.nan)

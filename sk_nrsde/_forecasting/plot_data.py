@@ -11,8 +11,8 @@ from numpy import ndarray
 from sk_nrsde._base.parameters import checked_position
 from sk_nrsde._data.argument_types import Data, Seed
 from sk_nrsde._data.convert import Layout
-from sk_nrsde._data.horizons import Horizon, place
-from sk_nrsde._data.tidying import tidy
+from sk_nrsde._data.tables.tidying import tidy
+from sk_nrsde._data.time.horizons import Horizon, place
 from sk_nrsde._forecasting.forecaster import Forecaster
 from sk_nrsde._forecasting.in_sample import surprises
 
@@ -75,18 +75,18 @@ def step_changes(
     forecaster: Forecaster, y: Data | None, channel: Hashable, random_state: Seed
 ) -> tuple[ndarray, ndarray, str]:
     """Observed and generated changes over a typical step, and words for what changes."""
-    reader, warp = forecaster._reader, forecaster._encoder.warp
+    reader, logarithms = forecaster._reader, forecaster._fitted.encoder.transform.logarithms
     channel, name = _channel(channel, reader.layout)
     table = forecaster._settled_past().history.y if y is None else reader.table(tidy(y, "y"))
-    panel = replace(table, values=warp.forward(table.values)[:, [channel]]).placed()[0]
+    panel = replace(table, values=logarithms.forward(table.values)[:, [channel]]).placed()[0]
     one_step = np.abs(np.diff(panel.times) / reader.step - 1) < 0.1
     observed = np.diff(panel.values[:, 0])[one_step & (np.diff(panel.owners) == 0)]
     if not len(observed):
         raise ValueError(f"No two successive values of {name} are one typical step apart.")
     length = int(np.clip(round(panel.spans.max() / reader.step) + 1, 2, _LONGEST_GENERATED))
     made = forecaster.sample(_GENERATED_INCREMENTS // length, length, random_state)
-    generated = np.diff(warp.forward(made.swapaxes(1, 2))[..., channel]).ravel()
-    return observed, generated, f"log({name})" if warp.logged[channel] else name
+    generated = np.diff(logarithms.forward(made.swapaxes(1, 2))[..., channel]).ravel()
+    return observed, generated, f"log({name})" if logarithms.logged[channel] else name
 
 
 def _channel(channel: Hashable, layout: Layout) -> tuple[int, str]:

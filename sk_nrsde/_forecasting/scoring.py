@@ -8,10 +8,10 @@ from sktime.forecasting.base import ForecastingHorizon
 
 from sk_nrsde._data.history import History, Table
 from sk_nrsde._data.history_reader import HistoryReader
-from sk_nrsde._data.horizons import labels_of
-from sk_nrsde._data.names import are_chosen, reordering
+from sk_nrsde._data.tables.names import are_chosen, reordering
 from sk_nrsde._data.targets import are_row_numbers, as_keys
-from sk_nrsde._forecasting.generative_predictor import GenerativePredictor
+from sk_nrsde._data.time.horizons import labels_of
+from sk_nrsde._forecasting.forecast_predictor import ForecastPredictor
 from sk_nrsde.metrics import crps
 
 
@@ -73,16 +73,16 @@ def held_out(table: Table, horizon: int, step: float) -> tuple[Table, Table]:
     return past, table.where(late)
 
 
-def mean_crps(simulator: GenerativePredictor, past: Table, future: Table, n_samples: int) -> float:
+def mean_crps(predictor: ForecastPredictor, past: Table, future: Table, n_samples: int) -> float:
     """The mean over the values of `future`, each forecast at its own time."""
     panel, origins = future.placed()
     times, truth = panel.padded()
-    truth = np.where(simulator.encoder.known, truth, np.nan).swapaxes(1, 2)
+    truth = np.where(predictor.encoder.transform.known, truth, np.nan).swapaxes(1, 2)
     if np.isnan(truth).all():
         raise ValueError("There is nothing to score: all of the future is missing.")
     origins = np.where(np.isnan(origins), np.nan_to_num(past.ends()), origins)
     total, done = 0.0, 0
-    for paths in simulator.forecast(History(past), times + origins[:, None], n_samples, None):
+    for paths in predictor.forecast(History(past), times + origins[:, None], n_samples, None):
         own, done = truth[done : done + paths.shape[1]], done + paths.shape[1]
         if count := (~np.isnan(own)).sum():
             total += count * crps(own, paths)

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from sk_nrsde._preprocessing.memory.linear_memory import Blend, LinearMemory, Trial
+from sk_nrsde._linear_memory.linear_memory import Blend, LinearMemory, Trial
 from sk_nrsde._supervised.inputs import Examples
 from sk_nrsde._supervised.predictor import Predictor
+from sk_nrsde._supervised.prefixes import outputs_of_examples
 from sk_nrsde._supervised.tasks import Samples, Targets, Task
 
 _SHARES = np.linspace(0.05, 0.95, 19)
@@ -29,7 +30,7 @@ def blended(
     usual = task.blend(targets, memory.error, network.net.history[-1, "train_loss"])
     if trial is None:
         return replace(memory, blend=usual)
-    parts = trial.outputs, network.source.outputs(network, samples.take(trial.rows))
+    parts = trial.outputs, outputs_of_examples(network, samples.take(trial.rows))
     return replace(memory, blend=_best(usual, parts, task, targets.take(trial.rows)))
 
 
@@ -39,10 +40,10 @@ def validated(predictor: Predictor, validation: Examples, task: Task) -> LinearM
     The calibration is linear, so it goes into the network's head, in place, and the memory's.
     """
     memory, (samples, targets, _) = predictor.memory, validation
-    outputs = predictor.source.outputs(replace(predictor, memory=None), samples)
+    outputs = outputs_of_examples(replace(predictor, memory=None), samples)
     if memory:
         alone = replace(predictor, memory=replace(memory, blend=Blend()), n_mc=0)
-        parts = predictor.source.outputs(alone, samples), outputs
+        parts = outputs_of_examples(alone, samples), outputs
         memory = replace(memory, blend=_best(memory.blend, parts, task, targets))
         outputs = memory.blend.of(*parts)
     gain, shift = task.calibration(outputs, targets)

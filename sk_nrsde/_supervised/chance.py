@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from sk_nrsde._preprocessing.memory.linear_memory import LinearMemory
+from sk_nrsde._linear_memory.linear_memory import LinearMemory
 from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._training.net import Net
 
@@ -39,7 +39,7 @@ def warn_if_at_chance(
             "classes' shares, so its predictions may be at chance. Check that y belongs to X, and "
             "try more epochs, a lower p or another lr.",
             ConvergenceWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
 
 

@@ -9,13 +9,16 @@ from numpy import ndarray
 from scipy.special import softmax
 from sklearn.metrics import accuracy_score
 
+from sk_nrsde._base.choices import Choices
 from sk_nrsde._base.parameters import NON_NEGATIVE, SHARE, Constraint, parameter
 from sk_nrsde._data.argument_types import Data, Seed
-from sk_nrsde._data.foreign import as_pandas
-from sk_nrsde._data.names import reordering
+from sk_nrsde._data.tables.foreign import as_pandas
+from sk_nrsde._data.tables.names import reordering
 from sk_nrsde._data.targets import as_weights
-from sk_nrsde._preprocessing.choices import Choices
+from sk_nrsde._linear_memory.linear_memory import LinearMemory
+from sk_nrsde._supervised.chance import warn_if_at_chance
 from sk_nrsde._supervised.supervised import Supervised
+from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._supervised.tasks.classes import Classes, as_labels
 from sk_nrsde._training.rules import label_smoothing
 
@@ -45,7 +48,7 @@ class Classifier(Supervised):
     def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
         """Return the accuracy of `predict`."""
         predicted = self.predict(X)
-        index, truth = self._input.index(X, len(predicted)).with_ids_of(y), as_pandas(y)
+        index, truth = self._input.reader.index(X, len(predicted)).with_ids_of(y), as_pandas(y)
         if np.ndim(predicted) == 1:
             truth = as_labels(y, index)
         else:
@@ -76,6 +79,11 @@ class Classifier(Supervised):
     @property
     def _task(self) -> Classes:
         return Classes(self.class_weight, self.label_smoothing)
+
+    def _warn_if_untrained(
+        self, memory: LinearMemory | None, trained: Targets, validated: Targets
+    ) -> None:
+        warn_if_at_chance(self.net_, memory, trained, validated)
 
     def _choices(self) -> Choices:
         return super()._choices() | {label_smoothing: self._training_choice("label_smoothing")}

@@ -14,7 +14,7 @@ from sk_nrsde._base.parameters import check_count
 from sk_nrsde._base.runtime import new_rng
 from sk_nrsde._data.argument_types import Data, Seed
 from sk_nrsde._data.limits import check_size
-from sk_nrsde._preprocessing.memory.linear_memory import LinearMemory
+from sk_nrsde._linear_memory.linear_memory import LinearMemory
 from sk_nrsde._supervised.inputs import Input
 from sk_nrsde._supervised.tasks import Samples
 from sk_nrsde._training.net import Net
@@ -36,8 +36,8 @@ class Predictor:
 
     def read(self, X: Data) -> Samples:
         """Convert `X` for a prediction."""
-        samples = self.source.read(X, self.layout)[0]
-        self.source.check_prediction(self.encoder, samples)
+        samples = self.source.reader.read(X, self.layout)[0]
+        self.source.checks.of_prediction(self.encoder, samples)
         return samples
 
     @torch.inference_mode(False)
@@ -49,11 +49,11 @@ class Predictor:
         self, samples: Samples, model: Model, call: Callable[..., torch.Tensor]
     ) -> Iterator[tuple[ndarray, ndarray]]:
         """Yield positions among `samples`, and what `call` makes of them, as float64."""
-        self.source.check_size(self.encoder, samples, model)
+        self.source.checks.of_solve(self.encoder, samples, model)
         chunks = self.encoder.chunks(samples, copies=model.copies)
         while True:
             # Some of torchsde's methods differentiate the diffusion.
-            with torch.inference_mode(False), torch.no_grad(), self.source.threads(model):
+            with torch.inference_mode(False), torch.no_grad(), self.source.builder.threads(model):
                 if (chunk := next(chunks, None)) is None:
                     return
                 results = call(chunk[1].to(self.net.device, torch.float64)).cpu().numpy()
@@ -86,7 +86,7 @@ class Predictor:
         check_count(n_samples, "n_samples")
         model = self.model(1)
         shape = (len(samples), int(n_samples), model.head.linear.out_features)
-        job = f"{n_samples:,} draws for each {self.source.noun} of {len(samples):,}"
+        job = f"{n_samples:,} draws for each {self.source.reader.noun} of {len(samples):,}"
         check_size(8 * math.prod(shape), job, "Ask for fewer")
         if not model.copies:
             warnings.warn(
@@ -114,7 +114,7 @@ class Predictor:
         if not (finite := np.isfinite(outputs).reshape(len(outputs), -1).all(axis=1)).all():
             position = finite.argmin() if owners is None else owners[finite.argmin()]
             raise ValueError(
-                f"The model overflows on {self.source.noun} {position} of X, whose values or "
-                "times are far outside the training range. Check their units."
+                f"The model overflows on {self.source.reader.noun} {position} of X, whose values "
+                "or times are far outside the training range. Check their units."
             )
         return outputs

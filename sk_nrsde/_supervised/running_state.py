@@ -9,19 +9,21 @@ import torch
 from numpy import ndarray
 
 from sk_nrsde._data.panel import Panel
-from sk_nrsde._preprocessing.memory.bank import Carried
+from sk_nrsde._files.records import record
+from sk_nrsde._linear_memory.bank import MemoryState
 from sk_nrsde._supervised.predictor import Predictor
 from sk_nrsde.nn._resuming import Progress, advanced, outputs_of, steps_after
 from sk_nrsde.nn.models import SeriesModel
 
 
+@record("running state")
 class RunningState(NamedTuple):
     """That after some rows."""
 
     recent: Panel  # the prepared rows that the lags still reach, with their values held
     counts: ndarray  # of each channel's observations
     network: Progress
-    memory: Carried | None
+    memory: MemoryState | None
     outputs: ndarray  # (1, outputs)
 
 
@@ -41,7 +43,7 @@ def after(
         )
         window = Panel(values, times, np.array([len(times)]), window.static)
     device = predictor.net.device
-    with torch.inference_mode(False), torch.no_grad(), predictor.source.threads(model):
+    with torch.inference_mode(False), torch.no_grad(), predictor.source.builder.threads(model):
         control = steps_after(encoder.control_of_prepared(window), done).to(device, torch.float64)
         network = advanced(model, control, state and state.network.to(device))
         outputs = outputs_of(model, network).cpu().numpy()

@@ -13,20 +13,19 @@ from scipy.special import softmax
 from sklearn.metrics import accuracy_score
 from sklearn.model_selection import KFold, cross_val_predict
 
+from sk_nrsde._base.choices import Choices
 from sk_nrsde._base.parameters import check_parameters, parameter
 from sk_nrsde._base.runtime import new_rng
 from sk_nrsde._base.sktime_adapter import SktimeClassifier, mark_fitted
 from sk_nrsde._data.argument_types import Data
-from sk_nrsde._data.foreign import as_pandas
-from sk_nrsde._data.input_rows import series_ids, splittable
-from sk_nrsde._preprocessing.choices import Choices
-from sk_nrsde._preprocessing.series import rules
-from sk_nrsde._serialization.codec import Tree
+from sk_nrsde._data.tables.foreign import as_pandas
+from sk_nrsde._data.tables.input_rows import series_ids, splittable
+from sk_nrsde._files.codec import Tree
 from sk_nrsde._supervised.classifier import Classifier
-from sk_nrsde._supervised.inputs.prefixes import running_outputs, scored_outputs
-from sk_nrsde._supervised.inputs.series_input import SeriesInput
-from sk_nrsde._supervised.inputs.timed_input import TimedInput
 from sk_nrsde._supervised.predictor import Predictor
+from sk_nrsde._supervised.prefixes import running_outputs, scored_outputs
+from sk_nrsde._supervised.series import rules
+from sk_nrsde._supervised.series.readers import has_targets_per_time
 from sk_nrsde._supervised.series_estimator import SERIES_ATTRIBUTES, SeriesEstimator
 from sk_nrsde._supervised.stream import Stream
 from sk_nrsde._supervised.tasks.classes import as_labels
@@ -115,13 +114,14 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
         self
         """
         check_parameters(self)
-        source = TimedInput.if_timed(self._input, X, y)
-        if source.on_prefixes and self.interpolation != "rectilinear":
+        source = self._input_for(X, y)
+        per_time = source.reader.per_time
+        if self.train_on_prefixes and not per_time and self.interpolation != "rectilinear":
             raise ValueError(
                 f"train_on_prefixes=True needs interpolation='rectilinear': a {self.interpolation} "
                 "path shows a value before it is observed, and early outputs would rely on that."
             )
-        if _has_several_columns(y) and not isinstance(source, TimedInput):
+        if _has_several_columns(y) and not per_time:
             if sample_weight is not None or X_val is not None or y_val is not None:
                 name = "X_val" if sample_weight is None else "sample_weight"
                 raise ValueError(f"{name} needs a y of one column. Fit each one separately.")
@@ -185,16 +185,12 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
 
     def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
         """Return the accuracy of `predict`, or for labels per time that of `predict_path`."""
-        if not isinstance(TimedInput.if_timed(self._input, X, y), TimedInput):
+        if not has_targets_per_time(X, y):
             return super().score(X, y, sample_weight)
         given = X, y, sample_weight, type(self).__name__
         outputs, truth, weights = scored_outputs(self._predictor("score"), *given)
         truth, predicted = self._task.without_gaps(truth), self.classes_[outputs.argmax(axis=1)]
         return float(accuracy_score(truth, predicted, sample_weight=weights))
-
-    @property
-    def _input(self) -> SeriesInput:
-        return SeriesInput(self, self._family, self.augment, self.train_on_prefixes)
 
     def _choices(self) -> Choices:
         return super()._choices() | {rules.augment: self._training_choice("augment")}
@@ -249,5 +245,5 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
             seed = int(new_rng(self.random_state).integers(2**32))
             cv = KFold(cv, shuffle=True, random_state=seed)
         series = splittable(X)
-        labels = as_labels(y, self._input.index(X, len(series)))
+        labels = as_labels(y, self._input.reader.index(X, len(series)))
         return cross_val_predict(self, series, labels, cv=cv, method=method)

@@ -4,12 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from sk_nrsde._base.choices import Choices
 from sk_nrsde._base.estimator import COMMON_ATTRIBUTES
 from sk_nrsde._base.parameters import integer, overrides_parameter, parameter, redeclared
-from sk_nrsde._preprocessing.choices import Choices
-from sk_nrsde._preprocessing.series import rules
-from sk_nrsde._preprocessing.series.series_encoder import FieldInput
+from sk_nrsde._data.argument_types import Data
 from sk_nrsde._supervised.families import SDEKind
+from sk_nrsde._supervised.inputs import Input
+from sk_nrsde._supervised.series import rules
+from sk_nrsde._supervised.series.readers import TimedReader, has_targets_per_time
+from sk_nrsde._supervised.series.series_encoder import FieldInput
+from sk_nrsde._supervised.series.series_input import series_input, timed_input
 from sk_nrsde._supervised.supervised import Supervised
 from sk_nrsde.nn.paths import Interpolation
 from sk_nrsde.nn.readouts import Readout
@@ -25,7 +29,7 @@ SERIES_ATTRIBUTES = f"""
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class SeriesEstimator(Supervised):
-    """The parameters of a `SeriesInput`."""
+    """The parameters of every supervised estimator of series."""
 
     memory: bool | Literal["auto"] = parameter(
         "auto",
@@ -80,6 +84,16 @@ class SeriesEstimator(Supervised):
         launches. It has no effect on the CPU, and has not been run on a GPU yet.""",
     )
     preprocessing: Mapping[str, object] | None = overrides_parameter("heavy_tails or shared_shape")
+
+    @property
+    def _input(self) -> Input:
+        return series_input(vars(self), self._family, type(self).__name__)
+
+    def _input_for(self, X: Data, y: Data) -> Input:
+        """The input that trains on targets like `y`."""
+        if has_targets_per_time(X, y):
+            return timed_input(vars(self), self._family, TimedReader(type(self).__name__))
+        return self._input
 
     def _choices(self) -> Choices:
         return super()._choices() | {rules.memory: self._memory is not None}

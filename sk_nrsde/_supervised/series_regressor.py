@@ -9,11 +9,10 @@ from sklearn.utils import Tags
 
 from sk_nrsde._base.sktime_adapter import SktimeRegressor
 from sk_nrsde._data.argument_types import Data
-from sk_nrsde._data.input_rows import series_ids
+from sk_nrsde._data.tables.input_rows import series_ids
 from sk_nrsde._data.targets import SampleIndex, as_weights
-from sk_nrsde._supervised.inputs.prefixes import running_outputs, scored_outputs
-from sk_nrsde._supervised.inputs.series_input import SeriesInput
-from sk_nrsde._supervised.inputs.timed_input import TimedInput
+from sk_nrsde._supervised.prefixes import running_outputs, scored_outputs
+from sk_nrsde._supervised.series.readers import has_targets_per_time
 from sk_nrsde._supervised.series_estimator import SERIES_ATTRIBUTES, SeriesEstimator
 from sk_nrsde._supervised.stream import Stream
 from sk_nrsde._supervised.tasks.numbers import Numbers, as_targets
@@ -90,7 +89,7 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
         -------
         self
         """
-        source = TimedInput.if_timed(self._input, X, y)
+        source = self._input_for(X, y)
         self._train(source, (X, y, sample_weight), (X_val, y_val, sample_weight_val))
         return self
 
@@ -153,23 +152,19 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
 
         `multioutput` is as in ``sklearn.metrics.r2_score``.
         """
-        if isinstance(TimedInput.if_timed(self._input, X, y), TimedInput):
+        if has_targets_per_time(X, y):
             given = X, y, sample_weight, type(self).__name__
             outputs, y, sample_weight = scored_outputs(self._predictor("score"), *given)
             predicted = self._targets.restored(outputs)
             index = SampleIndex(len(y), None, "targets")
         else:
             predicted = self.predict(X)
-            index = self._input.index(X, len(predicted)).with_ids_of(y)
+            index = self._input.reader.index(X, len(predicted)).with_ids_of(y)
         truth, weights = (
             as_targets(self._targets.in_order(y), index),
             as_weights(sample_weight, index),
         )
         return r2_score(truth, predicted, sample_weight=weights, multioutput=multioutput)
-
-    @property
-    def _input(self) -> SeriesInput:
-        return SeriesInput(self, self._family)
 
     def _derive(self) -> None:
         super()._derive()

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from sk_nrsde._data.panel import Panel
-from sk_nrsde._preprocessing.scaling import Scaler
+from sk_nrsde._data.scaling import Scaler
 
 _MOST_PLAYERS = 128
 _VALUES_AT_A_TIME = 2**21

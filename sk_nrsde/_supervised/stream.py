@@ -12,8 +12,10 @@ from scipy.special import softmax
 from sklearn.base import is_classifier
 from sklearn.utils.metaestimators import available_if
 
-from sk_nrsde._data.live_rows import Moment, read_time, read_values, since
 from sk_nrsde._data.panel import Panel
+from sk_nrsde._data.tables.live_rows import Moment, read_time, read_values, since
+from sk_nrsde._files.codec import Tree
+from sk_nrsde._files.stream_state import alias_moved_classes, stream_parts, stream_state
 from sk_nrsde._supervised.running_state import RunningState, after
 from sk_nrsde._supervised.supervised import Supervised
 
@@ -21,9 +23,15 @@ from sk_nrsde._supervised.supervised import Supervised
 _MOST_WAITING = 32
 _FURTHEST = 1e15  # times the largest usual value
 
+# pickle imports this module for `Stream`, before it looks for the classes of its attributes.
+alias_moved_classes()
+
 
 class Stream:
-    """One series' state, from ``model.stream()``. It has its own copy of the model, and pickles."""
+    """One series' state, from ``model.stream()``. It has its own copy of the model.
+
+    A pickle of it goes on in every later release. Pickles name this module, so it must not move.
+    """
 
     def __init__(
         self, model: Supervised, static: Mapping[Hashable, Any] | pd.Series | None
@@ -91,8 +99,13 @@ class Stream:
         """Return the probability of each of the model's ``classes_``. `at` is as in `predict`."""
         return softmax(self._outputs(at))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_solver"}
+    def __getstate__(self) -> Tree:
+        own = {name: x for name, x in vars(self).items() if name not in ("_model", "_solver")}
+        return stream_state(self._model, own)
+
+    def __setstate__(self, state: Tree) -> None:
+        self._model, attributes = stream_parts(state)
+        vars(self).update(attributes)
 
     @cached_property
     def _solver(self) -> tuple[Any, Any]:

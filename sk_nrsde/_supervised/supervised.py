@@ -1,12 +1,13 @@
 """The fit of every estimator that maps a sample to a vector: an input, a task and a family."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 from numpy import ndarray
 from sklearn.utils.validation import check_is_fitted
 
+from sk_nrsde._base.choices import Choices
 from sk_nrsde._base.estimator import CYCLES_DOC, Estimator
 from sk_nrsde._base.fitting import fitting
 from sk_nrsde._base.parameters import (
@@ -18,15 +19,13 @@ from sk_nrsde._base.parameters import (
     redeclared,
 )
 from sk_nrsde._data.argument_types import Data
-from sk_nrsde._preprocessing.choices import Choices
-from sk_nrsde._serialization.codec import Tree
+from sk_nrsde._files.codec import Tree
+from sk_nrsde._linear_memory.linear_memory import LinearMemory
 from sk_nrsde._supervised.blending import blended, validated
-from sk_nrsde._supervised.chance import warn_if_at_chance
 from sk_nrsde._supervised.families import Family
-from sk_nrsde._supervised.inputs import Examples, Input
+from sk_nrsde._supervised.inputs import Examples, Input, Layouts, Reader
 from sk_nrsde._supervised.predictor import Predictor
-from sk_nrsde._supervised.tasks import Task
-from sk_nrsde._supervised.tasks.classes import Classes
+from sk_nrsde._supervised.tasks import Targets, Task
 from sk_nrsde._training.net import Net
 from sk_nrsde._training.rules import budget_of_labels
 from sk_nrsde._training.train import seeded_generator
@@ -113,48 +112,72 @@ class Supervised(Estimator):
     def _train(
         self, source: Input, given: Labelled, validation: Labelled = (None, None, None)
     ) -> None:
-        """Bad input leaves an earlier fit as it was; a failure in training leaves none."""
+        """Fit the linear memory, train the network, and blend the two.
+
+        Bad input leaves an earlier fit as it was. A failure in training leaves none.
+        """
         task = self._task
-        with fitting(self) as fit, source.randomness(fit.streams.foreign, fit.device):
+        reader, encoding, builder, checks, memory_fitter = source
+        with fitting(self) as fit, builder.randomness(fit.streams.foreign, fit.device):
             self._check_dropout()
-            earlier, rng = fit.earlier, fit.streams.weights
-            like = earlier and earlier._layout, getattr(earlier, task.attribute, None)
-            samples, targets, layout = source.examples(*given, task, like)
-            own = _validation(source, validation, task, (layout, targets.layout))
-            fit.validates &= own is None
-            held = source.held_out(fit, samples, targets)
+            earlier = fit.earlier
 
-            encoder = earlier._encoder if earlier else source.measure(samples, layout)
-            generator, seed = seeded_generator(rng), int(rng.integers(2**63))
-            model = self._new_model(
-                source, (layout, encoder), len(targets.baseline), seed, generator
-            )
+            # Read and measure the data.
+            like = Layouts(earlier and earlier._layout, getattr(earlier, task.attribute, None))
+            samples, targets, layout = reader.examples(*given, task, like)
+            validation_set = _validation(reader, validation, task, Layouts(layout, targets.layout))
+            fit.validates &= validation_set is None
+            held = fit.held_out(reader.strata(samples, targets))
+            encoder = earlier._encoder if earlier else encoding.measure(samples, layout)
+
+            # Build the network, which starts at the best constant output.
+            generator = seeded_generator(fit.streams.weights)
+            seed = int(fit.streams.weights.integers(2**63))
+            outputs = len(targets.baseline)
+            model = builder.build(layout, encoder, outputs, self._settings(seed), generator).float()
             model.head.linear.bias.detach().copy_(torch.from_numpy(targets.baseline))
-            replay = source.replays(model.to(fit.device))
-            source.check_training(encoder, samples)
-            known = getattr(earlier, "_memory", None), encoder, samples, targets
-            memory, trial = source.memory(*known, fit.streams.memory, fit.device)
-            trial = None if own else trial
+            replay = builder.replays(model.to(fit.device))
+            checks.of_training(encoder, samples)
 
-            with source.threads(model):
-                data = source.dataset(encoder, samples, targets, fit.device)
+            memory = trial = None
+            if memory_fitter:
+                memory, trial = memory_fitter.fit(
+                    encoder,
+                    samples,
+                    targets,
+                    earlier=earlier._memory if earlier else None,
+                    rng=fit.streams.memory,
+                    device=fit.device,
+                )
+            if validation_set:  # It compares the parts, so the network need spare no sample.
+                trial = None
+
+            # Train the network.
+            with builder.threads(model):
+                data = encoding.dataset(encoder, samples, targets, fit.device)
                 if not earlier:
-                    source.scale(model, encoder, data)
-                originals, valid_set = fit.split(data, held, trial and trial.spared)
-                if own:
-                    valid_set = source.dataset(encoder, own.samples, own.targets, fit.device)
-                train_set = source.augmented(originals, encoder, samples, fit.streams.variants)
+                    builder.scale(model, encoder, data)
+                originals, valid_set = fit.split(data, held, spared=trial and trial.spared)
+                if validation_set:
+                    valid_set = encoding.dataset(
+                        encoder, validation_set.samples, validation_set.targets, fit.device
+                    )
+                train_set = encoding.augmented(originals, encoder, samples, fit.streams.variants)
+                budget = budget_of_labels(builder.budget, len(samples) / len(data))
                 fit.give_up_earlier()
-                budget = budget_of_labels(source.budget, len(samples) / len(data))
                 fit.train(targets.make_net, model, (train_set, valid_set), budget, replay)
-            if isinstance(task, Classes) and not (earlier and memory):  # Its figure would be old.
-                warn_if_at_chance(self.net_, memory, targets, own.targets if own else targets)
+            if not (earlier and memory):  # That memory's error would be the earlier fit's.
+                validated_on = validation_set.targets if validation_set else targets
+                self._warn_if_untrained(memory, targets, validated_on)
+
+            # Weigh the network against the memory.
             if memory:
-                network = Predictor(source, layout, encoder, self.net_, None, n_mc=0)
+                network = Predictor(source, layout, encoder, self.net_, memory=None, n_mc=0)
                 memory = blended(memory, trial, network, samples, task, targets)
-            if own:
-                parts = layout, encoder, self.net_, memory, int(self.n_mc)
-                memory = validated(Predictor(source, *parts), own, task)
+            if validation_set:
+                whole = Predictor(source, layout, encoder, self.net_, memory, int(self.n_mc))
+                memory = validated(whole, validation_set, task)
+
             self._training_choices |= {**targets.choices, "augment": train_set is not originals}
             self.__dict__.update(_layout=layout, _encoder=encoder, _seed=seed, _memory=memory)
             self.n_features_in_: int = layout.n_features
@@ -168,27 +191,36 @@ class Supervised(Estimator):
                 f"{refused[self.dropout]}. Use one of {others}."
             )
 
-    def _new_model(
-        self,
-        source: Input,
-        reading: tuple[object, object],
-        outputs: int,
-        seed: int,
-        generator: torch.Generator,
-    ) -> Model:
-        regularizer = REGULARIZERS[self.dropout if self.p else None](float(self.p), float(self.m))
-        how = {x: getattr(self, x) for x in ("n_mc", "head_depth", "solver", "engine", "adjoint")}
-        settings = Settings(regularizer=regularizer, seed=seed, **how)
-        return source.build(*reading, outputs, settings, generator).float()
+    def _warn_if_untrained(
+        self, memory: LinearMemory | None, trained: Targets, validated: Targets
+    ) -> None:
+        """Warn if the model has learned nothing, where the task can tell."""
 
-    def _new_net(self, fit: Tree) -> tuple[type[Net], Model]:
-        outputs, generator = len(fit["weights"]["head.linear.bias"]), torch.Generator()
-        return self._task.net, self._new_model(
-            self._input, (self._layout, self._encoder), outputs, self._seed, generator
+    def _settings(self, seed: int) -> Settings:
+        return Settings(
+            regularizer=REGULARIZERS[self.dropout if self.p else None](
+                float(self.p), float(self.m)
+            ),
+            n_mc=self.n_mc,
+            seed=seed,
+            head_depth=self.head_depth,
+            solver=self.solver,
+            engine=self.engine,
+            adjoint=self.adjoint,
         )
 
+    def _new_net(self, fit: Tree) -> tuple[type[Net], Model]:
+        model = self._input.builder.build(
+            self._layout,
+            self._encoder,
+            outputs=len(fit["weights"]["head.linear.bias"]),
+            settings=self._settings(self._seed),
+            generator=torch.Generator(),
+        )
+        return self._task.net, model.float()
+
     def _choices(self) -> Choices:
-        return self._input.choices(self._layout, self._encoder) | super()._choices()
+        return self._input.encoding.choices(self._layout, self._encoder) | super()._choices()
 
     def _derive(self) -> None:
         super()._derive()
@@ -200,20 +232,19 @@ class Supervised(Estimator):
             self.check_is_fitted(method)
         check_is_fitted(self)
         check_parameters(self, "n_mc")
-        parts = self._layout, self._encoder, self.net_, self._memory
-        return Predictor(self._input, *parts, int(self.n_mc))
+        return Predictor(
+            self._input, self._layout, self._encoder, self.net_, self._memory, int(self.n_mc)
+        )
 
 
-def _validation(
-    source: Input, given: Labelled, task: Task, like: tuple[Any, Any]
-) -> Examples | None:
+def _validation(reader: Reader, given: Labelled, task: Task, like: Layouts) -> Examples | None:
     """The user's own, if there are any."""
     if all(x is None for x in given):
         return None
     if given[0] is None or given[1] is None:
         raise ValueError("X_val and y_val go together. Pass both, or neither.")
     try:
-        return source.examples(*given, task, like)
+        return reader.examples(*given, task, like)
     except ValueError as error:
         raise ValueError(f"In X_val and y_val: {error}") from error
 

@@ -37,6 +37,6 @@ def budget_of_windows(values: int) -> Budget:
     return Budget(updates=int(min(max(12 * math.sqrt(values), 400), 1200)), epochs=3)
 
 
-def budget_of_state_space(values: int) -> Budget:
+def budget_of_corrections(values: int) -> Budget:
     """Fewer updates suffice where a network only corrects a fitted filter."""
     return Budget(updates=int(min(max(2 * math.sqrt(values), 200), 900)), epochs=1)

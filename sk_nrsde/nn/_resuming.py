@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from sk_nrsde._files.records import record
 from sk_nrsde.nn._draws import SharedDraws
 from sk_nrsde.nn._steps import Steps
 from sk_nrsde.nn.controls import Control
@@ -15,6 +16,7 @@ from sk_nrsde.nn.regularizers import RenewalDropout
 from sk_nrsde.nn.stepper import whole_path
 
 
+@record("solver state")
 class Progress(NamedTuple):
     """All that later steps and the readout need. Most are (copies, hidden)."""
 

@@ -70,3 +70,8 @@ def scaled(change: Tensor, *factors: Tensor | None) -> Tensor:
         if factor is not None:
             change = factor * change
     return change
+
+
+def euler_steps(dt: Tensor, u: Tensor, gate: Tensor | None, noise: Tensor) -> Steps:
+    """What the stepper reads, for a field that time alone drives and that does not read it."""
+    return Steps(dt, dt, dt[..., None, None], u[:, :, None], gate=gate, noise=noise)

@@ -9,7 +9,7 @@ import pytest
 
 import sk_nrsde
 from sk_nrsde._base.parameters import constraint_of
-from sk_nrsde._preprocessing.series.series_encoder import FIELD_INPUTS
+from sk_nrsde._supervised.series.series_encoder import FIELD_INPUTS
 from sk_nrsde.nn._engines import ENGINES
 from sk_nrsde.nn.paths import INTERPOLATIONS
 from sk_nrsde.nn.readouts import READOUTS

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sk_nrsde._data.clock import Clock, typical_step
+from sk_nrsde._data.time.clock import Clock, typical_step
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from pandas import offsets
 
-from sk_nrsde._data.clock import Clock
+from sk_nrsde._data.time.clock import Clock
 
 OFFSETS = {
     "six days": offsets.CustomBusinessDay(weekmask="1111110"),

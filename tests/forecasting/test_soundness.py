@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sk_nrsde._forecasting.state_space.state_space_predictor import StateSpacePredictor
+from sk_nrsde._forecasting.structural.structural_inference import StructuralInference
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 KINDS = ["latent", "observed", "gan", "latent-ode"]
@@ -95,14 +95,14 @@ def test_a_horizon_past_the_limit_is_refused(quick, kind, rng, monkeypatch):
     ],
 )
 def test_fit_warns_if_its_backtest_fails(quick, rng, monkeypatch, recwarn, spoiled, point, words):
-    forecast = StateSpacePredictor.forecast
+    forecast = StructuralInference.forecast
 
     def with_wild_paths(*arguments):
         for paths in forecast(*arguments):
             paths[spoiled] += 1e4
             yield paths
 
-    monkeypatch.setattr(StateSpacePredictor, "forecast", with_wild_paths)
+    monkeypatch.setattr(StructuralInference, "forecast", with_wild_paths)
     quick(point=point).fit(rng.normal(size=60).cumsum())
     said = " ".join(str(x.message) for x in recwarn if x.category is UserWarning)
     assert words in said if words else not said

@@ -36,7 +36,8 @@ def test_kernels_run_where_no_folder_is_writable(monkeypatch):
 
 SUMS = """
 import numpy as np
-from sk_nrsde._kernels.cpu.oscillators import Oscillators, Units
+from sk_nrsde._kernels.cpu.oscillators import Oscillators
+from sk_nrsde._kernels.cpu.oscillators import Units
 rng = np.random.default_rng(0)
 reads = rng.integers(24, size=(200, 3)), rng.normal(size=(200, 3)), rng.normal(size=200)
 units = Units(-rng.random((5, 2)), 1.0, *reads, rng.random((200, 2)) * [20, 0.1])

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from sk_nrsde._kernels.cpu.fading import fading_means
-from sk_nrsde._kernels.cpu.kalman import Observations, Questions, System, run_filter, smooth
+from sk_nrsde._kernels.cpu.kalman import ForecastRequests, Observations, System, run_filter, smooth
 
 ROWS = 30
 # Channel 0 is a level, a reverting mode and a damped cycle. Channel 1 is a level and a drift.
@@ -42,9 +42,9 @@ def case(rng):
     return t, inputs, channels, y, covariance
 
 
-def filtered(t, inputs, channels, y, questions=None):
+def filtered(t, inputs, channels, y, requests=None):
     seen = Observations(np.array([0, ROWS]), np.arange(ROWS), channels, y, np.ones(ROWS, bool))
-    return run_filter(SYSTEM, t, inputs, seen, np.full((1, 2), np.inf), questions)
+    return run_filter(SYSTEM, t, inputs, seen, np.full((1, 2), np.inf), requests)
 
 
 def test_the_innovations_give_the_joint_likelihood(case):
@@ -57,7 +57,9 @@ def test_the_innovations_give_the_joint_likelihood(case):
 def test_a_prediction_is_the_conditional_mean(case):
     t, inputs, channels, y, covariance = case
     later = np.arange(20, ROWS)
-    asked = Questions(np.array([0, 1]), np.array([19]), np.array([0, 10]), later, channels[later])
+    asked = ForecastRequests(
+        np.array([0, 1]), np.array([19]), np.array([0, 10]), later, channels[later]
+    )
     expected = covariance[20:, :20] @ np.linalg.solve(covariance[:20, :20], y[:20])
     assert_allclose(filtered(t, inputs, channels, y, asked).predictions[0, :, 0], expected)
 

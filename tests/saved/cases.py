@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 
 import sk_nrsde
-from sk_nrsde._serialization.migrations import FORMAT
+from sk_nrsde._files.migrations import FORMAT
+from tests.saved import rich_cases
 
 FOLDER = Path(__file__).parent
 PICKLED = ("NeuralCDEClassifier", "LatentSDEForecaster")
@@ -91,5 +92,9 @@ if __name__ == "__main__":
         sk_nrsde.save(model, folder / f"{name}.safetensors")
     for name in PICKLED:
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(models[name]))
-    lines = (f'"{name}": {json.dumps(answers(x).tolist())}' for name, x in models.items())
+    expected = {name: answers(model) for name, model in models.items()}
+    stream = rich_cases.paused_stream(rich_cases.CASES["labels-per-time"].fitted())
+    (folder / "paused.stream").write_bytes(pickle.dumps(stream))
+    expected["paused"] = rich_cases.resumed(stream)
+    lines = (f'"{name}": {json.dumps(x.tolist())}' for name, x in expected.items())
     (folder / "answers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -18,7 +18,7 @@ from skorch.callbacks import EpochScoring
 
 import sk_nrsde
 from sk_nrsde import NeuralCDEClassifier, files, load, save
-from sk_nrsde._serialization.codec import Codec
+from sk_nrsde._files.codec import Codec
 from tests.saved.cases import answers, fitted, inputs
 
 NAMES = [name for name in sk_nrsde.__all__ if name[0].isupper()]

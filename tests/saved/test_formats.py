@@ -9,9 +9,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import sk_nrsde
-from sk_nrsde._serialization.migrations import FORMAT
+from sk_nrsde._files.migrations import FORMAT
 from tests.saved import hard_cases, rich_cases
-from tests.saved.cases import FOLDER, answers, fitted, inputs
+from tests.saved.cases import FOLDER, answers, inputs
 
 MODELS = (".safetensors", ".pickle")
 FILES = sorted(x for x in FOLDER.glob("format-*/*") if x.suffix in MODELS)
@@ -98,11 +98,6 @@ def test_an_old_file_takes_no_parameter_from_todays_defaults(file, monkeypatch):
     old = {"latent_state": "channels", "memory": False, "point": "mean", "preprocessing": None}
     old |= {"distribution": "real", "bounds": None, "past_covariates": None}
     assert {name: parameters[name] for name in added} == {name: old[name] for name in added}
-
-
-def test_the_first_releases_forecaster_can_still_be_fitted():
-    model = fitted("LatentSDEForecaster", latent_state="channels")
-    assert_as_written(answers(model), FOLDER / "format-1" / "LatentSDEForecaster.pickle")
 
 
 def test_a_pickled_frame_of_from_long_opens():

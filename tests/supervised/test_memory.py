@@ -10,8 +10,8 @@ from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from sk_nrsde import NeuralCDEClassifier, NeuralCDERegressor, from_long, load, save
-from sk_nrsde._preprocessing.memory.linear_memory import Blend
-from sk_nrsde._supervised.inputs import series_input
+from sk_nrsde._linear_memory.linear_memory import Blend
+from sk_nrsde._supervised.series import memory_fitting, series_datasets
 from tests.supervised.test_monitoring import assert_rows_are_predictions_of_prefixes
 
 
@@ -148,7 +148,7 @@ def test_series_that_are_all_alike_give_the_shares_of_the_classes(whole):
 
 
 def test_a_large_set_measures_how_much_the_network_counts(whole, rng, monkeypatch):
-    monkeypatch.setattr(series_input, "_LEAST_FOR_TRIAL", 400)
+    monkeypatch.setattr(memory_fitting, "_LEAST_FOR_TRIAL", 400)
     X = rng.normal(size=(700, 1, 6))
     y = X.sum(axis=(1, 2)) + rng.normal(size=700)
     regressor = whole(task="Regressor", lr=1e-9, max_epochs=1, batch_size=45)
@@ -161,7 +161,7 @@ def test_a_large_set_measures_how_much_the_network_counts(whole, rng, monkeypatc
 
 def test_a_large_set_in_half_precision_trains_the_same_model(whole, messy, monkeypatch):
     expected = whole().fit(*messy).predict_proba(messy[0])
-    monkeypatch.setattr(series_input, "_MOST_BYTES_IN_FLOAT32", 0)
+    monkeypatch.setattr(series_datasets, "_MOST_BYTES_IN_FLOAT32", 0)
     assert 0 < np.abs(whole().fit(*messy).predict_proba(messy[0]) - expected).max() < 0.01
 
 

@@ -102,7 +102,7 @@ def test_several_targets_and_weights_per_time():
 
 
 def test_a_rare_class_keeps_its_share_when_the_head_sees_a_sample(monkeypatch, rng):
-    monkeypatch.setattr("sk_nrsde._supervised.inputs.timed_input._MOST_FOR_HEAD", 400)
+    monkeypatch.setattr("sk_nrsde._supervised.series.memory_fitting._MOST_FOR_HEAD", 400)
     table = records(n=250)
     y = pd.Series(rng.random(len(table)) < 0.05, table.index)
     model = NeuralCDEClassifier(**SMALL).fit(nested(table), y)

@@ -6,11 +6,11 @@ import torch
 
 import sk_nrsde
 from sk_nrsde._base import fitting
+from sk_nrsde._forecasting.structural.unit_paths import _Decay
 from sk_nrsde._training import train
 from sk_nrsde._training.net import Net
 from sk_nrsde.nn._engines import ENGINES, triton_solve
-from sk_nrsde.nn._generative.state_space.unit_paths import _Decay
-from sk_nrsde.nn._generative.window import euler_steps
+from sk_nrsde.nn._steps import euler_steps
 from tests.device_trace import META, Trace
 
 

@@ -4,7 +4,7 @@ import copy
 from dataclasses import replace
 from typing import Any
 
-from sk_nrsde._preprocessing.memory.linear_memory import Blend
+from sk_nrsde._linear_memory.linear_memory import Blend
 
 BOTH, MEMORY, NETWORK = "Both", "Memory alone", "Neural equation alone"
 

@@ -44,7 +44,7 @@ class Observations(NamedTuple):
     moved: ndarray  # whether each differs from the one before it by more than rounding
 
 
-class Questions(NamedTuple):
+class ForecastRequests(NamedTuple):
     """Origins at which the state is wanted, and values to predict from each."""
 
     bounds: ndarray  # (series + 1,), of the origins
@@ -176,7 +176,7 @@ def _filter(
     times: ndarray,
     inputs: ndarray,
     observations: tuple,
-    questions: tuple,
+    requests: tuple,
     first_scales: ndarray,
     first_wave: int,
     jumps: ndarray,
@@ -185,7 +185,7 @@ def _filter(
 ) -> None:
     levels, _, _, start, _, rates, prior, noise, errors, shifts = system
     bounds, rows, channels, values, moved = observations
-    origin_bounds, origins, target_bounds, target_rows, target_channels = questions
+    origin_bounds, origins, target_bounds, target_rows, target_channels = requests
     (
         innovations,
         variances,
@@ -284,7 +284,7 @@ def run_filter(
     inputs: ndarray,
     observations: Observations,
     first_scales: ndarray,
-    questions: Questions | None = None,
+    requests: ForecastRequests | None = None,
     covariances: bool = False,
     first_wave: int = 0,
     jumps: ndarray | None = None,
@@ -303,8 +303,10 @@ def run_filter(
         The variance of each level's jump before each. Then no value counts as an outlier.
     """
     none = np.zeros(0, dtype=np.int64)
-    questions = questions or Questions(0 * observations.bounds, none, np.zeros(1, int), none, none)
-    (settings, size), n, origins = system.rates.shape, len(observations.rows), len(questions.rows)
+    requests = requests or ForecastRequests(
+        0 * observations.bounds, none, np.zeros(1, int), none, none
+    )
+    (settings, size), n, origins = system.rates.shape, len(observations.rows), len(requests.rows)
     innovations, variances, sizes, offsets = np.empty((4, settings, n))
     out = Filtered(
         innovations,
@@ -314,7 +316,7 @@ def run_filter(
         np.empty((settings, origins, size)),
         np.empty((settings, origins, size, size * covariances)),
         np.empty((origins, len(system.bounds) - 1)),
-        np.empty((settings, len(questions.target_rows), 2)),
+        np.empty((settings, len(requests.target_rows), 2)),
         np.empty((settings, n * bool(np.isnan(observations.values).any()), 2, size + 1)),
     )
     work = *np.empty((3, size)), np.empty(size + 1), np.empty((size, size))
@@ -327,7 +329,7 @@ def run_filter(
         times,
         inputs,
         plain(*observations),
-        plain(*questions),
+        plain(*requests),
         first_scales,
         first_wave,
         *plain(np.zeros((0, 0)) if jumps is None else jumps),

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from sk_nrsde._files.records import record
 from sk_nrsde._kernels.cpu.compiling import compiled, inner, plain, summing
 
 _BLOCK = 128  # rows
 _PADDING = 8  # Rows that lie a power of two apart would compete for the same lines of the cache.
 
 
+@record("memory units")
 class Units(NamedTuple):
     """Each channel drives ``dz = rate * z dt + dX`` for every rate, and units read the states.
 

@@ -8,8 +8,8 @@ from numpy import ndarray
 
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.targets import SampleIndex
-from sk_nrsde._preprocessing.memory.linear_memory import Blend
-from sk_nrsde._preprocessing.memory.ridge import Ridge
+from sk_nrsde._linear_memory.linear_memory import Blend
+from sk_nrsde._linear_memory.ridge import Ridge
 from sk_nrsde._training.net import Net
 
 

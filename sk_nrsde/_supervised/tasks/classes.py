@@ -14,12 +14,12 @@ from scipy.special import log_softmax
 from sklearn.utils.validation import column_or_1d
 
 from sk_nrsde._data.argument_types import Data
-from sk_nrsde._data.foreign import as_pandas, plain
-from sk_nrsde._data.names import warn_of_doubtful
+from sk_nrsde._data.tables.foreign import as_pandas, plain
+from sk_nrsde._data.tables.names import warn_of_doubtful
 from sk_nrsde._data.targets import SampleIndex, as_weights, check_some_weight
-from sk_nrsde._preprocessing.memory.calibration import as_logistic, calibrated
-from sk_nrsde._preprocessing.memory.linear_memory import Blend
-from sk_nrsde._preprocessing.memory.ridge import Ridge
+from sk_nrsde._linear_memory.calibration import as_logistic, calibrated
+from sk_nrsde._linear_memory.linear_memory import Blend
+from sk_nrsde._linear_memory.ridge import Ridge
 from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._training import rules
 from sk_nrsde._training.net import ClassifierNet, Net

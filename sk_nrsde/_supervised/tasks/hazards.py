@@ -9,12 +9,12 @@ from numpy import ndarray
 from scipy.optimize import minimize
 
 from sk_nrsde._data.argument_types import Data
-from sk_nrsde._data.columns import as_floats
-from sk_nrsde._data.foreign import as_pandas
+from sk_nrsde._data.tables.columns import as_floats
+from sk_nrsde._data.tables.foreign import as_pandas
 from sk_nrsde._data.targets import SampleIndex, as_weights
-from sk_nrsde._preprocessing.memory.calibration import refitted
-from sk_nrsde._preprocessing.memory.linear_memory import Blend
-from sk_nrsde._preprocessing.memory.ridge import Ridge
+from sk_nrsde._linear_memory.calibration import refitted
+from sk_nrsde._linear_memory.linear_memory import Blend
+from sk_nrsde._linear_memory.ridge import Ridge
 from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._training.net import HazardNet, Net
 

@@ -8,12 +8,12 @@ import torch
 from numpy import ndarray
 
 from sk_nrsde._data.argument_types import Data
-from sk_nrsde._data.columns import as_floats
+from sk_nrsde._data.tables.columns import as_floats
 from sk_nrsde._data.targets import SampleIndex, as_weights
-from sk_nrsde._preprocessing.memory.linear_memory import Blend
-from sk_nrsde._preprocessing.memory.ridge import Ridge
-from sk_nrsde._preprocessing.target_layout import TargetLayout
+from sk_nrsde._linear_memory.linear_memory import Blend
+from sk_nrsde._linear_memory.ridge import Ridge
 from sk_nrsde._supervised.tasks import Targets
+from sk_nrsde._supervised.tasks.target_layout import TargetLayout
 from sk_nrsde._training.net import Net, RegressorNet
 
 _MOST_NETWORK_SHARE = 0.6  # Or one that has learned noise by heart would decide alone.

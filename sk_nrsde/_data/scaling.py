@@ -1,0 +1,126 @@
+"""Standard units: channels with mean 0 and variance 1, and time in [0, 1]."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy import ndarray
+
+from sk_nrsde._data.panel import Panel
+from sk_nrsde._files.records import record
+
+
+@record("tails")
+@dataclass(frozen=True)
+class Tails:
+    """``asinh((x - center) / scale)`` of the channels with heavy tails.
+
+    Otherwise a few extreme values set the deviation, and all the others look alike.
+    """
+
+    channels: ndarray
+    center: ndarray
+    scale: ndarray
+
+    @classmethod
+    def fit(cls, values: ndarray, heavy: Sequence[int]) -> "Tails":
+        """Measure those channels of a (rows, channels) table. One that is constant is left out."""
+        channels = np.array(heavy, dtype=np.int64)
+        center, scale, _ = np.reshape([robust_moments(values[:, n]) for n in heavy], (-1, 3)).T
+        return cls(channels[scale > 0], center[scale > 0], scale[scale > 0])
+
+    def compressed(self, values: ndarray) -> ndarray:
+        """Transform a (rows, channels) table."""
+        if len(self.channels):
+            values = values.copy()
+            values[:, self.channels] = np.arcsinh(
+                (values[:, self.channels] - self.center) / self.scale
+            )
+        return values
+
+
+def robust_moments(channel: ndarray) -> tuple[float, float, float]:
+    """The median, a deviation that ignores the furthest tenth, and the furthest distance."""
+    if not moments(channel)[1]:
+        return 0.0, 0.0, 0.0
+    values = channel[~np.isnan(channel)]
+    distance = np.abs(values - (median := np.median(values)))
+    return median, np.quantile(distance, 0.9) / 1.645 or distance.mean(), distance.max()
+
+
+@record("scaler")
+@dataclass(frozen=True)
+class Scaler:
+    """The statistics of a training panel.
+
+    Attributes
+    ----------
+    tails : Tails
+        Applied first.
+    mean, std : (channels,)
+        `std` is 0 for a channel that never varied, and `mean` is NaN if it was never observed.
+    duration : float
+        The longest span, ``T``.
+    static_mean, static_std : (covariates,)
+        Like `mean` and `std`.
+    static_gaps : (covariates,)
+        Whether each was ever missing.
+    """
+
+    tails: Tails
+    mean: ndarray
+    std: ndarray
+    duration: float
+    static_mean: ndarray
+    static_std: ndarray
+    static_gaps: ndarray
+
+    @classmethod
+    def fit(cls, panel: Panel, heavy: Sequence[int] = ()) -> "Scaler":
+        """Measure `panel`, whose channels at `heavy` have heavy tails."""
+        tails = Tails.fit(panel.values, heavy)
+        static = np.empty((1, 0)) if panel.static is None else panel.static
+        duration, gaps = float(panel.spans.max()) or 1.0, np.isnan(static).sum(axis=0) > 0
+        mean, std = _column_moments(tails.compressed(panel.values))
+        return cls(tails, mean, std, duration, *_column_moments(static), gaps)
+
+    @property
+    def unseen(self) -> ndarray:
+        """For each channel, whether it was never observed."""
+        return np.isnan(self.mean)
+
+    def transform(self, panel: Panel) -> Panel:
+        """Standardise `panel`. Channels that never varied become 0: nothing was learned of them."""
+        values = _standardized(self.tails.compressed(panel.values), self.mean, self.std)
+        static = None
+        if self.covariates:
+            assert panel.static is not None
+            known = np.nan_to_num(_standardized(panel.static, self.static_mean, self.static_std))
+            static = np.hstack([np.arcsinh(known), np.isnan(panel.static[:, self.static_gaps])])
+        return Panel(values, panel.times / self.duration, panel.lengths, static)
+
+    @property
+    def covariates(self) -> int:
+        """The static columns after `transform`, which marks the missing ones."""
+        return len(self.static_gaps) + int(self.static_gaps.sum())
+
+
+def _standardized(values: ndarray, mean: ndarray, std: ndarray) -> ndarray:
+    return np.where(std > 0, (values - mean) / np.where(std > 0, std, 1), 0)
+
+
+def _column_moments(table: ndarray) -> tuple[ndarray, ndarray]:
+    mean, std = np.array([moments(column) for column in table.T]).reshape(-1, 2).T
+    return mean, std
+
+
+def moments(channel: ndarray) -> tuple[float, float]:
+    """The mean and deviation of the values that are not NaN."""
+    values = channel[~np.isnan(channel)]
+    if not len(values):
+        return np.nan, 0.0
+    # In units of the largest value, squares neither overflow nor vanish.
+    unit = np.abs(values).max() or 1.0
+    mean, std = (values / unit).mean(), (values / unit).std()
+    is_rounding_noise = std < 8 * np.finfo(np.float64).eps
+    return mean * unit, 0.0 if is_rounding_noise else std * unit

@@ -1,0 +1,1 @@
+"""Tables, arrays and lists of any library, read as rows of (series, time, values)."""

@@ -1,0 +1,154 @@
+"""Times within series, at which something is labelled or asked."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy import ndarray
+
+from sk_nrsde._data.panel import Panel
+from sk_nrsde._data.tables.columns import as_floats
+from sk_nrsde._data.tables.series_array import SeriesArray
+from sk_nrsde._data.targets import SampleIndex, as_keys, as_weights
+from sk_nrsde._data.time.times import as_time_index
+
+
+@dataclass(frozen=True)
+class Prefixes:
+    """Series of `survey`, each cut to a length, which may be 0. They are copied only on demand."""
+
+    survey: Panel
+    series: ndarray
+    lengths: ndarray
+
+    def __len__(self) -> int:
+        return len(self.series)
+
+    @property
+    def rows(self) -> ndarray:
+        """The last of each, in `survey`."""
+        return self.survey.starts[self.series] + self.lengths - 1
+
+    def take(self, positions: ndarray) -> "Prefixes":
+        """Some of them."""
+        return replace(self, series=self.series[positions], lengths=self.lengths[positions])
+
+    def loaded(self) -> Panel:
+        """As series of their own. One of no length is an empty row, with its covariates."""
+        panel = self.survey.take(self.series, self.lengths.clip(min=1))
+        panel.values[panel.starts[self.lengths == 0]] = np.nan
+        return panel
+
+    def longest(self) -> Panel:
+        """Each series that has a prefix, up to its last. The prefixes must be in order."""
+        last = np.flatnonzero(np.diff(self.series, append=-1))
+        return self.take(last).loaded()
+
+
+def as_timed(y: Any, index: SampleIndex) -> pd.Series | pd.DataFrame | None:
+    """`y` indexed by the ids of X and then by time, or None if it has one target a series."""
+    if not isinstance(y, pd.Series | pd.DataFrame):
+        return None
+    ids = ids_of(index)
+    columns = [x.array for _, x in pd.DataFrame(y).items()]
+    if columns and all(isinstance(x, SeriesArray) for x in columns):
+        index.check(y, len(y), "y")
+        parts = [_unnested(x, ids) for x in columns]
+        return parts[0] if isinstance(y, pd.Series) else pd.concat(parts, axis=1, keys=y.columns)
+    if y.index.nlevels != ids.nlevels + 1:
+        return None
+    owners = y.index.droplevel(-1).unique()
+    # Where X has no ids, or others, an entry for each series is paired with it by position.
+    is_paired = len(owners) == len(y) == index.size
+    if is_paired and (index.ids is None or not as_keys(owners).isin(as_keys(ids)).all()):
+        return None
+    return y
+
+
+def ids_of(index: SampleIndex) -> pd.Index:
+    """Those of the series, or else their positions."""
+    return pd.RangeIndex(index.size, name="series") if index.ids is None else index.ids
+
+
+def with_times(ids: pd.Index, times: pd.Index) -> pd.MultiIndex:
+    """The pairs of both."""
+    levels = [ids.get_level_values(n) for n in range(ids.nlevels)]
+    return pd.MultiIndex.from_arrays([*levels, times.rename(times.name or "time")])
+
+
+def _unnested(cells: SeriesArray, ids: pd.Index) -> pd.Series:
+    values = cells.readings
+    if cells.kind.holds == "categories":
+        values = np.array(cells.kind.categories, dtype=object)[values.astype(np.int64)]
+    return pd.Series(values, with_times(ids[cells.owners], cells.times))
+
+
+def labelled(
+    y: pd.Series | pd.DataFrame, sample_weight: Any, index: SampleIndex
+) -> tuple[pd.Series | pd.DataFrame, ndarray]:
+    """The rows of `y` that have a target, and their weights.
+
+    `sample_weight` has one for each series, or is indexed by time as `y` is.
+    """
+    missing = pd.DataFrame(y).isna().to_numpy()
+    if (partly := missing.any(axis=1) & ~missing.all(axis=1)).any():
+        raise ValueError(
+            f"y has only some of its targets at {y.index[partly.argmax()]}. Give all or none at "
+            "each time, or fit a model for each."
+        )
+    if not len(y := y[~missing.all(axis=1)]):
+        raise ValueError("y has no target: all of its values are missing.")
+    if (timed := as_timed(sample_weight, index)) is None:
+        return y, as_weights(sample_weight, index)[series_of(y.index, index, "y")]
+    timed = timed if timed.index.equals(y.index) else timed.reindex(y.index)
+    return y, as_weights(as_floats(timed).ravel(), SampleIndex(len(y), None, "targets"))
+
+
+def as_moments(at: Any, index: SampleIndex) -> pd.MultiIndex:
+    """The (id, time) pairs of an index or of targets. Plain times hold for every series."""
+    if isinstance(at, pd.MultiIndex):
+        return at
+    if (timed := as_timed(at, index)) is not None:
+        return timed.index
+    ids, times = ids_of(index), pd.Index(at if pd.api.types.is_list_like(at) else [at])
+    return with_times(ids.repeat(len(times)), times[np.tile(np.arange(len(times)), len(ids))])
+
+
+def series_of(moments: pd.MultiIndex, index: SampleIndex, name: str) -> ndarray:
+    """The position in X of each one's series."""
+    if not (ids := ids_of(index)).is_unique:
+        raise ValueError(f"X has an id twice, so the times of {name} cannot be matched to it.")
+    codes, owners = moments.droplevel(-1).factorize()
+    if ((places := as_keys(ids).get_indexer(as_keys(owners))) < 0).any():
+        raise ValueError(
+            f"{name} has the id {owners.tolist()[places.argmin()]!r}, which X has not. Index it "
+            "by the ids of X and then by time, and after a split keep only the rows of those ids."
+        )
+    return places[codes]
+
+
+def prefixes_at(
+    panel: Panel, observed: pd.MultiIndex, moments: pd.MultiIndex, index: SampleIndex, name: str
+) -> Prefixes:
+    """What is known at each of the `moments`. `observed` labels the rows that hold a value."""
+    series, known = series_of(moments, index, name), observed.get_level_values(-1)
+    wanted = as_time_index(moments.get_level_values(-1), f"the times of {name}")
+    if wanted.hasnans:
+        raise ValueError(f"{name} has an entry whose time is missing. Give it one, or drop it.")
+    if len(known) and len(wanted) and _kind(known) != _kind(wanted):
+        raise ValueError(
+            f"The times of {name} are {wanted.dtype}, but those of X are {known.dtype}, so they "
+            "cannot be compared."
+        )
+    ranks, distinct = known.append(wanted).factorize(sort=True)
+    keys = panel.owners[~np.isnan(panel.values).all(axis=1)] * len(distinct) + ranks[: len(known)]
+    first = series * len(distinct)
+    lengths = np.searchsorted(keys, first + ranks[len(known) :], "right")
+    return Prefixes(panel, series, lengths - np.searchsorted(keys, first))
+
+
+def _kind(times: pd.Index) -> object:
+    if times.dtype.kind in "mM":
+        return times.dtype.kind, getattr(times, "tz", None) is None
+    return "numbers" if times.dtype.kind in "iuf" else times.dtype

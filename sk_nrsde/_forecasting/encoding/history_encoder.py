@@ -1,0 +1,97 @@
+"""From a `History` to an `EncodedHistory`, the same way at fit and afterwards."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy import ndarray
+
+from sk_nrsde._base.choices import Overrides
+from sk_nrsde._data.history import History, Points
+from sk_nrsde._files.records import record
+from sk_nrsde._forecasting.encoding import rules
+from sk_nrsde._forecasting.encoding.grid import Grid
+from sk_nrsde._forecasting.encoding.log_transform import LogTransform
+from sk_nrsde._forecasting.encoding.regressors import Regressors, regressors_at
+from sk_nrsde._forecasting.encoding.support import Support
+from sk_nrsde._forecasting.encoding.value_transform import ValueTransform
+
+
+@record("history encoding")
+@dataclass(frozen=True)
+class HistoryEncoder:
+    """The units of time, the regressors' scales and the values' transform of a fit.
+
+    A model counts time in native steps: those to which the law of its noise belongs.
+    """
+
+    step: float  # the typical time between rows, on the clock
+    native: float  # the native step, on the clock
+    longest: float  # the longest step between nodes, in native steps
+    span: float  # of the longest training series, in native steps
+    regressors: Regressors | None
+    transform: ValueTransform
+
+    @classmethod
+    def fit(
+        cls,
+        history: History,
+        support: Support,
+        log_transform: bool | str,
+        longest: float,
+        overrides: Overrides,
+    ) -> "HistoryEncoder":
+        """Measure the training history."""
+        history = support.stretched(history)
+        step = history.y.step()[0]
+        native = overrides.number(rules.noise_step, history.y)
+        grid = Grid.lay_out(history.y, native, np.inf)
+        regressors = Regressors.fit(history, step)
+        known_ahead = regressors_at(regressors, history, grid)[:, ~_are_past(regressors)]
+        transform = ValueTransform.fit(grid, known_ahead, support, log_transform, overrides)
+        return cls(step, native, longest, float(grid.t.max()), regressors, transform)
+
+    def encode(self, history: History, wanted: Points | None = None) -> "EncodedHistory":
+        """Lay out `history` on a grid, with further nodes at the `wanted` times."""
+        grid = Grid.lay_out(self.transform.stretched(history), self.native, self.longest, wanted)
+        return EncodedHistory(
+            encoder=self,
+            grid=replace(grid, y=self.transform.logarithms.forward(grid.y)),
+            X=regressors_at(self.regressors, history, grid),
+            floors=self.transform.floors(grid),
+        )
+
+
+@dataclass(frozen=True)
+class EncodedHistory:
+    """All that a forecasting model reads of some series."""
+
+    encoder: HistoryEncoder
+    grid: Grid  # with the transformed values
+    X: ndarray  # (nodes, regressors), standardised
+    floors: ndarray  # (series, channels): 0 or minus infinity, in the data's units
+
+    @property
+    def known_ahead(self) -> ndarray:
+        """The columns of `X` whose future values a forecast is given."""
+        return self.X[:, ~_are_past(self.encoder.regressors)]
+
+    @property
+    def past_covariates(self) -> ndarray:
+        """The columns of `X` that are known only up to a forecast's origin."""
+        return self.X[:, _are_past(self.encoder.regressors)]
+
+    @property
+    def logarithms(self) -> LogTransform:
+        """The transform that says which channels of the grid are in logarithms."""
+        return self.encoder.transform.logarithms
+
+    @cached_property
+    def transformed_floors(self) -> ndarray:
+        """The `floors`, in the units of the grid."""
+        zeros = self.logarithms.forward(np.zeros(self.floors.shape))
+        return np.where(self.floors == 0, zeros, -np.inf)
+
+
+def _are_past(regressors: Regressors | None) -> ndarray:
+    return regressors.is_past if regressors else np.zeros(0, dtype=bool)

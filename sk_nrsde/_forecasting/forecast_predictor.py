@@ -1,0 +1,164 @@
+"""The one predictor: it encodes a history, asks a trained model, and restores the data's units."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from numpy import ndarray
+
+from sk_nrsde._base.runtime import one_torch_thread
+from sk_nrsde._data.history import History, Points
+from sk_nrsde._forecasting.encoding.grid import MOST_STEPS_AHEAD
+from sk_nrsde._forecasting.encoding.history_encoder import HistoryEncoder
+from sk_nrsde._forecasting.model_interface import Inference, Starts
+
+
+@dataclass(frozen=True)
+class ForecastPredictor:
+    """A trained model with its encoder. `context` is the steps of a training window."""
+
+    encoder: HistoryEncoder
+    inference: Inference
+    context: int
+    seed: int
+
+    def forecast(
+        self, history: History, times: ndarray, n_samples: int, rng: np.random.Generator | None
+    ) -> Iterator[ndarray]:
+        """Yield (n_samples, some series, channels, points) paths at `times` (series, points).
+
+        Without `rng`, every series gets the same random numbers, from the fitted seed.
+        """
+        encoded = self.encoder.encode(history, self._horizon(history, times))
+        nodes = encoded.grid.wanted.reshape(len(times), -1)
+        chunks = self.inference.forecast(encoded, nodes, n_samples, rng)
+        return self._restored_chunks(chunks, encoded.floors, rng)
+
+    def next_values(self, history: History, wanted: Points, n_samples: int) -> Iterator[ndarray]:
+        """Yield (n_samples, some of `wanted`, channels, 1) draws, each given the earlier values.
+
+        `wanted` is in order of series and time.
+        """
+        encoded = self.encoder.encode(history, self._with_origins(history, wanted))
+        chunks = self.inference.next_values(encoded, encoded.grid.wanted.reshape(-1, 2), n_samples)
+        return self._restored_chunks(chunks, encoded.floors[wanted.series], None)
+
+    def sample(
+        self, history: History, n_samples: int, length: int, rng: np.random.Generator
+    ) -> ndarray:
+        """Draw (n_samples, channels, length) series, each begun like a random one of `history`."""
+        draw_starts = partial(self._random_starts, history, n_samples, length, rng)
+        with _without_gradients():
+            starts, made = self.inference.sample(draw_starts, rng)
+        series = starts.history.grid.series[starts.nodes[starts.picks, 0]]
+        return self._restored(made[None], starts.history.floors[series], rng)[0]
+
+    def score(self, history: History, rng: np.random.Generator) -> ndarray:
+        """Each series' log-likelihood or its bound, given the first value of each channel."""
+        encoded = self.encoder.encode(history)
+        with _without_gradients():
+            scores, scored = self.inference.log_likelihood(encoded, rng)
+        _check_finite(scores)
+        return scores + self.encoder.transform.log_jacobians(history, encoded.grid, scored)
+
+    def filled(self, history: History, rng: np.random.Generator | None) -> ndarray:
+        """Fill the gaps of `history` with the posterior's centre, or with `rng` a draw."""
+        values = history.y.values.copy()
+        has_gap = np.isnan(values).any(axis=1) & np.isfinite(history.y.times)
+        if not has_gap.any():
+            return values
+        wanted = history.y.where(has_gap).points
+        encoded = self.encoder.encode(history, wanted)
+        with _without_gradients():
+            smoothed = self.inference.smooth(encoded, rng)
+        _check_finite(smoothed, self.encoder.transform.known)
+        smoothed = self.encoder.transform.inverse(smoothed, encoded.floors[wanted.series])
+        values[has_gap] = np.where(np.isnan(values[has_gap]), smoothed, values[has_gap])
+        return values
+
+    def _restored_chunks(
+        self, chunks: Iterator[ndarray], floors: ndarray, rng: np.random.Generator | None
+    ) -> Iterator[ndarray]:
+        """Take each of the model's `chunks` to the data's units. `floors` covers all their rows."""
+        while True:
+            with _without_gradients():  # Not around the yield, where the caller's code runs.
+                paths = next(chunks, None)
+            if paths is None:
+                return
+            own_floors, floors = np.split(floors, [paths.shape[1]])
+            yield self._restored(paths, own_floors, rng)
+
+    def _restored(
+        self, paths: ndarray, floors: ndarray, rng: np.random.Generator | None
+    ) -> ndarray:
+        """Take the model's (paths, rows, channels, points) to the data's units."""
+        transform = self.encoder.transform
+        channels_last = paths.swapaxes(2, 3)
+        _check_finite(channels_last, transform.known)
+        paths = transform.inverse(channels_last, floors[:, None]).swapaxes(2, 3)
+        if transform.support.rounded.any():
+            transform.round_counts(paths, rng or np.random.default_rng(self.seed), shared=not rng)
+        return paths
+
+    def _horizon(self, history: History, times: ndarray) -> Points:
+        """For each series, the time of its last value and then its `times`."""
+        step = self.encoder.step
+        ends = history.y.ends()
+        empty = np.isnan(ends)
+        if empty.any():
+            warnings.warn(
+                f"{empty.sum()} series have no value to go on from, the first at position "
+                f"{empty.argmax()}. Each starts from the training mean.",
+                stacklevel=2,
+            )
+        ends = np.where(empty, times.min(axis=1) - step, ends)[:, None]
+        ahead = (times - ends).max() / step
+        if ahead > MOST_STEPS_AHEAD:
+            raise ValueError(
+                f"The horizon lies {ahead:,.0f} typical steps after a series' last value, and "
+                f"at most {MOST_STEPS_AHEAD:,} can be simulated. Check the units of fh."
+            )
+        # However near it is, a wanted time needs a step of its own.
+        times = np.hstack([ends, np.maximum(times, ends + 1e-5 * self.encoder.native)])
+        return Points(np.repeat(np.arange(len(times)), times.shape[1]), times.ravel())
+
+    def _with_origins(self, history: History, wanted: Points) -> Points:
+        """Each of `wanted`, after the time of the value before it, or else the step before it."""
+        table = history.y.where(~np.isnan(history.y.values).all(axis=1))
+        # Complex numbers sort by series, and then by time.
+        known = np.sort(np.append(-1, table.series + 1j * table.times))
+        just_before = wanted.times - 1e-5 * self.encoder.native
+        last = known[np.searchsorted(known, wanted.series + 1j * just_before) - 1]
+        origins = np.where(last.real == wanted.series, last.imag, wanted.times - self.encoder.step)
+        return Points(wanted.series.repeat(2), np.column_stack([origins, wanted.times]).ravel())
+
+    def _random_starts(
+        self, history: History, n_samples: int, length: int, rng: np.random.Generator
+    ) -> Starts:
+        """Pick a series for each sample, and lay out the first `length` steps of those picked."""
+        origins = history.y.placed()[1]
+        drawn = rng.choice(np.flatnonzero(~np.isnan(origins)), n_samples)
+        chosen, picks = np.unique(drawn, return_inverse=True)
+        times = origins[chosen, None] + self.encoder.step * np.arange(length)
+        encoded = self.encoder.encode(history, Points(np.repeat(chosen, length), times.ravel()))
+        return Starts(encoded, encoded.grid.wanted.reshape(-1, length), picks)
+
+
+@contextmanager
+def _without_gradients() -> Iterator[None]:
+    with torch.no_grad(), one_torch_thread():
+        yield
+
+
+def _check_finite(values: ndarray, known: ndarray | None = None) -> None:
+    """Refuse (..., channels) values that overflowed. Only an unknown channel may be NaN."""
+    finite = np.isfinite(values)
+    if not finite.all() and (known is None or not finite[..., known].all()):
+        raise ValueError(
+            "The model overflows on these series, whose values or times are far outside the "
+            "training range. Check their units."
+        )

@@ -1,0 +1,116 @@
+"""Fill gaps from the values on both sides, with the Kalman smoothers of the bank."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from numpy import ndarray
+
+from sk_nrsde._forecasting.structural.blocks import BANK, Block, Setting
+from sk_nrsde._forecasting.structural.filtered_state import FilteredState
+from sk_nrsde._forecasting.structural.responses import lasting_time
+from sk_nrsde._forecasting.structural.sequences import Sequences
+from sk_nrsde._forecasting.structural.structure import Structure
+from sk_nrsde._kernels.cpu.kalman import Filtered, Observations, System, run_filter, smooth
+
+_UNLIKE_THE_PANEL = 4.0  # in deviations of a first level
+
+
+def smoothed(
+    structure: Structure,
+    state: FilteredState,
+    sequences: Sequences,
+    rng: np.random.Generator | None,
+) -> ndarray:
+    """The (rows, channels) centre of each missing value after any logarithm, or a draw of it.
+
+    `state` is that at each series' end, and weighs the smoothers.
+    """
+    filled = np.zeros(sequences.values.shape)
+    for block in structure.blocks:
+        if not np.isnan(sequences.values[:, block.channels]).any():
+            continue
+        cells, bank = _all_cells(block, sequences), block.bank_system()
+        series, channels = sequences.series_of(cells.rows), np.array(block.channels)[cells.channels]
+        levels = _own_levels(structure, block, sequences)[series, cells.channels]
+        cells, total = cells._replace(values=cells.values - levels), levels
+        dt = np.diff(sequences.times[cells.rows], prepend=0)[:, None].clip(min=0)
+        never = np.full((len(sequences), len(block.channels)), np.inf)
+        for n in range(BANK):
+            system = System(*bank[:4], *(x[n : n + 1] for x in bank[4:]))
+            run = partial(run_filter, system, sequences.times, sequences.inputs, cells, never)
+            first = run()
+            jumps = (
+                _spread_jumps(first, cells, sequences.times, len(block.channels)) * system.shifts[0]
+            )
+            gains = (run(jumps=jumps) if jumps.any() else first).gains[0]
+            kept, weights = (
+                np.exp(-dt * system.rates),
+                state.corrected.weights.numpy()[series, channels, n],
+            )
+            kept[cells.bounds[:-1]] = 0
+            center = smooth(gains, kept, 0 * kept, 0 * weights)
+            total = total + weights * center
+            if rng:
+                draw = smooth(gains, kept, *_noise(system, cells, dt, jumps, rng)) - center
+                variances = weights * np.exp(state.log_variances[series, channels, n])
+                total += draw * np.sqrt(variances) * state.scales[series, channels]
+        filled[cells.rows, channels] = total
+    return sequences.centers + sequences.units * filled
+
+
+def _all_cells(block: Block, sequences: Sequences) -> Observations:
+    """Every cell of the block. In a row the missing ones come last, so that they see a jump."""
+    seen = sequences.observations(block.channels)
+    rows, places = np.nonzero(np.isnan(sequences.values[:, block.channels]))
+    missing = rows, places, np.full(len(rows), np.nan), rows < 0
+    order = np.argsort(np.append(seen.rows, rows), kind="stable")
+    columns = (np.append(*pair)[order] for pair in zip(seen[1:], missing, strict=True))
+    return Observations(sequences.bounds * len(block.channels), *columns)
+
+
+def _spread_jumps(run: Filtered, cells: Observations, times: ndarray, channels: int) -> ndarray:
+    """The variance of each jump that the filter found, shared out over the gap before it.
+
+    It is (cells, channels), and a row's share goes to its first cell.
+    """
+    seen, jumps = ~np.isnan(cells.values), np.zeros((len(cells.values), channels))
+    found = np.zeros(len(seen))
+    found[seen] = run.gains[0, seen, 1, -1] - run.variances[0, seen]
+    dt = np.diff(times, prepend=np.inf).clip(min=1e-9)
+    for channel in range(channels):
+        own = cells.channels == channel
+        gap = seen[own].cumsum() - seen[own]
+        jumps[::channels, channel] = dt * (np.bincount(gap, found[own]) / np.bincount(gap, dt))[gap]
+    return jumps
+
+
+def _own_levels(structure: Structure, block: Block, sequences: Sequences) -> ndarray:
+    """The (series, channels) mean where the panel says nothing of a series' level, and else 0."""
+    own, starts = list(block.channels), sequences.bounds[:-1]
+    values = (sequences.values[:, own] - sequences.centers[own]) / sequences.units[own]
+    counts = np.add.reduceat(~np.isnan(values), starts, dtype=np.int64)
+    means = np.add.reduceat(np.nan_to_num(values), starts) / counts.clip(min=1)
+    channels = [structure.channels[n] for n in own]
+    prior = np.exp(block.settings[:, Setting.FIRST_LEVEL] / 2) * [x.usual for x in channels]
+    reach = _UNLIKE_THE_PANEL * np.maximum(prior, [x.spread for x in channels])
+    return means * (np.abs(means) >= reach * [x.pooled for x in channels])
+
+
+def _noise(
+    system: System, cells: Observations, dt: ndarray, jumps: ndarray, rng: np.random.Generator
+) -> tuple[ndarray, ndarray]:
+    """Draws of the state's noise before each cell, and of each cell's error."""
+
+    def normals(covariance: ndarray, count: int) -> ndarray:
+        return rng.multivariate_normal(
+            0 * system.start, covariance, count, check_valid="ignore", method="eigh"
+        )
+
+    lasting = lasting_time(torch.from_numpy(2 * system.rates), torch.from_numpy(dt)).numpy()
+    shocks = normals(system.noise[0], len(dt)) * np.sqrt(lasting)
+    levels = system.bounds[:-1]
+    shared = system.noise[0][np.ix_(levels, levels)]
+    shocks[:, levels] += rng.normal(0, np.sqrt(jumps)) @ (shared / shared.diagonal()[:, None])
+    shocks[cells.bounds[:-1]] = normals(system.prior[0], len(cells.bounds) - 1)
+    return shocks, rng.normal(0, np.sqrt(system.errors[0, cells.channels]))

@@ -1,0 +1,68 @@
+"""Choose a ridge penalty for each group of columns, by cross-validation in closed form."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy import ndarray
+from scipy import linalg
+from scipy.optimize import minimize
+
+FOLDS = 5
+_PRIOR_DEVIATION, _PRIOR_REACH = 2, 6  # of a variance's logarithm
+
+
+def half_folds(strata: ndarray, rng: np.random.Generator) -> ndarray:
+    """Each sample's half of a fold, which is ``half // 2``. In a stratum, neighbours stay together.
+
+    Windows of one recording usually follow one another. If they were in different folds, a head
+    that recognises the recording would seem to predict well.
+    """
+    groups = pd.Series(strata).groupby(strata)
+    rank, size = groups.cumcount().to_numpy(), groups.transform("size").to_numpy()
+    shift = rng.random(groups.ngroups)[groups.ngroup()]  # So that small strata use all folds.
+    return (2 * FOLDS * (rank + shift) / size).astype(np.int64)
+
+
+class SampleBlock(NamedTuple):
+    """Samples that predict one another."""
+
+    products: ndarray  # (groups, samples, samples): the inner products of their rows
+    intercept: ndarray  # (samples,): its column, scaled for a penalty of 1
+    targets: ndarray
+    folds: ndarray
+
+
+def best_variances(blocks: Sequence[SampleBlock], likely: Sequence[float]) -> ndarray:
+    """Each group's inverse penalty. It stays near the `likely` one, unless that errs more."""
+    prior, samples = np.log([*likely, 1]), sum(len(block.folds) for block in blocks)
+
+    def loss(logarithms: ndarray) -> tuple[float, ndarray]:
+        variances = np.exp(logarithms[:-1] - logarithms[-1])
+        errors, own_slopes = zip(*(_errors(x, variances) for x in blocks), strict=True)
+        squares, away = sum(errors) + 1e-12, (logarithms - prior) / _PRIOR_DEVIATION
+        slopes = samples * variances * sum(own_slopes) / squares
+        gradient = np.append(slopes, -slopes.sum()) / 2 + away / _PRIOR_DEVIATION
+        return (samples * np.log(squares / samples) + away @ away) / 2, gradient
+
+    bounds = prior[:, None] + [-_PRIOR_REACH, _PRIOR_REACH]
+    best = minimize(loss, prior, jac=True, bounds=bounds, tol=1e-5, options={"maxiter": 25}).x
+    return np.exp(best[:-1] - best[-1])
+
+
+def _errors(block: SampleBlock, variances: ndarray) -> tuple[float, ndarray]:
+    """The summed squares of each fold's errors given the others, and their slope in `variances`."""
+    kernel = np.tensordot(variances, block.products, 1) + np.outer(*[block.intercept] * 2)
+    lower = np.linalg.cholesky(kernel + np.eye(len(kernel)))
+    inverse = linalg.lapack.dpotri(lower, lower=True)[0]
+    inverse += np.tril(inverse, -1).T
+    solved, squares, left, right = inverse @ block.targets, 0.0, [], []
+    for fold in np.unique(block.folds):
+        own = block.folds == fold
+        columns = inverse[:, own]
+        errors = np.linalg.solve(columns[own], solved[own])
+        squares += float(np.vdot(errors, errors))
+        left.append(columns @ np.linalg.solve(columns[own], errors))
+        right.append(columns @ errors - solved)
+    return squares, 2 * np.tensordot(block.products, np.hstack(left) @ np.hstack(right).T)

@@ -1,0 +1,142 @@
+"""Ridge regression with a penalty for each group of columns, at a cost linear in the samples.
+
+scikit-learn's has one penalty, and needs the whole table and a square of one of its sides.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+from scipy import linalg
+
+from sk_nrsde._data.limits import check_size
+from sk_nrsde._linear_memory.penalties import FOLDS, SampleBlock, best_variances, half_folds
+
+_MOST_IN_BASIS, _MOST_HELD_OUT = 2000, 12_000
+_MOST_IN_BLOCK, _MOST_BLOCKS = 700, 8
+_PIECE = 1000
+_INTERCEPT = 5.0  # Its column. A large one is hardly penalised.
+_MULTIPLES = (1, 0.25, 4, 16, 64)  # of the penalties, for more samples than they were chosen on
+
+
+class Group(NamedTuple):
+    """Neighbouring columns that share a penalty."""
+
+    size: int
+    floor: float  # added to each column's deviation, so that one which hardly varies stays small
+    variance: float  # the likely one of the group's effect, as a multiple of the noise's
+
+
+class RidgeProblem(NamedTuple):
+    """What to fit. Each stratum is spread over the folds."""
+
+    targets: ndarray  # (samples, outputs)
+    weight: ndarray
+    strata: ndarray
+    may_bend: bool = False  # whether the targets are the outputs themselves, so that a link fits
+
+
+class Ridge(NamedTuple):
+    """A fitted head, and the random samples on which it was cross-validated."""
+
+    mean: ndarray  # of the columns
+    basis: ndarray  # (columns, directions)
+    centre: ndarray  # of the targets
+    solution: ndarray  # for a column of `_INTERCEPT`, and for each direction
+    penalty: float
+    halves: ndarray  # as in `half_folds`, of all samples
+    rows: ndarray  # the positions of the cross-validated ones
+    design: ndarray  # what multiplies the solution for each
+    held_out: ndarray  # its prediction when its fold is left out
+
+    @property
+    def folds(self) -> ndarray:
+        """Those of the samples at `rows`."""
+        return self.halves[self.rows] // 2
+
+    def on_columns(self) -> tuple[ndarray, ndarray]:
+        """The coefficients of the table's own columns, and the intercept."""
+        coefficients = self.basis @ self.solution[1:]
+        return coefficients, self.centre + _INTERCEPT * self.solution[0] - self.mean @ coefficients
+
+
+def fit_ridge(
+    table_of: Callable[[ndarray], ndarray],
+    groups: Sequence[Group],
+    problem: RidgeProblem,
+    rng: np.random.Generator,
+) -> Ridge:
+    """Fit by weighted least squares. `table_of` gives the columns of the samples at some positions.
+
+    The coefficients lie in the span of a random sample's rows. That is exact if it holds all
+    samples, and otherwise Nystroem's approximation.
+    """
+    centre = np.average(problem.targets, axis=0, weights=problem.weight)
+    root, halves = np.sqrt(problem.weight), half_folds(problem.strata, rng)
+    folds = halves // 2
+    targets, order = (problem.targets - centre) * root[:, None], rng.permutation(len(root))
+    sample, rest, sizes = order[:_MOST_IN_BASIS], order[_MOST_IN_BASIS:], [x.size for x in groups]
+    job = f"The linear memory's head, with {sum(sizes):,} columns,"
+    check_size(16 * len(sample) * sum(sizes), job, "Set memory=False")
+
+    table, parts = table_of(sample), [slice(*x) for x in pairwise(np.cumsum([0, *sizes]))]
+    mean, deviation = table.mean(axis=0), table.std(axis=0)
+    scale = 1 / (deviation + np.repeat([x.floor for x in groups], sizes))
+    for part in parts:
+        scale[part] /= np.sqrt(1 + np.square(deviation[part] * scale[part]).sum())
+    table -= mean
+    table *= scale
+
+    def block(own: ndarray, rows: ndarray) -> SampleBlock:
+        products = np.stack([x @ x.T for x in (rows[:, n] * root[own, None] for n in parts)])
+        return SampleBlock(products, _INTERCEPT * root[own], targets[own], folds[own])
+
+    count = -(-len(sample) // _MOST_IN_BLOCK)
+    blocks = [*map(block, np.array_split(sample, count), np.array_split(table, count))]
+    further = _pieces(rest, _MOST_IN_BLOCK)[: _MOST_BLOCKS - count]
+    blocks += [block(x, (table_of(x) - mean) * scale) for x in further]
+    variances = best_variances(blocks, [x.variance for x in groups])
+    del blocks
+    spread = np.sqrt(np.repeat(variances, sizes))
+    table *= spread
+    basis, coordinates = linalg.qr(table.T, mode="economic", overwrite_a=True)
+    basis *= (scale * spread)[:, None]
+
+    others = ((x, (table_of(x) - mean) @ basis) for x in _pieces(rest, _PIECE))
+    pieces = chain([(sample, coordinates.T)], others)
+    grams = np.zeros((FOLDS, size := basis.shape[1] + 1, size))
+    moments, rows = np.zeros((FOLDS, size, len(centre))), order[:_MOST_HELD_OUT]
+    design, done = np.empty((len(rows), size)), 0
+    for own, piece in pieces:
+        piece = np.insert(piece, 0, _INTERCEPT, axis=1)
+        kept, done = design[done : done + len(own)], done + len(own)
+        kept[:] = piece[: len(kept)]
+        for fold in range(FOLDS):
+            part = (piece * root[own, None])[inside := folds[own] == fold]
+            grams[fold] += part.T @ part
+            moments[fold] += part.T @ targets[own[inside]]
+
+    penalties = _MULTIPLES if count > 1 else _MULTIPLES[:1]
+    tried = [_held_out(design, folds[rows], grams, moments, x) for x in penalties]
+    best = np.argmin([np.square(x * root[rows, None] - targets[rows]).sum() for x in tried])
+    solution = _solved(grams.sum(axis=0), moments.sum(axis=0), penalties[best])
+    checked = rows, design, centre + tried[best]
+    return Ridge(mean, basis, centre, solution, penalties[best], halves, *checked)
+
+
+def _pieces(positions: ndarray, size: int) -> list[ndarray]:
+    return [positions[n : n + size] for n in range(0, len(positions), size)]
+
+
+def _solved(gram: ndarray, moment: ndarray, penalty: float) -> ndarray:
+    return linalg.cho_solve(linalg.cho_factor(gram + penalty * np.eye(len(gram))), moment)
+
+
+def _held_out(
+    design: ndarray, folds: ndarray, grams: ndarray, moments: ndarray, penalty: float
+) -> ndarray:
+    gram, moment = grams.sum(axis=0), moments.sum(axis=0)
+    each = np.stack([_solved(gram - grams[n], moment - moments[n], penalty) for n in range(FOLDS)])
+    return (design @ each)[folds, np.arange(len(folds))]

@@ -1,1 +1,0 @@
-"""What is measured and chosen on the training data, and applied to all later input."""

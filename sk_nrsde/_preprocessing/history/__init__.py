@@ -1,1 +1,0 @@
-"""From a `History` to what a generative model reads."""

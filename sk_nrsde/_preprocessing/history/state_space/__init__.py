@@ -1,1 +1,0 @@
-"""The linear SDE that explains a history best."""

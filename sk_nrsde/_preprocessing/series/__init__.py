@@ -1,1 +1,0 @@
-"""From a `Panel` to the controls that a classifier or a regressor reads."""

@@ -1,0 +1,1 @@
+"""Series as the input of a classifier, a regressor or a survival model."""

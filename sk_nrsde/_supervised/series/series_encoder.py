@@ -1,0 +1,240 @@
+"""From a `Panel` to the controls that a model reads."""
+
+import warnings
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+import torch
+from numpy import ndarray
+
+from sk_nrsde._base.choices import Choices
+from sk_nrsde._data.lattice import filled
+from sk_nrsde._data.panel import Panel
+from sk_nrsde._data.scaling import Scaler
+from sk_nrsde._data.stored import Series
+from sk_nrsde._files.records import record
+from sk_nrsde._supervised.series import rules
+from sk_nrsde._supervised.series.augmentation import distorted
+from sk_nrsde._supervised.series.derived_channels import DerivedChannels
+from sk_nrsde.nn import Control, discretize, interpolate
+from sk_nrsde.nn._coarsening import coarsen
+from sk_nrsde.nn.controls import linear_control, steps_per_interval
+from sk_nrsde.nn.solvers import tableau_of
+
+FieldInput: TypeAlias = Literal["lags", "value", "time"] | None
+FIELD_INPUTS: dict[FieldInput, tuple[int, ...] | None] = {
+    "lags": (1, 2, 4, 8, 16),
+    "value": (),
+    "time": (),
+    None: None,
+}
+"""Each choice of what the field reads, and its lags in typical steps."""
+
+_CHUNK_STEPS = 2**13
+_CHUNK_BYTES = 2**21
+_LONGEST_QUIET_SPAN = 2
+_WAVES = 8
+
+
+@record("series encoding")
+@dataclass(frozen=True)
+class SeriesEncoder:
+    """The scaling, path and grid of a fit."""
+
+    scaler: Scaler
+    interpolation: str
+    solver: str
+    step_size: float | None
+    max_steps: int | None
+    lags: tuple[float, ...] | None
+    reads_data: bool  # whether u holds more than time
+    driver: str
+    derived: DerivedChannels
+    lattice: float | None  # the time between rows, if the missing ones are filled in
+
+    @property
+    def channels(self) -> int:
+        """Those of the path, time included."""
+        return 1 + len(self.scaler.mean) + len(self.derived)
+
+    @property
+    def inputs(self) -> int:
+        """The size of ``u``."""
+        return len(self._read_of_path) + self._waves
+
+    @property
+    def reads_increments_alone(self) -> bool:
+        """Whether the data reach the state only as increments, as in a plain CDE."""
+        return self.driver == "path" and not self.reads_data
+
+    @property
+    def _waves(self) -> int:
+        """Cosines of time in ``u``. A departure from a shape means little without its place."""
+        return _WAVES if self.derived.shapes else 0
+
+    @property
+    def _muted(self) -> int:
+        """The last channels of the path, whose changes the model does not get."""
+        return len(self.derived.counted) * self.derived.random_counts
+
+    @property
+    def _read_of_path(self) -> list[int]:
+        """Those of `discretize`'s inputs that the field reads."""
+        if self.lags is None or not self.reads_data:
+            return [] if self.lags is None else [0]
+        size = self.channels - 1
+        starts = range(self.channels, self.channels + len(self.lags) * size, size)
+        lagged = (start + n for start in starts for n in range(size - self._muted))
+        return [*range(self.channels), *lagged]
+
+    def choices(self, labels: Sequence[Hashable]) -> Choices:
+        """What the rules chose, for channels of those `labels`."""
+        derived, counts = self.derived, len(self.derived.counted) > 0
+        return {
+            rules.heavy_tails: [labels[n] for n in self.scaler.tails.channels],
+            rules.fill_missing_rows: self.lattice is not None,
+            rules.lag_step: self.lags[0] * self.scaler.duration if self.lags else None,
+            rules.intensity: counts,
+            rules.random_counts: derived.random_counts if counts else None,
+            rules.shared_shape: [labels[shape.channel] for shape in derived.shapes],
+            rules.roughness: [labels[n] for n in derived.rough],
+        }
+
+    def steps(self, panel: Series) -> ndarray:
+        """For each series, a bound on its steps, as a float."""
+        steps = (panel.lengths - 1.0) * (1 + self._steps_at_jumps)
+        if self.lattice is not None:
+            steps += np.ceil(np.minimum(panel.spans / self.scaler.duration, 1) / self.lattice)
+        if self.step_size is not None:
+            steps += np.ceil(panel.spans / self.scaler.duration / self.step_size)
+        return np.minimum(steps, self.max_steps or np.inf)
+
+    def is_averaged(self, panel: Series) -> ndarray:
+        """For each series, whether it has more observations than `max_steps` allows for."""
+        cap = max_intervals(self.interpolation, self.driver, self.max_steps)
+        return panel.lengths - 1 > (cap or np.inf)
+
+    def causal_steps(self, panel: Panel) -> ndarray:
+        """The step that reaches each row, or -1 once the path up to a row depends on later ones."""
+        pieces = self.steps_to_rows(panel.times / self.scaler.duration, panel.starts)
+        steps, seen = panel.running_total(pieces), ~np.isnan(panel.values[:, ~self.scaler.unseen])
+        causal = seen.any(axis=1) & (steps <= (self.max_steps or np.inf))
+        if self.interpolation != "rectilinear":
+            causal &= seen.all(axis=1) & (self.interpolation == "linear" and not self.lattice)
+        return np.where(panel.running_total((~causal).astype(np.int64)) == 0, steps, -1)
+
+    def steps_to_rows(self, times: ndarray, starts: ndarray) -> ndarray:
+        """Those from the row before each, for `times` in ``T``. Series begin at `starts`."""
+        pieces = np.ones(len(times), dtype=np.int64)
+        if self.step_size is not None:
+            gaps = torch.from_numpy(np.diff(times, prepend=0))
+            pieces = steps_per_interval(gaps, self.step_size).numpy()
+        pieces += self._steps_at_jumps
+        pieces[starts] = 0
+        return pieces
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether later rows leave the path of any series as it was."""
+        return self.interpolation == "rectilinear" and self.max_steps is None
+
+    @property
+    def bytes_a_step(self) -> int:
+        """Those of a series' step, in float32."""
+        driving = self.channels if self.driver == "path" else 2
+        return 4 * (1 + len(tableau_of(self.solver).b) * (driving + self.inputs))
+
+    @property
+    def _steps_at_jumps(self) -> bool:
+        return _steps_at_jumps(self.interpolation, self.driver)
+
+    def chunks(
+        self, panel: Series, copies: int = 1, distortion: np.random.Generator | None = None
+    ) -> Iterator[tuple[ndarray, Control]]:
+        """Yield series positions and their control, in chunks of similar length.
+
+        A chunk's size is bounded, allowing for `copies` of each series in a solve.
+        """
+        panel = panel.without(self.scaler.unseen)
+        rows = np.maximum(panel.lengths, self.steps(panel) * max(copies / 10, 1))
+        order = np.argsort(-rows, kind="stable")
+        budget = min(_CHUNK_STEPS, _CHUNK_BYTES / self.bytes_a_step)
+        while len(order):
+            size = max(int(budget / rows[order[0]]), 1)
+            positions, order = order[:size], order[size:]
+            yield positions, self.control(panel.take(positions).loaded(), distortion)
+
+    def control(self, panel: Panel, distortion: np.random.Generator | None = None) -> Control:
+        """That of all of `panel`, which has no value in a channel that training had not.
+
+        With `distortion`, it is that of a random variant.
+        """
+        panel = self.derived.added_to(self.scaler.transform(panel), ~np.isnan(panel.values))
+        if self.lattice is not None:
+            panel = filled(panel, self.lattice)
+        if distortion is not None:
+            panel = distorted(panel, self.channels - 1 - len(self.derived.counted), distortion)
+        return self.control_of_prepared(panel)
+
+    def control_of_prepared(self, panel: Panel) -> Control:
+        """That of a standardised panel, with its derived channels."""
+        control = self._discretized(*panel.padded(), panel.lengths)
+        static = None if panel.static is None else torch.from_numpy(panel.static)
+        read = self._read_of_path
+        u = control.u[..., read] if self._muted else control.u[..., : len(read)]
+        if self._waves:
+            u = torch.cat([u, (torch.pi * u[..., :1] * torch.arange(1, _WAVES + 1)).cos()], dim=3)
+        if self._muted and self.driver == "path":
+            control.dx[..., -self._muted :] = 0
+        return replace(control, u=u, static=static)
+
+    def _discretized(self, times: ndarray, values: ndarray, lengths: ndarray) -> Control:
+        cap = max_intervals(self.interpolation, self.driver, self.max_steps)
+        if cap is not None and times.shape[1] > cap + 1:
+            knots = torch.from_numpy(times), torch.from_numpy(values), torch.from_numpy(lengths)
+            times, values, lengths = (x.numpy() for x in coarsen(*knots, cap))
+        if (self.interpolation, self.solver, self.step_size) == ("linear", "euler", None):
+            return linear_control(times, values, lengths, self.lags, self.driver)
+        knots = torch.from_numpy(times), torch.from_numpy(values), torch.from_numpy(lengths)
+        return discretize(
+            interpolate(*knots, self.interpolation),
+            self.solver,
+            step_size=self.step_size,
+            max_steps=self.max_steps,
+            lags=self.lags,
+            driver=self.driver,
+        )
+
+    def warn_if_long(self, panel: Series) -> None:
+        """Warn of a series that lasts far longer than any in training."""
+        spans = panel.without(self.scaler.unseen).spans
+        if (ratio := spans.max() / self.scaler.duration) > _LONGEST_QUIET_SPAN:
+            warnings.warn(
+                f"Series {spans.argmax()} of X lasts {ratio:.3g} times as long as any in "
+                "training, so its result may be far off. Check its unit of time, or cut it.",
+                stacklevel=2,
+            )
+
+    def warn_if_capped(self, control: Control) -> bool:
+        """Warn, and return True, if `max_steps` has left steps longer than `step_size`."""
+        if self.step_size is None or steps_per_interval(control.dt, self.step_size).max() == 1:
+            return False
+        warnings.warn(
+            f"step_size={self.step_size} needs more than max_steps={self.max_steps} steps, so some "
+            "steps are longer. Raise max_steps, or set it to None.",
+            stacklevel=2,
+        )
+        return True
+
+
+def _steps_at_jumps(interpolation: str, driver: str) -> bool:
+    return (interpolation, driver) == ("rectilinear", "path")
+
+
+def max_intervals(interpolation: str, driver: str, max_steps: int | None) -> int | None:
+    """The most intervals between observations that `max_steps` allows for."""
+    if max_steps is None:
+        return None
+    return max_steps // 2 if _steps_at_jumps(interpolation, driver) else max_steps

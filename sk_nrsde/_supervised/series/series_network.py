@@ -1,0 +1,93 @@
+"""The torch model of series, around a family's field."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+
+import torch
+
+from sk_nrsde._base.runtime import one_torch_thread
+from sk_nrsde._data.convert import Layout
+from sk_nrsde._supervised.families import Family, FieldSizes
+from sk_nrsde._supervised.inputs import NetworkBuilder
+from sk_nrsde._supervised.series.series_encoder import SeriesEncoder
+from sk_nrsde._training.batches import ControlDataset, StreamedDataset
+from sk_nrsde._training.rules import Budget, budget_of_series
+from sk_nrsde.nn.models import Model, SeriesModel, Settings
+
+
+@dataclass(frozen=True)
+class NetworkOptions:
+    """The estimator's parameters that shape the model of series."""
+
+    hidden_size: int
+    width: int
+    depth: int
+    readout: str
+    cuda_graph: bool
+
+
+@dataclass(frozen=True)
+class SeriesBuilder(NetworkBuilder):
+    """Builds a `SeriesModel`."""
+
+    options: NetworkOptions
+    family: Family
+    has_memory: bool
+    trains_every_step: bool  # whether the loss reads more outputs than the last
+
+    @property
+    def budget(self) -> Budget:
+        return budget_of_series(self.has_memory)
+
+    def build(
+        self,
+        layout: Layout,
+        encoder: SeriesEncoder,
+        outputs: int,
+        settings: Settings,
+        generator: torch.Generator,
+    ) -> SeriesModel:
+        covariates = encoder.scaler.covariates
+        layers = {
+            "inputs": encoder.inputs + covariates * encoder.reads_data,
+            "width": self.options.width,
+            "depth": self.options.depth,
+            "generator": generator,
+        }
+        sizes = FieldSizes(encoder.channels, self.options.hidden_size, encoder.reads_data, layers)
+        return SeriesModel(
+            field=self.family.field(sizes),
+            channels=encoder.channels,
+            outputs=outputs,
+            settings=replace(
+                settings, readout=self.options.readout, prefixes=self.trains_every_step
+            ),
+            attention=self.family.attention(sizes),
+            generator=generator,
+            covariates=covariates,
+            reads_static=encoder.reads_data,
+        )
+
+    def scale(
+        self, model: SeriesModel, encoder: SeriesEncoder, data: ControlDataset | StreamedDataset
+    ) -> None:
+        data = data.survey if isinstance(data, StreamedDataset) else data
+        mean_span = float(data.dt.sum(dtype=torch.float64)) / len(data)
+        # A rough path is long but does not get far. If the field reads nothing else, a path that is
+        # scaled by its length hardly moves the state, so its quadratic variation sets the scale.
+        quadratic = encoder.reads_increments_alone
+        # There the state holds the data, and time carries it on just as it does what a field reads.
+        time_scale = self.family.time_scale(mean_span or 1.0, encoder.reads_data or quadratic)
+        model.scale_to(data.dx[:-1], data.u[:-1], len(data), time_scale, quadratic)
+
+    def replays(self, model: Model) -> bool:
+        varies = model.settings.adjoint or self.trains_every_step
+        if self.options.cuda_graph and (varies or not model.engine.can_be_replayed):
+            raise ValueError(
+                "cuda_graph=True cannot record a step with adjoint=True, train_on_prefixes=True, "
+                "targets per time or the torchsde engine. Set cuda_graph=False."
+            )
+        return bool(self.options.cuda_graph)
+
+    def threads(self, model: Model) -> AbstractContextManager[None]:
+        return nullcontext() if model.field._is_large else one_torch_thread()

@@ -1,1 +1,0 @@
-"""The generative models behind the forecasters and the imputer."""
