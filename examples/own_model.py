@@ -8,7 +8,8 @@ from sk_nrsde.nn import nrsdeint
 
 
 class Dynamics(torch.nn.Module):
-    noise_type, sde_type = "diagonal", "ito"
+    noise_type = "diagonal"
+    sde_type = "ito"
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -27,7 +28,8 @@ class Dynamics(torch.nn.Module):
 class Classifier(torch.nn.Module):
     def __init__(self, size: int = 8) -> None:
         super().__init__()
-        self.encoder, self.head = torch.nn.Linear(2, size), torch.nn.Linear(size, 2)
+        self.encoder = torch.nn.Linear(2, size)
+        self.head = torch.nn.Linear(size, 2)
         self.dynamics = Dynamics(size)
 
     def solve(self, y0: torch.Tensor) -> torch.Tensor:

@@ -108,7 +108,8 @@ def _built(
     device: str | torch.device | None,
     backbone: object,
 ) -> Saved:
-    if (cls := _public_class(tree["estimator"])) is None:
+    cls = _public_class(tree["estimator"])
+    if cls is None:
         raise ValueError(f"{path} holds a {tree['estimator']}, which is unknown. Upgrade sk_nrsde.")
     fitted_with = tree["fit"].get("parameters", tree["parameters"])
     if fitted_with.get("backbone") and backbone is None:

@@ -89,7 +89,8 @@ class LatentSDEImputer(LatentSDEEstimator, SktimeImputer):
         """
         with fitting(self) as fit:
             refuse_text(X)
-            earlier, owner = fit.earlier, type(self).__name__
+            earlier = fit.earlier
+            owner = type(self).__name__
             down_rows = earlier._down_rows if earlier else rules.time_axis(self.time_axis, X) == 0
             known = (*earlier._reading, earlier._fitted.encoder.step) if earlier else ()
             table, clock, layout = read_table(along_axis(X, down_rows), "X", owner, *known)
@@ -108,10 +109,10 @@ class LatentSDEImputer(LatentSDEEstimator, SktimeImputer):
         self.check_is_fitted("transform")
         check_parameters(self, "sample_posterior", "random_state")
         clock, layout = self._reading
-        series = along_axis(X, self._down_rows)
-        if is_flat_frame(series) and (
-            order := reordering(tuple(series.columns), layout.table_columns)
-        ):
+        series: Any = along_axis(X, self._down_rows)
+        columns = tuple(series.columns) if is_flat_frame(series) else None
+        order = reordering(columns, layout.table_columns)
+        if order:
             series = series.iloc[:, order]
             X = X if is_foreign(X) else series
         table = read_table(

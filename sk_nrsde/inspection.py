@@ -77,9 +77,11 @@ def _explained(
         wanted &= panel.owners == checked_position(only, len(panel), "series")
     if not wanted.any():
         raise ValueError("There is nothing to explain: no value has been observed.")
-    seed, covariates = int(new_rng(random_state).integers(2**62)), layout.covariates
+    seed = int(new_rng(random_state).integers(2**62))
+    covariates = layout.covariates
     firsts = np.cumsum([0, *(1 if x is None else len(x) for x in covariates.categories)])
-    tables, baselines = [], []
+    tables = []
+    baselines = []
     for n in np.unique(panel.owners[wanted]):
         series = panel.take(np.array([n]))
         read = _reader(model, target, predictor.outputs(series)[0])
@@ -104,7 +106,7 @@ def _composed(
 
 
 def _reader(model: Any, target: Hashable, own: ndarray) -> Callable[[ndarray], ndarray]:
-    """From the model's raw outputs to the number that is explained. `own` are the series'."""
+    """A function from the raw outputs to the number that is explained. `own` are the series'."""
     if is_classifier(model):
         n = own.argmax() if target is None else _position(target, model.classes_.tolist())
         return lambda x: softmax(x, axis=1)[:, n]

@@ -35,7 +35,8 @@ def mmd(truth: ArrayLike, samples: ArrayLike, *, bandwidth: float | None = None)
     True
     """
     x, y = _alike(truth, samples)
-    x, y = x.reshape(len(x), -1), y.reshape(len(y), -1)
+    x = x.reshape(len(x), -1)
+    y = y.reshape(len(y), -1)
     if bandwidth is None:
         distances = pdist(_some(x, _MEDIAN_POINTS, seed=0))
         if not distances.any():
@@ -95,7 +96,8 @@ def crps(truth: ArrayLike, samples: ArrayLike) -> float:
     """
     y, x = _forecast(truth, samples)
     seen = ~np.isnan(y)
-    errors, n = np.sort(x[:, seen] - y[seen], axis=0), len(x)
+    errors = np.sort(x[:, seen] - y[seen], axis=0)
+    n = len(x)
     half_spread = (2 * np.arange(n) - n + 1) @ errors / (n * (n - 1))
     return float((np.abs(errors).mean(0) - half_spread).mean())
 
@@ -153,7 +155,8 @@ def _mean_over_series(
 
 
 def _alike(truth: ArrayLike, samples: ArrayLike, least: int = 2) -> tuple[ndarray, ndarray]:
-    x, y = as_floats(truth, "truth"), as_floats(samples, "samples")
+    x = as_floats(truth, "truth")
+    y = as_floats(samples, "samples")
     if not (x.ndim and y.ndim) or x.shape[1:] != y.shape[1:] or min(len(x), len(y)) < least:
         raise ValueError(
             f"truth and samples must each hold {least} or more points of one shape, along their "
@@ -167,7 +170,8 @@ def _alike(truth: ArrayLike, samples: ArrayLike, least: int = 2) -> tuple[ndarra
 
 def _forecast(truth: ArrayLike, samples: ArrayLike) -> tuple[ndarray, ndarray]:
     """`truth` as (series, entries), and `samples` as (n_samples, series, entries)."""
-    y, x = as_floats(truth, "truth"), as_floats(samples, "samples")
+    y = as_floats(truth, "truth")
+    x = as_floats(samples, "samples")
     if not y.ndim or x.shape[1:] != y.shape or len(x) < 2:
         raise ValueError(
             "samples must be two or more arrays like truth, along a new first axis; "

@@ -66,7 +66,8 @@ class TrainingCurveDisplay(Display):
         log = pd.DataFrame(list(estimator.history_)).set_index("epoch").select_dtypes("number")
         usual = [key for key in ("train_loss", "valid_loss") if key in log]
         keys = [keys] if isinstance(keys, str) else list(keys or usual)
-        if unknown := [key for key in keys if key not in log]:
+        unknown = [key for key in keys if key not in log]
+        if unknown:
             raise ValueError(f"history_ has no {unknown}. Its numbers are {list(log)}.")
         return cls(log[keys]).plot(ax)
 
@@ -118,7 +119,8 @@ class SearchDisplay(Display):
         score = score or (names[0] if len(names) == 1 else search.refit)
         if score not in names:
             raise ValueError(f"score must be one of {names}; got {score!r}.")
-        means, ranks = results[f"mean_test_{score}"], results[f"rank_test_{score}"]
+        means = results[f"mean_test_{score}"]
+        ranks = results[f"rank_test_{score}"]
         higher = bool(means[ranks.idxmin()] >= means.max())  # sktime's metrics may be errors.
         pair = [_tried(results["params"], name) for name in (rows, columns)]
         best = means.groupby(pair, observed=True).agg("max" if higher else "min")
@@ -328,14 +330,13 @@ class IncrementDisplay(Display):
     def _draw(self, ax: "Axes") -> None:
         ends = [np.quantile(x, [0.0005, 0.9995]) for x in (self.observed, self.generated)]
         edges = np.histogram_bin_edges(ends, self.bins)
-        observed, generated = (
-            np.histogram(x, edges)[0] / len(x) / np.diff(edges)
-            for x in (self.observed, self.generated)
-        )
+        observed = np.histogram(self.observed, edges)[0] / len(self.observed) / np.diff(edges)
+        generated = np.histogram(self.generated, edges)[0] / len(self.generated) / np.diff(edges)
         ax.stairs(observed, edges, fill=True, color="0.75", label="Observed")
         ax.stairs(generated, edges, color="C0", linewidth=1.5, label="Learned")
         grid = np.linspace(edges[0], edges[-1], 200)
-        if deviation := self.observed.std():
+        deviation = self.observed.std()
+        if deviation:
             normal = np.exp(-(((grid - self.observed.mean()) / deviation) ** 2) / 2)
             ax.plot(grid, normal / deviation / (2 * np.pi) ** 0.5, "--", color="C3", label="Normal")
         heights = np.append(observed, generated)
@@ -380,7 +381,8 @@ class AnomalyDisplay(Display):
     def _draw(self, ax: "Axes") -> None:
         ax.plot(self.values.dropna(), color="0.35", linewidth=1, label="Values")
         marked = (self.scores > -np.log10(self.level)).to_numpy()
-        odd, sizes = self.values[marked], 8 * self.scores[marked].clip(upper=10)
+        odd = self.values[marked]
+        sizes = 8 * self.scores[marked].clip(upper=10)
         ax.scatter(odd.index, odd, sizes, "C3", zorder=3, label=f"p < {self.level:g}")
         label_dates(ax, self.values.index)
         ax.set(xlabel=self.values.index.name, ylabel=self.values.name)

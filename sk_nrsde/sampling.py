@@ -142,7 +142,8 @@ class ITDSampler(Estimator):
         cells = len(given) * (given.shape[1] + self.n_features_in_)
         job = f"{n_samples:,} samples of {cells:,} values"
         check_size(32 * int(n_samples) * cells, job, "Ask for fewer at a time")
-        module, device = self.net_.module_, self.net_.device
+        module = self.net_.module_
+        device = self.net_.device
         generator = seeded_generator(new_rng(random_state))  # On the CPU, so all devices agree.
         rows = torch.tensor(given, dtype=torch.float32, device=device).repeat(n_samples, 1)
         with torch.no_grad(), one_torch_thread():
@@ -153,7 +154,8 @@ class ITDSampler(Estimator):
     def score(self, X: Data, y: object = None, *, condition: Data | None = None) -> float:
         """Return minus the energy score of the rows, in scaled units. Higher is better."""
         check_is_fitted(self, "net_")
-        values, squash = validate_data(self, X, reset=False, dtype=np.float64), self._squashes[1]
+        values = validate_data(self, X, reset=False, dtype=np.float64)
+        squash = self._squashes[1]
         self._conditions(condition, len(values))
         if condition is None:
             draws = self.sample(_SCORING_DRAWS * len(values), random_state=self._seed)
@@ -173,13 +175,15 @@ class ITDSampler(Estimator):
 
     def _conditions(self, condition: Data | None, rows: int | None) -> ndarray:
         """`condition` with the columns of the training one."""
-        given, expected = _as_conditions(condition, rows), len(self._squashes[0].center)
+        given = _as_conditions(condition, rows)
+        expected = len(self._squashes[0].center)
         if given.shape[1] != expected:
             raise ValueError(
                 f"ITDSampler was fitted with a condition of {expected} column(s), but this one has "
                 f"{given.shape[1]}. Pass condition as in fit, with a row for each case."
             )
-        order = reordering(names := _names_of(condition), self._condition_names)
+        names = _names_of(condition)
+        order = reordering(names, self._condition_names)
         if names and self._condition_names not in ((), names) and not order:
             raise ValueError(
                 f"condition has the columns {names}, but ITDSampler was fitted with "

@@ -127,7 +127,8 @@ class NeuralDESurvival(SeriesEstimator, BaseEstimator):
         """
         _, hazards, last, now = self._hazards(X, at, "predict_survival_function")
         times = self._durations(times, "times")
-        ahead, passed = np.maximum(times, now[:, None]) - last[:, None], (now - last)[:, None]
+        ahead = np.maximum(times, now[:, None]) - last[:, None]
+        passed = (now - last)[:, None]
         at_risk = exposures(self._targets, ahead) - exposures(self._targets, passed)
         return np.exp(-np.einsum("stp,sp->st", at_risk, hazards))
 
@@ -184,7 +185,8 @@ class NeuralDESurvival(SeriesEstimator, BaseEstimator):
     def _durations(self, times: Data, name: str) -> ndarray:
         if self._fitted_from_start:
             check_unit(times, self._layout, name)
-        if not ((durations := as_durations(times, name)) >= 0).all():
+        durations = as_durations(times, name)
+        if not (durations >= 0).all():
             raise ValueError(f"{name} counts from time_origin, and cannot be negative or missing.")
         return durations
 

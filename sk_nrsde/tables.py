@@ -92,7 +92,8 @@ def from_long(
     if (variable is None) != (value is None) and not (value is None and events is not None):
         raise ValueError("variable and value go together. Pass both, or for a wide table none.")
     table = LongTable(df, _as_list(id), time, variable, value)
-    given = isinstance(target := as_pandas(target), pd.Series | pd.DataFrame)
+    target = as_pandas(target)
+    given = isinstance(target, pd.Series | pd.DataFrame)
     roles = {"static": static, "the target": None if given else target}
     roles |= {"categorical": categorical, "an event": events}
     named = {role: [*map(table.spelled, _as_list(names))] for role, names in roles.items()}
@@ -125,7 +126,8 @@ def _refuse_two_roles(named: dict[str, list[Hashable]]) -> None:
     first: dict[Hashable, str] = {}
     for role, names in named.items():
         for name in names:
-            if (other := first.setdefault(name, role)) != role:
+            other = first.setdefault(name, role)
+            if other != role:
                 raise ValueError(f"{name!r} is both {other} and {role}. Name it once.")
 
 

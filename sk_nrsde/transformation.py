@@ -82,7 +82,8 @@ class LinearCDETransformer(SktimeTableTransformer):
         "feature_names_in_",
         *FITTED_ATTRIBUTES,
     )
-    __getstate__, __setstate__ = saved_state.get_state, saved_state.set_state
+    __getstate__ = saved_state.get_state
+    __setstate__ = saved_state.set_state
 
     def fit(self, X: Data, y: object = None) -> Self:
         """Measure the scales of the series, and draw the units.
@@ -98,12 +99,14 @@ class LinearCDETransformer(SktimeTableTransformer):
         self
         """
         check_parameters(self)
-        device, rng = resolve_device(self.device, "auto"), new_rng(self.random_state)
+        device = resolve_device(self.device, "auto")
+        rng = new_rng(self.random_state)
         refuse_text(X)
         down_rows = time_axis(self.time_axis, X) == 0
         series, layout = to_series(along_axis(X, down_rows), None, type(self).__name__)
         panel = series.survey
-        scaler, step = fit_scaler(panel, layout), lattice_step(panel)
+        scaler = fit_scaler(panel, layout)
+        step = lattice_step(panel)
         lattice = step / scaler.duration if step and rules.fill_missing_rows(panel) else None
         counts = rules.intensity(self.intensity, panel, len(observed_apart(panel)))
         bank = MemoryBank.fit(panel, scaler, lattice, int(self.n_units), counts, rng)
@@ -118,12 +121,14 @@ class LinearCDETransformer(SktimeTableTransformer):
         job = f"A table of {len(series):,} series by {sum(self._bank.sizes):,} columns"
         check_size(8 * len(series) * sum(self._bank.sizes), job, "Lower n_units, pass fewer series")
         table = self._bank.table(series, self._device)
-        if not (finite := np.isfinite(table).all(axis=1)).all():
+        finite = np.isfinite(table).all(axis=1)
+        if not finite.all():
             raise ValueError(
                 f"The memory overflows on series {finite.argmin()} of X, whose values or times are "
                 "far outside the training range. Check their units."
             )
-        if (ids := series_ids(X)) is None:
+        ids = series_ids(X)
+        if ids is None:
             return table
         return pd.DataFrame(table, ids, self.get_feature_names_out(), copy=False)
 
@@ -143,7 +148,8 @@ class LinearCDETransformer(SktimeTableTransformer):
         saved_state.restore_attributes(self, fit)
         self._device = device or saved_state.nearest_device(fit["device"])
         self.n_features_in_ = self._layout.n_features
-        if (names := self._layout.table_columns) and all(isinstance(x, str) for x in names):
+        names = self._layout.table_columns
+        if names and all(isinstance(x, str) for x in names):
             self.feature_names_in_ = np.array(names, dtype=object)
         mark_fitted(self)
 

@@ -53,7 +53,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--skip-tests", action="store_true")
-    args, start = parser.parse_args(), time.perf_counter()
+    args = parser.parse_args()
+    start = time.perf_counter()
     if args.device != "cpu":
         if not torch.cuda.is_available():
             parser.error(f"CUDA is not available to torch {torch.__version__}")

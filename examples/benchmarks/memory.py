@@ -34,7 +34,8 @@ def mebibytes(entry: str) -> float:
 
 
 def peak_of_fit(name: str, params: dict[str, Any], steps: int) -> float:
-    X, y = np.random.default_rng(0).normal(size=(32, 1, steps + 1)), np.arange(32) % 2
+    X = np.random.default_rng(0).normal(size=(32, 1, steps + 1))
+    y = np.arange(32) % 2
     settings = {"hidden_size": 32, "max_steps": None, "max_epochs": 2, "augment": False}
     settings |= {"memory": False}
     classifier = getattr(sk_nrsde, name)(device="cpu", random_state=0, **settings, **params)

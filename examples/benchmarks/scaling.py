@@ -46,7 +46,8 @@ def fit_and_predict(table: pd.DataFrame) -> None:
 def seconds_and_peak(lengths: list[int], shared: bool) -> np.ndarray:
     fit_and_predict(long_table([5] * 8, shared))  # Loads the libraries.
     table = long_table(lengths, shared)
-    before, start = mebibytes("VmRSS"), time.perf_counter()
+    before = mebibytes("VmRSS")
+    start = time.perf_counter()
     fit_and_predict(table)
     return np.array([time.perf_counter() - start, mebibytes("VmHWM") - before])
 

@@ -35,7 +35,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--against", type=Path, help="time only against the version in this folder")
     args = parser.parse_args()
-    if unknown := set(args.parts) - set(PARTS):
+    unknown = set(args.parts) - set(PARTS)
+    if unknown:
         parser.error(f"unknown parts: {sorted(unknown)}")
     torch.manual_seed(0)
     torch.set_num_threads(1)

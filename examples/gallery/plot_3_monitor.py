@@ -13,7 +13,8 @@ import pandas as pd
 from sk_nrsde import NeuralCDEClassifier, from_long
 from sk_nrsde.inspection import AttributionDisplay
 
-rng, size = np.random.default_rng(0), 4000
+rng = np.random.default_rng(0)
+size = 4000
 onsets = np.where(np.arange(150) % 2, rng.uniform(10, 40, 150), np.inf)
 table = pd.DataFrame({"patient": rng.integers(150, size=size), "hour": rng.uniform(0, 48, size)})
 hours_ill = (table["hour"] - onsets[table["patient"]]).clip(lower=0)
@@ -22,7 +23,8 @@ table["temperature"] = np.where(rng.random(size) < 0.4, rng.normal(37, 0.3, size
 table["ill"] = hours_ill > 0
 
 X, y = from_long(table, "patient", "hour", target="ill", per_time=True)
-X, y = X.sort_index(), y.sort_index()
+X = X.sort_index()
+y = y.sort_index()
 monitor = NeuralCDEClassifier(max_epochs=20, random_state=0).fit(X.iloc[4:], y.iloc[4:])
 
 # %%

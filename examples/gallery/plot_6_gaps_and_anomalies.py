@@ -16,7 +16,8 @@ truth = load_airline()
 y = truth.copy()
 y.iloc[74:84] = None
 y.iloc[126] *= 0.8
-past, later = y[:108], y[108:]
+past = y[:108]
+later = y[108:]
 forecaster = LatentSDEForecaster(random_state=0).fit(past)
 
 # %%

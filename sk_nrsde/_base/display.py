@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Display:
-    """A subclass supplies `_draw`."""
+    """The base of every display. A subclass supplies `_draw`."""
 
     ax_: "Axes"
     figure_: "Figure"
@@ -25,7 +25,8 @@ class Display:
             except ImportError as error:
                 raise ImportError('Plots need matplotlib: pip install "sk_nrsde[plot]"') from error
             ax = pyplot.subplots(layout="constrained")[1]
-        self.ax_, self.figure_ = ax, ax.figure
+        self.ax_ = ax
+        self.figure_ = ax.figure
         self._draw(ax)
         return self
 

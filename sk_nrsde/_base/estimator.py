@@ -50,7 +50,11 @@ _GENERATOR = Constraint(
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Estimator(BaseEstimator):
-    """A subclass lists its fit in `_SAVED`, and derives all else from that, after fit or load."""
+    """The base of every estimator that trains a network.
+
+    A subclass lists the attributes of its fit in `_SAVED`. It derives all others from those, in the
+    same way after a fit and after a load.
+    """
 
     max_epochs: int | Literal["auto"] = parameter(
         "auto",
@@ -101,7 +105,8 @@ class Estimator(BaseEstimator):
         "preprocessing_",
         *FITTED_ATTRIBUTES,
     )
-    __getstate__, __setstate__ = saved_state.get_state, saved_state.set_state
+    __getstate__ = saved_state.get_state
+    __setstate__ = saved_state.set_state
 
     def _new_net(self, fit: Tree) -> tuple[type[Net], torch.nn.Module]:
         """The class of the net, and a module of the fitted shape. `_SAVED` is in place."""
@@ -116,7 +121,8 @@ class Estimator(BaseEstimator):
 
     def _derive(self) -> None:
         """Set `_DERIVED`, once `_SAVED` and the net are in place."""
-        self.history_, self.preprocessing_ = self.net_.history, Preprocessing(self._choices())
+        self.preprocessing_ = Preprocessing(self._choices())
+        self.history_ = self.net_.history
         mark_fitted(self)
 
     def _fit_state(self) -> Tree | None:

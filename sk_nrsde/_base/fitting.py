@@ -40,7 +40,7 @@ class Streams(NamedTuple):
 
 @contextmanager
 def fitting(estimator: _Estimator) -> Iterator["Fit[_Estimator]"]:
-    """The body reads the data, calls `Fit.train`, and sets the attributes in ``_SAVED``."""
+    """Run a fit. The body reads the data, calls `Fit.train`, and sets what ``_SAVED`` names."""
     fit = Fit(estimator)
     # Gradients are needed, whatever the caller has switched off.
     with torch.inference_mode(False), all_or_nothing(estimator, fit.fallback):
@@ -50,7 +50,7 @@ def fitting(estimator: _Estimator) -> Iterator["Fit[_Estimator]"]:
 
 @contextmanager
 def all_or_nothing(estimator: Estimator, fallback: dict[str, object]) -> Iterator[None]:
-    """If the body fails, the estimator's attributes become `fallback`."""
+    """Set the estimator's attributes to `fallback` if the body fails."""
     try:
         yield
     except BaseException:
@@ -63,7 +63,8 @@ class Fit(Generic[_Estimator]):
 
     def __init__(self, estimator: _Estimator) -> None:
         check_parameters(estimator)
-        self._estimator, self._started = estimator, time.perf_counter()
+        self._estimator = estimator
+        self._started = time.perf_counter()
         self.owner = type(estimator).__name__
         self.validation_fraction = estimator.validation_fraction
         self.fallback = dict(vars(estimator))
@@ -83,13 +84,13 @@ class Fit(Generic[_Estimator]):
         return hold_out(strata, self.validation_fraction, self.streams.split)
 
     def split(self, data: DeviceDataset, held: ndarray, spared: ndarray | None = None) -> Split:
-        """The samples to train on, which are neither `held` nor `spared`, and any that are held."""
+        """Return the samples that are neither `held` nor `spared`, and those that are held."""
         valid_set = data.subset(np.flatnonzero(held)) if held.any() else None
         unused = held if spared is None else held | spared
         return data.subset(np.flatnonzero(~unused)), valid_set
 
     def give_up_earlier(self) -> None:
-        """From here on a failure leaves no model, where until now it left the earlier one."""
+        """Drop the earlier model, so that a failure from here on leaves none."""
         estimator = self._estimator
         if hasattr(estimator, "reset"):
             estimator.reset()
@@ -133,7 +134,8 @@ class Fit(Generic[_Estimator]):
 
 def _check_fixed_parameters(estimator: Estimator) -> None:
     fixed = (x.name for x in dataclasses.fields(estimator) if x.metadata["fixed"])
-    if changed := [x for x in fixed if getattr(estimator, x) != estimator._fitted_with[x]]:
+    changed = [x for x in fixed if getattr(estimator, x) != estimator._fitted_with[x]]
+    if changed:
         raise ValueError(
             f"warm_start=True cannot go on from a model with another {' and '.join(changed)}. "
             "Restore the value, or set warm_start=False."
@@ -147,7 +149,8 @@ def hold_out(strata: ndarray, fraction: float, rng: np.random.Generator) -> ndar
     """
     order = rng.permutation(len(strata))
     groups = pd.Series(order).groupby(strata[order])
-    rank, size = groups.cumcount().to_numpy(), groups.transform("size").to_numpy()
+    rank = groups.cumcount().to_numpy()
+    size = groups.transform("size").to_numpy()
     spare = np.flatnonzero(rank < size - 1)
     if not len(spare):
         raise ValueError(

@@ -33,7 +33,7 @@ def is_real(value: object) -> bool:
 
 
 def one_of(*options: str | None) -> Constraint:
-    """One of the given words, or None."""
+    """A constraint that allows the given words, which may include None."""
     text = ", ".join(map(repr, options))
     return Constraint(
         lambda x: (x is None or isinstance(x, str)) and x in options,
@@ -42,7 +42,7 @@ def one_of(*options: str | None) -> Constraint:
 
 
 def integer(least: int) -> Constraint:
-    """An integer from `least` up."""
+    """A constraint that allows the integers from `least` up."""
     return Constraint(
         lambda x: is_real(x) and isinstance(x, Integral) and int(x) >= least,
         f"an integer >= {least}",
@@ -70,8 +70,9 @@ def parameter(
 
 @cache
 def constraint_of(field: dataclasses.Field[Any]) -> Constraint:
-    """The values of a `parameter`."""
-    types, takes = get_args(field.type) or (field.type,), field.metadata["takes"]
+    """The values that a `parameter` allows, from its type and any constraint of its own."""
+    types = get_args(field.type) or (field.type,)
+    takes = field.metadata["takes"]
     if get_origin(field.type) is Literal:
         return takes or one_of(*types)
     words = [word for x in types if get_origin(x) is Literal for word in get_args(x)]
@@ -106,7 +107,8 @@ def check_parameters(estimator: Any, *names: str) -> None:
     for field in dataclasses.fields(estimator):
         if names and field.name not in names:
             continue
-        constraint, value = constraint_of(field), getattr(estimator, field.name)
+        constraint = constraint_of(field)
+        value = getattr(estimator, field.name)
         if not constraint.allows(value):
             raise ValueError(
                 f"The {field.name!r} parameter of {type(estimator).__name__} must be "
@@ -116,7 +118,8 @@ def check_parameters(estimator: Any, *names: str) -> None:
 
 def check_count(value: object, name: str) -> None:
     """Refuse an argument that is not an integer from 1 up."""
-    if not (constraint := integer(1)).allows(value):
+    constraint = integer(1)
+    if not constraint.allows(value):
         raise ValueError(f"{name} must be {constraint.text}; got {value!r}.")
 
 

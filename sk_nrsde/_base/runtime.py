@@ -51,7 +51,10 @@ class _ThreadCount:
     """
 
     def __init__(self) -> None:
-        self._lock, self._own, self._calls, self._usual = threading.Lock(), threading.local(), 0, 1
+        self._lock = threading.Lock()
+        self._own = threading.local()
+        self._calls = 0
+        self._usual = 1
 
     def enter(self) -> int:
         with self._lock:
@@ -61,7 +64,8 @@ class _ThreadCount:
                 if self._usual == 1 and not getattr(self._own, "is_right", is_first):
                     with ThreadPoolExecutor(1) as new_thread:
                         self._usual = new_thread.submit(torch.get_num_threads).result()
-            self._calls, self._own.is_right = self._calls + 1, True
+            self._calls = self._calls + 1
+            self._own.is_right = True
             self._own.depth = getattr(self._own, "depth", 0) + 1
             torch.get_num_threads()  # A thread's first call would reset its count.
             torch.set_num_threads(1)
@@ -69,7 +73,8 @@ class _ThreadCount:
 
     def leave(self) -> None:
         with self._lock:
-            self._calls, self._own.depth = self._calls - 1, self._own.depth - 1
+            self._calls = self._calls - 1
+            self._own.depth = self._own.depth - 1
             if not self._own.depth:
                 torch.set_num_threads(self._usual)
 

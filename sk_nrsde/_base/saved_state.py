@@ -24,25 +24,26 @@ class Saved(Protocol):
 
 
 def parameters_of(estimator: Saved) -> Tree:
-    """Each one by its name."""
+    """The estimator's parameters, by name."""
     return {x.name: getattr(estimator, x.name) for x in dataclasses.fields(estimator)}
 
 
 def set_parameters(estimator: Saved, values: Tree) -> None:
-    """Those that a subclass has added take their defaults."""
+    """Set the parameters. Any that a subclass has added keep their defaults."""
     known = parameters_of(estimator)
-    if unknown := values.keys() - known.keys():
+    unknown = values.keys() - known.keys()
+    if unknown:
         raise TypeError(f"{type(estimator).__name__} has no parameters {sorted(unknown)}")
     vars(estimator).update(known | values)
 
 
 def saved_attributes(estimator: Saved) -> Tree:
-    """Those of `_SAVED` that are set."""
+    """The attributes in `_SAVED` that are set, under their names in the format."""
     return {x.strip("_"): vars(estimator)[x] for x in estimator._SAVED if x in vars(estimator)}
 
 
 def restore_attributes(estimator: Saved, fit: Tree) -> None:
-    """The inverse of `saved_attributes`."""
+    """Set the attributes that `saved_attributes` returned."""
     vars(estimator).update({x: fit[x.strip("_")] for x in estimator._SAVED if x.strip("_") in fit})
 
 
@@ -88,7 +89,8 @@ def set_state(estimator: Saved, state: Tree) -> None:
 
 def nearest_device(name: str) -> torch.device:
     """The device of the fit if this machine has it, or else the CPU."""
-    if (device := torch.device(name)).type != "cuda":
+    device = torch.device(name)
+    if device.type != "cuda":
         return device
     # The count comes from the system, and includes devices whose driver is too old for torch.
     usable = torch.cuda.device_count() if torch.cuda.is_available() else 0

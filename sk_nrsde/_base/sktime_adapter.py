@@ -131,7 +131,7 @@ class _SktimeEstimator(BaseEstimator):
 
 
 class SktimeClassifier(_SktimeEstimator, BaseClassifier, sk.ClassifierMixin, sk.BaseEstimator):
-    """A subclass supplies `_out_of_fold`."""
+    """Makes a classifier one of sktime's. A subclass supplies `_out_of_fold`."""
 
     _tags: ClassVar = _SERIES_TAGS | {
         "capability:predict_proba": True,
@@ -151,13 +151,13 @@ class SktimeClassifier(_SktimeEstimator, BaseClassifier, sk.ClassifierMixin, sk.
 
 
 class SktimeRegressor(_SktimeEstimator, BaseRegressor, sk.RegressorMixin, sk.BaseEstimator):
-    """One model predicts all targets."""
+    """Makes a regressor one of sktime's, in which one model predicts all targets."""
 
     _tags: ClassVar = _SERIES_TAGS | {"capability:multioutput": True}
 
 
 class _SktimeTransformer(_SktimeEstimator, BaseTransformer, sk.TransformerMixin, sk.BaseEstimator):
-    """A subclass replaces sktime's `fit` and `transform`, so these cannot be sktime's either."""
+    """Replaces the methods of sktime's transformers that would call its own `fit`."""
 
     def fit_transform(self, X: Data, y: object = None) -> Any:
         """Call `fit` and then `transform`."""
@@ -170,7 +170,7 @@ class _SktimeTransformer(_SktimeEstimator, BaseTransformer, sk.TransformerMixin,
 
 
 class SktimeImputer(sk.OneToOneFeatureMixin, _SktimeTransformer):
-    """It returns the form and the index of its input."""
+    """A transformer that returns the form and the index of its input."""
 
     _tags: ClassVar = _TAGS | {
         "X_inner_mtype": _FRAMES,
@@ -184,7 +184,7 @@ class SktimeImputer(sk.OneToOneFeatureMixin, _SktimeTransformer):
 
 
 class SktimeTableTransformer(_SktimeTransformer):
-    """It returns a row for each series."""
+    """A transformer that returns a row for each series."""
 
     _tags: ClassVar = _SERIES_TAGS | {
         "scitype:transform-output": "Primitives",
@@ -234,8 +234,9 @@ class SktimeForecaster(_SktimeEstimator, BaseForecaster, sk.BaseEstimator):
         BaseForecaster.fit(self, y, X, fh)
 
     def _sktime_state(self) -> Tree:
-        """What sktime remembers, in terms of our own, since its private attributes may change."""
-        seen, fh = vars(self).get("_y_metadata"), self._fh
+        """The state that sktime keeps, under our own names, since its private ones may change."""
+        seen = vars(self).get("_y_metadata")
+        fh = self._fh
         return {
             "cutoff": self._cutoff,
             "horizon": None if fh is None else [fh.to_pandas(), fh.is_relative, fh.freq],
@@ -244,7 +245,8 @@ class SktimeForecaster(_SktimeEstimator, BaseForecaster, sk.BaseEstimator):
         }
 
     def _restore_sktime_state(self, fit: Tree) -> None:
-        self._cutoff, self._converter_store_y = fit["cutoff"], fit["labels"]
+        self._cutoff = fit["cutoff"]
+        self._converter_store_y = fit["labels"]
         self._fh = fit["horizon"] and ForecastingHorizon(*fit["horizon"])
         if fit["form"]:
             self._y_mtype_last_seen, scitype, names = fit["form"]

@@ -25,7 +25,7 @@ from sk_nrsde._files.records import record
 @record("series layout")
 @dataclass(frozen=True)
 class Layout:
-    """What later input must share with the training input."""
+    """The channels, covariates and kind of time that later input must share with training."""
 
     n_channels: int
     channel_names: Names | None
@@ -67,9 +67,10 @@ def to_panel(X: object, like: Layout | None = None, owner: str = "the estimator"
 def to_labelled_panel(
     X: object, like: Layout | None, owner: str
 ) -> tuple[Panel, pd.MultiIndex, Layout]:
-    """As `to_panel`, with the id and time in `X` of each row that holds a value."""
+    """Convert `X` as `to_panel` does, and give the id and time of each row with a value."""
     rows, times, layout = read_and_check_rows(X, like, owner)
-    (panel, layout), ids = _converted(rows, times, layout, like is None, owner), series_ids(X)
+    (panel, layout) = _converted(rows, times, layout, like is None, owner)
+    ids = series_ids(X)
     assert panel.source is not None
     source = panel.source[panel.source >= 0]
     ids = (pd.RangeIndex(len(panel), name="series") if ids is None else ids)[rows.series[source]]
@@ -99,8 +100,10 @@ def read_and_check_rows(
 
     With `any_clock`, the caller checks that the times are of the kind that `like` had.
     """
-    columns = tuple(X.columns) if is_flat_frame(X := in_pandas(X)) else None
-    if like and (order := reordering(columns, like.table_columns)):
+    X = in_pandas(X)
+    columns = tuple(X.columns) if is_flat_frame(X) else None
+    order = reordering(columns, like.table_columns) if like else None
+    if order:
         X = X.iloc[:, order]
     rows, times, layout = check_rows(read_rows(X), columns, like, owner, any_clock)
     names = list(layout.channel_names or range(layout.n_channels))
@@ -122,7 +125,7 @@ def compared(
     fit: bool,
     owner: str,
 ) -> Layout:
-    """In a `fit`, `layout` with the ranges of these rows. Otherwise, warn if they are far off."""
+    """Return `layout`, in a `fit` with these rows' ranges. Later, warn of rows far from those."""
     found = np.zeros(0) if times is None else paces(series, times)
     if layout.kinds:
         values = np.where([kind.holds == "numbers" for kind in layout.kinds], values, np.nan)
@@ -138,7 +141,7 @@ def compared(
 def check_rows(
     rows: Rows, columns: Names | None, like: Layout | None, owner: str, any_clock: bool = False
 ) -> tuple[Rows, np.ndarray, Layout]:
-    """The checks of `read_and_check_rows`. `columns` are those of a flat table."""
+    """Check `rows`, and return them with their times and layout. `columns` are a flat table's."""
     if not rows.n_series or not rows.values.shape[1]:
         raise ValueError("X is empty. Pass at least one series, with at least one channel.")
     times, in_seconds = _times(rows, is_new=not like)

@@ -36,7 +36,7 @@ class Table:
 
     @property
     def points(self) -> Points:
-        """Where the rows are."""
+        """The series and the time of each row."""
         return Points(self.series, self.times)
 
     def placed(self) -> tuple[Panel, ndarray]:
@@ -62,30 +62,30 @@ class Table:
 
     def ends(self) -> ndarray:
         """The time of each series' last value, or NaN if it has none."""
-        seen, ends = ~np.isnan(self.values).all(axis=1), np.full(self.n_series, np.nan)
+        seen = ~np.isnan(self.values).all(axis=1)
+        ends = np.full(self.n_series, np.nan)
         np.fmax.at(ends, self.series[seen], self.times[seen])
         return ends
 
     def where(self, rows: ndarray) -> "Table":
-        """Some of the rows."""
+        """The table of the given rows."""
         return replace(
             self, series=self.series[rows], times=self.times[rows], values=self.values[rows]
         )
 
     def renumbered(self, numbers: ndarray, n_series: int) -> "Table":
-        """With series ``k`` as ``numbers[k]``, or left out if that is negative."""
+        """Renumber series ``k`` as ``numbers[k]``, or leave it out if that is negative."""
         table = replace(self, series=numbers[self.series], n_series=n_series)
         return table.where(table.series >= 0)
 
     def updated(self, new: "Table") -> "Table":
-        """With the rows of `new`, whose values replace those at the same times."""
-        series, times = np.append(self.series, new.series), np.append(self.times, new.times)
+        """Merge in the rows of `new`, whose values replace those at the same times."""
+        series = np.append(self.series, new.series)
+        times = np.append(self.times, new.times)
         order = np.lexsort((times, series))
-        series, times, values = (
-            series[order],
-            times[order],
-            np.vstack([self.values, new.values])[order],
-        )
+        series = series[order]
+        times = times[order]
+        values = np.vstack([self.values, new.values])[order]
         moment = np.append(0, (np.diff(series) != 0) | (np.diff(times) != 0)).cumsum()
         is_new = order >= len(self.series)
         replaced = np.zeros((moment[-1] + 1, values.shape[1]), dtype=bool)
@@ -103,12 +103,11 @@ class Table:
         values = np.full((len(points.series), self.values.shape[1]), np.nan)
         bounds = np.searchsorted(points.series, np.arange(self.n_series + 1))
         for n in np.unique(points.series):
-            own, rows = (
-                slice(*bounds[n : n + 2]),
-                slice(panel.starts[n], panel.starts[n] + panel.lengths[n]),
-            )
+            own = slice(*bounds[n : n + 2])
+            rows = slice(panel.starts[n], panel.starts[n] + panel.lengths[n])
             for channel, column in enumerate(panel.values[rows].T):
-                if (seen := ~np.isnan(column)).any():
+                seen = ~np.isnan(column)
+                if seen.any():
                     times = points.times[own] - origins[n]
                     values[own, channel] = np.interp(times, panel.times[rows][seen], column[seen])
         return values
@@ -123,12 +122,12 @@ class History(NamedTuple):
     past: tuple[int, ...] = ()  # the columns of X that are unknown ahead; only a fit reads it
 
     def renumbered(self, numbers: ndarray, n_series: int) -> "History":
-        """Both tables, as in `Table.renumbered`."""
+        """Renumber the series of both tables, as in `Table.renumbered`."""
         X = self.X and self.X.renumbered(numbers, n_series)
         return self._replace(y=self.y.renumbered(numbers, n_series), X=X)
 
     def updated(self, new: "History") -> "History":
-        """Both tables, as in `Table.updated`."""
+        """Merge `new` into both tables, as in `Table.updated`."""
         X = self.X.updated(new.X) if self.X and new.X else self.X or new.X
         return self._replace(y=self.y.updated(new.y), X=X)
 
@@ -157,7 +156,8 @@ def read_table(
     """
     with called(name):
         rows, positions, layout = read_and_check_rows(data, like, owner, any_clock=True)
-    if special := [x for x in layout.kinds or () if x.holds != "numbers"]:
+    special = [x for x in layout.kinds or () if x.holds != "numbers"]
+    if special:
         raise ValueError(
             f"{name} has a channel of {special[0].holds}, which only the classifiers, the "
             f"regressors and LinearCDETransformer read. Leave it out for {owner}."

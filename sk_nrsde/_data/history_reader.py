@@ -32,11 +32,11 @@ class LabelledHistory(NamedTuple):
     recent: "LabelledHistory | None" = None  # updates that wait to be merged; it has all ids
 
     def settled(self) -> "LabelledHistory":
-        """With the `recent` rows merged in."""
+        """Merge in the `recent` rows."""
         return self if self.recent is None else self.merged(self.recent)
 
     def merged(self, new: "LabelledHistory") -> "LabelledHistory":
-        """With the rows and the series of `new`. A series that `new` lacks is left out."""
+        """Merge in the rows of `new`, and take its series. Any that it lacks are left out."""
         history = self.history
         if new.ids is not None:
             history = history.renumbered(new.ids.get_indexer(self.ids), len(new.ids))
@@ -47,7 +47,7 @@ class LabelledHistory(NamedTuple):
 @record("reader")
 @dataclass(frozen=True)
 class HistoryReader:
-    """What later input must share with the training input."""
+    """Reads a forecaster's input, and holds it to the clock and the columns of training."""
 
     owner: str
     clock: Clock
@@ -82,7 +82,7 @@ class HistoryReader:
 
     @property
     def x_columns(self) -> list[ExogenousColumn]:
-        """For each column of the encoded X, the user's column from which it comes."""
+        """The user's column from which each column of the encoded X comes."""
         return [column for column in self.columns for _ in column.labels]
 
     def table(self, y: Data, name: str = "y") -> Table:
@@ -135,7 +135,8 @@ class HistoryReader:
         """
         if is_long(y) != (past.ids is not None):
             raise TypeError("y must be of a pandas type, with the same index levels as in fit.")
-        table, ids = self.table(y), (past.recent or past).ids
+        table = self.table(y)
+        ids = (past.recent or past).ids
         if ids is not None:
             ids = ids.union(series_ids(y)).sort_values().set_names(ids.names)
             table = table.renumbered(ids.get_indexer(series_ids(y)), len(ids))
@@ -143,13 +144,15 @@ class HistoryReader:
         recent = past.recent.merged(new) if past.recent else new
         past = past._replace(recent=recent)
         if len(recent.history.y.times) > _MOST_WAITING_ROWS or self._short(recent, table).any():
-            self.check_reach(past := past.settled(), table)
+            past = past.settled()
+            self.check_reach(past, table)
         return past
 
     def after(self, fitted: LabelledHistory, y: Any, X: Data | None) -> tuple[History, Table]:
         """`y` after what `fitted` has of the same series before it, and the rows of `y` alone."""
         new = self.read(y, X)
-        history, table = new.history, new.history.y
+        history = new.history
+        table = new.history.y
         if any(x.cutoff is None for x in (fitted, new)) or (fitted.ids is None) != (
             new.ids is None
         ):
@@ -176,7 +179,7 @@ class HistoryReader:
         return frame.groupby(level=list(range(len(levels)))).mean()
 
     def joined(self, past: Table, future: Table) -> tuple[Table, Table]:
-        """The two as one, and `future` alone. An array's first column follows the last value."""
+        """Join `past` and `future`, and also return `future`. An array follows the last value."""
         if past.n_series != future.n_series:
             raise ValueError(
                 f"There are {past.n_series} series so far, but {future.n_series} to go on with. "
@@ -194,7 +197,8 @@ class HistoryReader:
 
     def check_reach(self, past: LabelledHistory, table: Table) -> None:
         """Refuse exogenous data that end before the values in `table` do."""
-        if (short := self._short(past, table)).any():
+        short = self._short(past, table)
+        if short.any():
             raise ValueError(
                 f"{self.owner} uses exogenous data, but X ends before y does"
                 f"{of_series(past, short.argmax())}. Pass X for the times of y, with NaN where "
@@ -202,9 +206,10 @@ class HistoryReader:
             )
 
     def _short(self, past: LabelledHistory, table: Table) -> ndarray:
-        """For each series, whether the exogenous data of `past` end before `table` does."""
+        """Mark the series whose exogenous data in `past` end before their rows in `table` do."""
         reach = np.full(table.n_series, -np.inf if self.x_layout else np.inf)
-        if (X := past.history.X) is not None:
+        X = past.history.X
+        if X is not None:
             is_static = all(x.is_static for x in self.x_columns)
             np.fmax.at(reach, X.series, np.inf if is_static else X.times)
         return table.ends() > reach

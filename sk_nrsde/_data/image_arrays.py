@@ -18,7 +18,7 @@ from sk_nrsde._files.records import record
 
 @dataclass(frozen=True)
 class Images:
-    """(images, channels, height, width) pixels, in the dtype that they came in."""
+    """Pixels, as (images, channels, height, width), in the dtype that they came in."""
 
     pixels: ndarray
 
@@ -33,7 +33,7 @@ class Images:
 @record("image layout")
 @dataclass(frozen=True)
 class ImageLayout:
-    """What later images must share with the training images."""
+    """The size, axes and scale that later images must share with the training images."""
 
     shape: tuple[int, ...]  # (channels, height, width)
     channel_axis: int | None  # of a 4D array
@@ -67,7 +67,8 @@ def to_images(
 
 
 def _in_column_order(X: pd.DataFrame, expected: Names, owner: str) -> pd.DataFrame:
-    if order := reordering(tuple(X.columns), expected):
+    order = reordering(tuple(X.columns), expected)
+    if order:
         return X.iloc[:, order]
     if len(X.columns) == len(expected) and all(isinstance(x, str) for x in (*X.columns, *expected)):
         unknown = [name for name in X.columns if name not in expected]
@@ -80,7 +81,8 @@ def _as_array(X: Any) -> ndarray:
         X = (X.float() if X.is_floating_point() and X.itemsize < 4 else X).detach().cpu().numpy()
     if isinstance(X, pd.Series):  # A column of images.
         X = X.tolist()
-    if isinstance(X, list | tuple) and len(shapes := {np.shape(image) for image in X}) > 1:
+    shapes = {np.shape(image) for image in X} if isinstance(X, list | tuple) else set()
+    if len(shapes) > 1:
         raise ValueError(f"The images differ in size: {sorted(shapes)[:3]}. Resize them to one.")
     array = check_array(X, allow_nd=True, input_name="X")
     if array.ndim > 4 or not array.size:
@@ -98,13 +100,15 @@ def _unflattened(width: int, like: ImageLayout | None, owner: str) -> tuple[int,
                 f"X is a flat table, but {owner} was fitted on images of {like.shape[0]} channels. "
                 "Reshape its rows as in fit."
             )
-        if width != (expected := math.prod(like.shape)):
+        expected = math.prod(like.shape)
+        if width != expected:
             raise ValueError(
                 f"X has {width} features, but {owner} is expecting {expected} features as input, "
                 "one for each pixel. For a single image, pass X[None]."
             )
         return like.shape
-    if (side := math.isqrt(width)) ** 2 == width:
+    side = math.isqrt(width)
+    if side**2 == width:
         return 1, side, side
     warnings.warn(
         f"The {width} columns of X are no square grey image, so each row is read as one line of "
@@ -123,7 +127,8 @@ def _channel_axis(shape: tuple[int, ...], chosen: int | str, like: ImageLayout |
 
 def _full_scale(array: ndarray) -> int | None:
     """Whether these look like pixels up to 1 or up to 255. A dark image may be either."""
-    low, high = array.min(), array.max()
+    low = array.min()
+    high = array.max()
     if low < 0 or high > 255:
         return None
     if high > 64:

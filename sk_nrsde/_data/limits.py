@@ -26,7 +26,8 @@ def chunk_bytes() -> float:
 
 def check_size(n_bytes: float, job: str, remedy: str) -> None:
     """Raise ValueError if `job` needs more than the limit."""
-    if n_bytes > 1e9 * (limit := _limit_gb()):
+    limit = _limit_gb()
+    if n_bytes > 1e9 * limit:
         raise ValueError(
             f"{job} would take {n_bytes / 1e9:,.1f} GB, and the limit is {limit:g} GB. {remedy}, "
             f"or raise the limit with the environment variable {_VARIABLE}."

@@ -43,15 +43,20 @@ class Panel:
         observed = ~np.isnan(values).all(axis=1)
         source = np.flatnonzero(observed)
         if not observed.all():
-            series, times, values = series[observed], times[observed], values[observed]
+            series = series[observed]
+            times = times[observed]
+            values = values[observed]
         empty = np.flatnonzero(np.bincount(series, minlength=n_series) == 0)
         if len(empty):
-            series, times = np.append(series, empty), np.append(times, np.zeros(len(empty)))
+            series = np.append(series, empty)
+            times = np.append(times, np.zeros(len(empty)))
             values = np.vstack([values, np.full((len(empty), values.shape[1]), np.nan)])
             source = np.append(source, np.full(len(empty), -1))
         if not _advances(series, times).all():
             kept, values = _sorted_and_merged(series, times, values)
-            series, times, source = series[kept], times[kept], source[kept]
+            series = series[kept]
+            times = times[kept]
+            source = source[kept]
         lengths = np.bincount(series)
         since = times - times[lengths.cumsum() - lengths][series]
         return cls(values, since, lengths, source=source)
@@ -88,7 +93,7 @@ class Panel:
         return Panel(self.values[rows], self.times[rows], lengths, static)
 
     def loaded(self) -> "Panel":
-        """Itself. Series in a file are read at this call."""
+        """Return this panel. `StoredSeries` has the same method, and reads its file then."""
         return self
 
     @property
@@ -97,7 +102,7 @@ class Panel:
         return self
 
     def rows_so_far(self, ignored: ndarray) -> ndarray:
-        """For each row, those of its series up to it that have a value outside `ignored`."""
+        """Count each series' rows so far that have a value outside the `ignored` channels."""
         has_value = ~np.isnan(self.values[:, ~ignored]).all(axis=1)
         return self.running_total(has_value.astype(np.int64))
 
@@ -117,7 +122,8 @@ class Panel:
 
     def padded(self) -> tuple[ndarray, ndarray]:
         """Times (series, length) and values (series, length, channels), padded with NaN values."""
-        position, last = np.arange(self.lengths.max()), self.lengths[:, None] - 1
+        position = np.arange(self.lengths.max())
+        last = self.lengths[:, None] - 1
         rows = self.starts[:, None] + np.minimum(position, last)
         return self.times[rows], np.where((position > last)[..., None], np.nan, self.values[rows])
 
@@ -129,9 +135,11 @@ def _advances(series: ndarray, times: ndarray) -> ndarray:
 
 
 def _sorted_and_merged(series: ndarray, times: ndarray, values: ndarray) -> tuple[ndarray, ndarray]:
-    """One row for each series and time, in order, and the mean values there."""
+    """Pick one row for each series and time, in order, and average the values there."""
     order = np.lexsort((times, series))
-    series, times, values = series[order], times[order], values[order]
+    series = series[order]
+    times = times[order]
+    values = values[order]
     firsts = np.flatnonzero(np.append(True, _advances(series, times)))
     counts = np.add.reduceat(~np.isnan(values), firsts, dtype=np.int64)
     sums = np.add.reduceat(np.nan_to_num(values), firsts)

@@ -25,7 +25,8 @@ def time_axis(given: int | str, X: object) -> int:
     """A lone column, or a table with an index of times, is one series. Set by `time_axis`."""
     if not isinstance(given, str):
         return int(given)
-    if isinstance(X := in_time(X), pd.Series) or is_collection(X) or is_long(X):
+    X = in_time(X)
+    if isinstance(X, pd.Series) or is_collection(X) or is_long(X):
         return int(not isinstance(X, pd.Series))
     timed = pd.DatetimeIndex | pd.TimedeltaIndex | pd.PeriodIndex
     return int(

@@ -44,7 +44,8 @@ def robust_moments(channel: ndarray) -> tuple[float, float, float]:
     if not moments(channel)[1]:
         return 0.0, 0.0, 0.0
     values = channel[~np.isnan(channel)]
-    distance = np.abs(values - (median := np.median(values)))
+    median = np.median(values)
+    distance = np.abs(values - median)
     return median, np.quantile(distance, 0.9) / 1.645 or distance.mean(), distance.max()
 
 
@@ -80,13 +81,14 @@ class Scaler:
         """Measure `panel`, whose channels at `heavy` have heavy tails."""
         tails = Tails.fit(panel.values, heavy)
         static = np.empty((1, 0)) if panel.static is None else panel.static
-        duration, gaps = float(panel.spans.max()) or 1.0, np.isnan(static).sum(axis=0) > 0
+        duration = float(panel.spans.max()) or 1.0
+        gaps = np.isnan(static).sum(axis=0) > 0
         mean, std = _column_moments(tails.compressed(panel.values))
         return cls(tails, mean, std, duration, *_column_moments(static), gaps)
 
     @property
     def unseen(self) -> ndarray:
-        """For each channel, whether it was never observed."""
+        """Whether each channel was missing throughout training."""
         return np.isnan(self.mean)
 
     def transform(self, panel: Panel) -> Panel:
@@ -121,6 +123,7 @@ def moments(channel: ndarray) -> tuple[float, float]:
         return np.nan, 0.0
     # In units of the largest value, squares neither overflow nor vanish.
     unit = np.abs(values).max() or 1.0
-    mean, std = (values / unit).mean(), (values / unit).std()
+    mean = (values / unit).mean()
+    std = (values / unit).std()
     is_rounding_noise = std < 8 * np.finfo(np.float64).eps
     return mean * unit, 0.0 if is_rounding_noise else std * unit

@@ -44,7 +44,7 @@ class StoredSeries:
         )
 
     def without(self, channels: ndarray) -> "StoredSeries":
-        """As `Panel.without`."""
+        """The series as if the channels marked True had never been observed."""
         return _scanned(self.array, self.members, channels)[0] if channels.any() else self
 
     def loaded(self) -> Panel:

@@ -21,7 +21,7 @@ class SampleIndex(NamedTuple):
     noun: str  # in the plural
 
     def with_ids_of(self, y: object) -> "SampleIndex":
-        """Where X has none, those of `y` still show whether the weights are in its order."""
+        """Take the ids of `y` if X has none. They still show whether the weights are in order."""
         return self if self.ids is not None else self._replace(ids=_index_of(y))
 
     def check(self, values: object, length: int, name: str) -> None:
@@ -31,10 +31,13 @@ class SampleIndex(NamedTuple):
                 f"X has {self.size} {self.noun}, but {name} has {length} entries. "
                 f"Pass one entry of {name} for each."
             )
-        ids, own = self.ids, _index_of(values)
+        ids = self.ids
+        own = _index_of(values)
         if ids is None or own is None or own.equals(ids) or not ids.is_unique:
             return
-        if (keys := as_keys(own)).equals(wanted := as_keys(ids)):
+        keys = as_keys(own)
+        wanted = as_keys(ids)
+        if keys.equals(wanted):
             return
         # After a split the two hold different ids, and only the name shows that they are ids.
         if (None not in ids.names and ids.names == own.names) or set(keys) == set(wanted):
@@ -80,10 +83,12 @@ def aligned(target: pd.Series | pd.DataFrame, ids: pd.Index) -> pd.Series | pd.D
             "among its columns, or for a column of the table pass its name."
         )
     target = target[target.index.to_frame().notna().all(axis=1).to_numpy()]
-    if not (keys := as_keys(target.index)).is_unique:
+    keys = as_keys(target.index)
+    if not keys.is_unique:
         twice = target.index[keys.duplicated()].tolist()[0]
         raise ValueError(f"target has two entries for id {twice!r}. Keep one for each id.")
-    check_labelled((rows := keys.get_indexer(as_keys(ids))) < 0, ids, target.index)
+    rows = keys.get_indexer(as_keys(ids))
+    check_labelled(rows < 0, ids, target.index)
     y = target.iloc[rows].set_axis(ids)
     check_labelled(pd.DataFrame(y).isna().any(axis=1).to_numpy(), ids)
     return plain(y) if isinstance(y, pd.Series) else plain_table(y)
@@ -92,7 +97,8 @@ def aligned(target: pd.Series | pd.DataFrame, ids: pd.Index) -> pd.Series | pd.D
 def check_labelled(missing: ndarray, ids: pd.Index, known: Iterable[Hashable] = ()) -> None:
     """Refuse `ids` whose target is `missing`. The target has the `known` ones."""
     if missing.any():
-        first, spare = ids[missing].tolist()[0], set(known) - set(ids)
+        first = ids[missing].tolist()[0]
+        spare = set(known) - set(ids)
         raise ValueError(
             f"{missing.sum()} id(s) have no target, such as {first!r}. Drop their rows, or convert "
             f"them without target.{near_matches([first], spare) if isinstance(first, str) else ''}"

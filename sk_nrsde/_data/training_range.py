@@ -11,15 +11,17 @@ from sk_nrsde._files.records import record
 
 _MOST_ROWS = 2**17
 # In widths of the training values' bulk: how far one series must lie out, and how far many.
-_FAR, _FAR_FOR_MANY = 5.0, 1.0
-_LEAST_VALUES, _LEAST_SERIES = 3, 5
+_FAR = 5.0
+_FAR_FOR_MANY = 1.0
+_LEAST_VALUES = 3
+_LEAST_SERIES = 5
 _OTHER_PACE = 10.0
 
 
 @record("training range")
 @dataclass(frozen=True)
 class TrainingRange:
-    """For each column of a table, its least value, the ends of its middle 98%, and its greatest."""
+    """The least value, the ends of the middle 98% and the greatest value of each column."""
 
     marks: ndarray  # (4, columns); NaN where nothing is to be compared
 
@@ -28,9 +30,11 @@ class TrainingRange:
         """Measure a (rows, columns) table."""
         marks = np.full((4, table.shape[1]), np.nan)
         for n, column in enumerate(table.T):
-            if len(seen := column[~np.isnan(column)]) and seen.min() < seen.max():
+            seen = column[~np.isnan(column)]
+            if len(seen) and seen.min() < seen.max():
                 some = seen[:: len(seen) // _MOST_ROWS + 1]
-                low, high = (np.quantile(some, x, method="nearest") for x in (0.01, 0.99))
+                low = np.quantile(some, 0.01, method="nearest")
+                high = np.quantile(some, 0.99, method="nearest")
                 bulk = (low, high) if low < high else (seen.min(), seen.max())
                 marks[:, n] = seen.min(), *bulk, seen.max()
         return cls(marks)
@@ -46,10 +50,13 @@ class TrainingRange:
         shifted = []
         for n in np.flatnonzero((beyond > _FAR_FOR_MANY).any(axis=0)).tolist():
             seen = ~np.isnan(table[:, n])
-            values, own, out = table[seen, n], series[seen], beyond[seen, n]
+            values = table[seen, n]
+            own = series[seen]
+            out = beyond[seen, n]
             is_far = (out > _FAR) & ((values < least[n]) | (values > most[n]))
             counts = np.bincount(own)
-            far, apart = (np.bincount(own, x) > counts / 2 for x in (is_far, out > _FAR_FOR_MANY))
+            far = np.bincount(own, is_far) > counts / 2
+            apart = np.bincount(own, out > _FAR_FOR_MANY) > counts / 2
             total = np.count_nonzero(counts)
             some = (
                 far.sum() >= min(max(total / 10, 2), total) and counts[far].sum() >= _LEAST_VALUES
@@ -78,7 +85,7 @@ def paces(series: ndarray, times: ndarray) -> ndarray:
 
 
 def usual_paces(found: ndarray) -> tuple[float, ...]:
-    """The ends of their middle 90%, if there are any."""
+    """The ends of the middle 90% of the series' paces, if there are any."""
     return tuple(np.quantile(found, [0.05, 0.95]).tolist()) if len(found) else ()
 
 

@@ -52,7 +52,8 @@ class Codec:
         if not isinstance(tree, dict):
             return tree
         fields = {key: self.decode(item) for key, item in tree.items() if key != TAG}
-        if (tag := tree.get(TAG)) is None:
+        tag = tree.get(TAG)
+        if tag is None:
             return fields
         if tag == "array":
             return np.require(self.arrays[fields["place"]], requirements=["W", "E"])

@@ -52,7 +52,8 @@ def _offset_parts(offset: pd.DateOffset) -> list[object]:
 
 
 def _offset(name: str, n: int, normalize: bool, settings: dict[str, object]) -> pd.DateOffset:
-    if not issubclass(cls := getattr(pd.offsets, name), pd.offsets.BaseOffset):
+    cls = getattr(pd.offsets, name)
+    if not issubclass(cls, pd.offsets.BaseOffset):
         raise TypeError(f"{name!r} is no offset")
     return cls(n, normalize=normalize, **settings)
 

@@ -1,5 +1,6 @@
 """Forecast the end of the training data, to tell the user if a fitted model is unfit for use."""
 
+import math
 import warnings
 
 import numpy as np
@@ -8,8 +9,10 @@ from numpy import ndarray
 from sk_nrsde._data.history import History, Table
 from sk_nrsde._forecasting.forecast_predictor import ForecastPredictor
 
-_PATHS, _EXTREME_PATHS = 200, 2
-_MOST_SERIES, _MOST_SERIES_CHANNELS = 32, 256
+_PATHS = 200
+_EXTREME_PATHS = 2
+_MOST_SERIES = 32
+_MOST_SERIES_CHANNELS = 256
 _LEAST_MOVES = 4  # Fewer give no scale on which an error could be judged.
 _FAR_WORSE = 3.0
 
@@ -21,11 +24,11 @@ def warn_if_unsound(model: ForecastPredictor, history: History, horizon: int, po
         return
     panel, origins = future.placed()
     times, truth = panel.padded()
-    times, truth = times + origins[:, None], truth.swapaxes(1, 2)
+    times = times + origins[:, None]
+    truth = truth.swapaxes(1, 2)
     last, usual = _naive_forecasts(past.y, times)
-    if not (
-        judged := ~np.isnan(truth) & (usual > 0) & model.encoder.transform.known[:, None]
-    ).any():
+    judged = ~np.isnan(truth) & (usual > 0) & model.encoder.transform.known[:, None]
+    if not judged.any():
         return
     try:
         paths = np.hstack(list(model.forecast(past, times, _PATHS, None)))
@@ -36,7 +39,8 @@ def warn_if_unsound(model: ForecastPredictor, history: History, horizon: int, po
     centers = paths.mean(axis=0) if point == "mean" else np.median(paths, axis=0)
     # A naive forecast that was luckier than usual is no standard.
     naive = max(np.mean(np.abs(last - truth)[judged] / usual[judged]), 1)
-    if (ratio := np.abs(centers).mean() / naive) > _FAR_WORSE:
+    ratio = np.abs(centers).mean() / naive
+    if ratio > _FAR_WORSE:
         warnings.warn(
             f"On the end of its own training data, the model's error is {ratio:.3g} times that of "
             "repeating the last value. Do not trust its forecasts. Look for errors and breaks in "
@@ -53,13 +57,14 @@ def warn_if_unsound(model: ForecastPredictor, history: History, horizon: int, po
 
 
 def _split(history: History, span: float) -> tuple[History, Table]:
-    """Some series, parted `span` before their ends, or less where that would take over a third."""
+    """Cut some series `span` before their ends, or later where that would take over a third."""
     table = history.y
-    ends, starts = table.ends(), table.placed()[1]
+    ends = table.ends()
+    starts = table.placed()[1]
     cuts = ends - np.minimum(span, (ends - starts) / 3) * (1 - 1e-6)
     usable = np.flatnonzero(ends > starts)
     most = int(np.clip(_MOST_SERIES_CHANNELS // table.values.shape[1], 1, _MOST_SERIES))
-    chosen = usable[:: max(-(-len(usable) // most), 1)]
+    chosen = usable[:: max(math.ceil(len(usable) / most), 1)]
     numbers = np.full(table.n_series, -1)
     numbers[chosen] = np.arange(len(chosen))
     late = table.times > cuts[table.series]
@@ -74,8 +79,10 @@ def _naive_forecasts(past: Table, times: ndarray) -> tuple[ndarray, ndarray]:
     for n, (first, length) in enumerate(zip(panel.starts, panel.lengths, strict=True)):
         rows = slice(first, first + length)
         for channel, column in enumerate(panel.values[rows].T):
-            t, y = panel.times[rows][~np.isnan(column)], column[~np.isnan(column)]
+            t = panel.times[rows][~np.isnan(column)]
+            y = column[~np.isnan(column)]
             if np.count_nonzero(np.abs(np.diff(y)) > 1e-9 * np.abs(y[1:])) >= _LEAST_MOVES:
                 steps = np.maximum((times[n] - origins[n] - t[-1]) / np.diff(t).mean(), 1)
-                last[n, channel], usual[n, channel] = y[-1], np.abs(np.diff(y)).mean() * steps**0.5
+                last[n, channel] = y[-1]
+                usual[n, channel] = np.abs(np.diff(y)).mean() * steps**0.5
     return last, usual

@@ -105,7 +105,7 @@ class ForecastPredictor:
         return paths
 
     def _horizon(self, history: History, times: ndarray) -> Points:
-        """For each series, the time of its last value and then its `times`."""
+        """The wanted nodes of a forecast: each series' last value, and then its `times`."""
         step = self.encoder.step
         ends = history.y.ends()
         empty = np.isnan(ends)
@@ -127,7 +127,7 @@ class ForecastPredictor:
         return Points(np.repeat(np.arange(len(times)), times.shape[1]), times.ravel())
 
     def _with_origins(self, history: History, wanted: Points) -> Points:
-        """Each of `wanted`, after the time of the value before it, or else the step before it."""
+        """Put its origin before each of `wanted`: the last value's time, or else a step earlier."""
         table = history.y.where(~np.isnan(history.y.values).all(axis=1))
         # Complex numbers sort by series, and then by time.
         known = np.sort(np.append(-1, table.series + 1j * table.times))

@@ -23,7 +23,10 @@ Summary = Callable[[ndarray], ndarray]
 
 @dataclass(frozen=True)
 class Forecasts:
-    """`n_mc` paths after each series of `past`. A table has its channels in `order`."""
+    """The summaries of `n_mc` paths after each series of `past`.
+
+    Tables have channels in `order`.
+    """
 
     predictor: ForecastPredictor
     reader: HistoryReader
@@ -39,11 +42,11 @@ class Forecasts:
         return self._summary(self._center)[0]
 
     def point_table(self, columns: pd.Index) -> pd.DataFrame:
-        """The same, labelled."""
+        """The means or medians, as a labelled table."""
         return self._table(self._center, columns)
 
     def quantiles(self, columns: pd.Index, alpha: list[float]) -> pd.DataFrame:
-        """With a column for each channel and level."""
+        """The quantiles, with a column for each channel and level."""
         return self._table(lambda paths: self._quantiles(paths, alpha), columns)
 
     def spread(self, columns: pd.Index, between_points: bool) -> pd.DataFrame:
@@ -54,7 +57,7 @@ class Forecasts:
         return self._table(_covariance, pd.MultiIndex.from_product([columns, labels]))
 
     def distribution(self, columns: pd.Index, marginal: bool) -> "Empirical":
-        """skpro's empirical one. Unless it is `marginal`, its samples are whole paths."""
+        """The paths as skpro's `Empirical`. Unless it is `marginal`, its samples are joint."""
         try:
             from skpro.distributions import Empirical
         except ImportError as error:
@@ -88,13 +91,14 @@ class Forecasts:
         return self._quantiles(paths, [0.5]) if self.point == "median" else _mean(paths)
 
     def _quantiles(self, paths: ndarray, alpha: list[float]) -> ndarray:
-        """Those of counts are counts."""
-        found, counted = np.quantile(paths, alpha, axis=0), self.are_counts
+        """The quantiles of `paths`, which for counts are whole numbers."""
+        found = np.quantile(paths, alpha, axis=0)
+        counted = self.are_counts
         found[:, :, counted] = np.quantile(paths[:, :, counted], alpha, 0, method="inverted_cdf")
         return found
 
     def _summary(self, summarize: Summary) -> ndarray:
-        """From the paths of a few series at a time."""
+        """Draw the paths of a few series at a time, and join their summaries."""
         chunks = paths_at(
             self.predictor, *place_anywhere(self.fh, self.past, self.reader), self.n_mc
         )
@@ -104,7 +108,8 @@ class Forecasts:
         return self._summary(summarize)[:, :, self.order or slice(None)]
 
     def _table(self, summarize: Summary, columns: pd.Index) -> pd.DataFrame:
-        figures, index = self._in_order(summarize), self._index
+        figures = self._in_order(summarize)
+        index = self._index
         return pd.DataFrame(figures.transpose(1, 3, 2, 0).reshape(len(index), -1), index, columns)
 
 
@@ -115,7 +120,7 @@ def check_paths(n_samples: int, values: int) -> None:
 
 
 def _mean(paths: ndarray) -> ndarray:
-    """Taken about the first path, so that a constant comes out exactly."""
+    """The mean of `paths`, taken about the first so that a constant comes out exactly."""
     return paths[:1] + (paths - paths[:1]).mean(axis=0)
 
 

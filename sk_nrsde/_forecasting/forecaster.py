@@ -57,7 +57,7 @@ _DEFAULT_HORIZON = 10
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Forecaster(GenerativeEstimator, SktimeForecaster):
-    """All but the family."""
+    """The public methods of every forecaster. A subclass supplies its model."""
 
     horizon: int | None = declared.horizon_parameter()
     n_mc: int = declared.n_mc_parameter()
@@ -156,7 +156,8 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
         """
         self.check_is_fitted("score")
         if not is_collection(y):
-            predicted, truth = self.predict(fh, X), tidy_pair(y, None, self._following)[0]
+            predicted = self.predict(fh, X)
+            truth = tidy_pair(y, None, self._following)[0]
             return mean_absolute_percentage_error(like_forecast(truth, predicted), predicted)
         check_parameters(self, "n_mc")
         past = self._reader.read(y).history.y
@@ -268,9 +269,9 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
                 f"the same type; got a {type(future).__name__} of shape {np.shape(future)}. "
                 "Exogenous data need pandas input."
             )
-        if is_ragged(y) and (
-            static := [x for x, cells in pd.DataFrame(y).items() if not is_nested(cells)]
-        ):
+        columns = pd.DataFrame(y).items() if is_ragged(y) else ()
+        static = [name for name, cells in columns if not is_nested(cells)]
+        if static:
             warnings.warn(
                 f"Forecasters do not read static covariates, so {static} are ignored. To use them, "
                 "pass a pandas panel, with them as columns of X.",
@@ -278,7 +279,8 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
             )
         self.reset()
         reader = self._reader_for(fit, y, None)
-        table, self._given_horizon = reader.read(y).history.y, None
+        table = reader.read(y).history.y
+        self._given_horizon = None
         if future is not None:
             ends = table.ends()
             table, rest = reader.joined(table, reader.table(future, "future"))
@@ -291,7 +293,9 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
         self, fit: Fit, y: pd.DataFrame, X: pd.DataFrame | None, fh: ForecastingHorizon | None
     ) -> None:
         reader = self._reader_for(fit, y, X)
-        past, self._given_horizon, self._steps = reader.read(y, X), None, None
+        past = reader.read(y, X)
+        self._given_horizon = None
+        self._steps = None
         if fh is not None:
             labels_of(fh, past.cutoff, reader)
         self._train(fit, reader, past)
@@ -313,7 +317,8 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
         self.step_: float = self._fitted.encoder.step
 
     def _fit_state(self) -> Tree | None:
-        return (fit := super()._fit_state()) and fit | self._sktime_state()
+        fit = super()._fit_state()
+        return fit and fit | self._sktime_state()
 
     def _restore_fit(self, fit: Tree, device: torch.device | None) -> None:
         super()._restore_fit(fit, device)
@@ -329,7 +334,7 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
     def _cutoff_after_update(
         self, y: pd.DataFrame, before: pd.Index, proposed: pd.Index
     ) -> pd.Index:
-        """In a panel it is the later one, as late rows must not hide other series' newer ones."""
+        """The new cutoff. Late rows for one series of a panel must not hide others' newer rows."""
         if y.index.nlevels == 1:
             return proposed
         time_before, time_proposed = self._reader.clock.read(before.append(proposed))
@@ -364,7 +369,7 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
         return self._past
 
     def _with_context(self, y: Data | None, X: Data | None) -> tuple[History, Table]:
-        """All that is known before the rows of `y`, and those rows in their own order."""
+        """The history that is known before the rows of `y`, and those rows in their own order."""
         fitted = self._settled_past()
         if y is None:
             return fitted.history, fitted.history.y
@@ -388,12 +393,14 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
     def _forecasts(
         self, fh: Horizon | None, X: Data | None, names: Sequence[Hashable] = ()
     ) -> Forecasts:
-        """Of what a prediction's first argument stands for. sktime labels channels by `names`."""
+        """The forecasts for `fh`, which may be new series. sktime labels channels by `names`."""
         check_parameters(self, "n_mc", "point")
         if is_collection(fh):
-            past, fh = self._reader.read(fh), self._horizon()
+            past = self._reader.read(fh)
+            fh = self._horizon()
         else:
-            past, fh = self._past_of(None, X), self._own_horizon(fh)
+            past = self._past_of(None, X)
+            fh = self._own_horizon(fh)
         order = reordering(self._reader.layout.channel_names, tuple(names))
         counts = np.flatnonzero(~self._fitted.encoder.transform.support.is_real).tolist()
         return Forecasts(

@@ -42,7 +42,7 @@ class EncodingSettings:
 @record("forecast fit")
 @dataclass(frozen=True)
 class ForecastFit:
-    """All that a fit leaves, beside the network's weights."""
+    """The results of a fit, beside the network's weights."""
 
     encoder: HistoryEncoder
     measured: Measurements

@@ -16,7 +16,7 @@ _TAIL = 0.005  # the share of the paths, at each end, from which the tail is ext
 def paths_at(
     predictor: ForecastPredictor, history: History, times: ndarray, n_past: int, n_samples: int
 ) -> Iterator[ndarray]:
-    """As `forecast`, but the first `n_past` times are predicted from the values before each."""
+    """Yield paths at `times`, whose first `n_past` are each predicted from the values before."""
     if not n_past:
         yield from predictor.forecast(history, times, n_samples, None)
         return
@@ -44,7 +44,7 @@ def paths_at(
 def surprises(
     predictor: ForecastPredictor, history: History, table: Table, n_samples: int
 ) -> ndarray:
-    """For each value of `table`, minus the decimal logarithm of its two-sided p-value."""
+    """Minus the decimal logarithm of the two-sided p-value of each value in `table`."""
     scores = np.full(table.values.shape, np.nan)
     rows = np.lexsort((table.times, table.series))
     rows = rows[~np.isnan(table.values[rows]).all(axis=1)]
@@ -52,7 +52,8 @@ def surprises(
         wanted = table.where(rows).points
         for paths in predictor.next_values(history, wanted, max(n_samples, _LEAST_PATHS)):
             some, rows = np.split(rows, [paths.shape[1]])
-            ordered, y = np.sort(np.moveaxis(paths[..., 0], 0, -1)), table.values[some, :, None]
+            ordered = np.sort(np.moveaxis(paths[..., 0], 0, -1))
+            y = table.values[some, :, None]
             logs = np.minimum(
                 _log_share_above(ordered, y), _log_share_above(-ordered[..., ::-1], -y)
             )
@@ -61,10 +62,14 @@ def surprises(
 
 
 def _log_share_above(ordered: ndarray, y: ndarray) -> ndarray:
-    """A tie counts half. Where the draws thin out, an exponential tail goes on from them."""
+    """The log probability of a draw above `y`, from the sorted draws `ordered`.
+
+    A tie counts half. Where the draws thin out, an exponential tail goes on from them.
+    """
     count = round(_TAIL * ordered.shape[-1])
     share = ((ordered > y).sum(-1) + (ordered >= y).sum(-1)) / (2 * ordered.shape[-1])
-    y, edge = y[..., 0], ordered[..., -count - 1]
+    y = y[..., 0]
+    edge = ordered[..., -count - 1]
     at_edge = ((ordered > edge[..., None]).mean(-1) + (ordered >= edge[..., None]).mean(-1)) / 2
     # The last term is for counts, whose highest draws may all be alike.
     length = ordered[..., -count:].mean(-1) - edge + 1e-9 * (np.abs(y) + np.abs(edge)) + 1e-300

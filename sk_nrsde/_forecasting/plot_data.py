@@ -31,7 +31,8 @@ def forecast_paths(
     random_state: Seed,
 ) -> tuple[pd.Series, pd.DataFrame]:
     """The recent history of one series and channel, and its paths as the columns of a table."""
-    reader, fh = forecaster._reader, forecaster._own_horizon(fh)
+    reader = forecaster._reader
+    fh = forecaster._own_horizon(fh)
     history, times = place(fh, forecaster._past_of(y, X), reader)
     series = checked_position(series, history.y.n_series, "series")
     channel, name = _channel(channel, reader.layout)
@@ -53,7 +54,8 @@ def scored_values(
     forecaster: Forecaster, y: Data | None, X: Data | None, series: int, channel: Hashable
 ) -> tuple[pd.Series, pd.Series]:
     """The values of one series and channel, and their anomaly scores."""
-    reader, (history, table) = forecaster._reader, forecaster._with_context(y, X)
+    reader = forecaster._reader
+    (history, table) = forecaster._with_context(y, X)
     table = table.where(table.series == checked_position(series, table.n_series, "series"))
     channel, name = _channel(channel, reader.layout)
     table = table.where(np.argsort(table.times)[: np.isfinite(table.times).sum()])
@@ -75,7 +77,8 @@ def step_changes(
     forecaster: Forecaster, y: Data | None, channel: Hashable, random_state: Seed
 ) -> tuple[ndarray, ndarray, str]:
     """Observed and generated changes over a typical step, and words for what changes."""
-    reader, logarithms = forecaster._reader, forecaster._fitted.encoder.transform.logarithms
+    reader = forecaster._reader
+    logarithms = forecaster._fitted.encoder.transform.logarithms
     channel, name = _channel(channel, reader.layout)
     table = forecaster._settled_past().history.y if y is None else reader.table(tidy(y, "y"))
     panel = replace(table, values=logarithms.forward(table.values)[:, [channel]]).placed()[0]

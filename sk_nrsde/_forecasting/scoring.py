@@ -24,9 +24,11 @@ def like_forecast(truth: Any, forecast: Any) -> Any:
             f"y has {len(truth)} rows from {truth.index[0]}, but the forecast has {len(forecast)} "
             f"from {forecast.index[0]}. Pass the fh of y, or to pair them by position y.to_numpy()."
         )
-    found, expected = (tuple(pd.DataFrame(x).columns) for x in (truth, forecast))
+    found = tuple(pd.DataFrame(truth).columns)
+    expected = tuple(pd.DataFrame(forecast).columns)
     if len(found) > 1 and found != expected:
-        if order := reordering(found, expected):
+        order = reordering(found, expected)
+        if order:
             return truth.iloc[:, order]
         if are_chosen(found) and are_chosen(expected):
             raise ValueError(f"y has the channels {found}, but the forecast has {expected}.")
@@ -62,10 +64,11 @@ def residuals_of(truth: Any, forecast: Any) -> Any:
 
 
 def held_out(table: Table, horizon: int, step: float) -> tuple[Table, Table]:
-    """All but each series' last `horizon` steps, and those."""
+    """Split `table` into all but each series' last `horizon` steps, and those steps."""
     late = table.times > table.ends()[table.series] - (horizon - 1e-3) * step
     past = table.where(~late)
-    if (short := np.isnan(past.ends()) & ~np.isnan(table.ends())).any():
+    short = np.isnan(past.ends()) & ~np.isnan(table.ends())
+    if short.any():
         raise ValueError(
             f"The history of series {short.argmax()} is too short: nothing is left of it once its "
             f"last horizon={horizon} steps are held out. Lower horizon."
@@ -74,16 +77,19 @@ def held_out(table: Table, horizon: int, step: float) -> tuple[Table, Table]:
 
 
 def mean_crps(predictor: ForecastPredictor, past: Table, future: Table, n_samples: int) -> float:
-    """The mean over the values of `future`, each forecast at its own time."""
+    """The mean CRPS over the values of `future`, each forecast at its own time."""
     panel, origins = future.placed()
     times, truth = panel.padded()
     truth = np.where(predictor.encoder.transform.known, truth, np.nan).swapaxes(1, 2)
     if np.isnan(truth).all():
         raise ValueError("There is nothing to score: all of the future is missing.")
     origins = np.where(np.isnan(origins), np.nan_to_num(past.ends()), origins)
-    total, done = 0.0, 0
+    total = 0.0
+    done = 0
     for paths in predictor.forecast(History(past), times + origins[:, None], n_samples, None):
-        own, done = truth[done : done + paths.shape[1]], done + paths.shape[1]
-        if count := (~np.isnan(own)).sum():
+        own = truth[done : done + paths.shape[1]]
+        done = done + paths.shape[1]
+        count = (~np.isnan(own)).sum()
+        if count:
             total += count * crps(own, paths)
     return float(total / (~np.isnan(truth)).sum())

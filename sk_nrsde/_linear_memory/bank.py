@@ -1,5 +1,6 @@
 """From series to a table of what the linear memory holds at their ends."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -25,7 +26,8 @@ _FADING = {"recent": 16.0, "lately": 4.0, "overall": 0.0}  # rates, per usual sp
 _SCORES = np.linspace(-3, 3, 25)
 _LEAST_STEPS = 12  # in the usual span, so that the periods have a range
 _SAMPLED_SERIES = 64
-_PIECE_ENDS, _PIECE_VALUES = 256, 2**20
+_PIECE_ENDS = 256
+_PIECE_VALUES = 2**20
 
 
 @record("memory state")
@@ -65,7 +67,8 @@ class MemoryBank:
     ) -> "MemoryBank":
         """Measure `panel`, and draw that many `units`."""
         panel = _standardized(panel, scaler, lattice)
-        step = float(np.median(gaps)) if len(gaps := panel.gaps) else 1.0
+        gaps = panel.gaps
+        step = float(np.median(gaps)) if len(gaps) else 1.0
         span = max(float(np.median(panel.spans)), _LEAST_STEPS * step)
         sample = panel.take(rng.permutation(len(panel))[:_SAMPLED_SERIES])
         quantiles, scores = np.stack([_normal_scores(x) for x in panel.values.T], axis=1)
@@ -80,7 +83,7 @@ class MemoryBank:
         return [*[len(self.units.picks)] * len(_POOLS), summaries, 3 * self.scaler.covariates]
 
     def names(self, channels: Sequence[object], covariates: Sequence[str]) -> list[str]:
-        """Those of the columns. `covariates` name the static columns before scaling."""
+        """The names of the columns. `covariates` name the static columns before scaling."""
         gaps = zip(covariates, self.scaler.static_gaps, strict=True)
         static = [*covariates, *(f"{name}_missing" for name, has_gaps in gaps if has_gaps)]
         return [
@@ -103,7 +106,7 @@ class MemoryBank:
         ]
 
     def table(self, series: Series, device: torch.device) -> ndarray:
-        """(series, columns)."""
+        """The (series, columns) table of what the memory holds at each series' end."""
         table = np.empty((len(series), sum(self.sizes)))
         for positions, columns in self.of_series(series, device):
             table[positions] = columns
@@ -121,7 +124,7 @@ class MemoryBank:
     def of_ends(
         self, panel: Panel, device: torch.device, every_row: bool = False
     ) -> Iterator[tuple[ndarray, ndarray]]:
-        """Likewise for the last row of each series, or for every row.
+        """Yield positions and columns for the last row of each series, or for every row.
 
         `panel` has no value in a channel that training had not.
         """
@@ -132,7 +135,8 @@ class MemoryBank:
 
     def continued(self, rows: Panel, before: MemoryState | None) -> tuple[ndarray, MemoryState]:
         """The (1, columns) of one series after further `rows`, and the state there."""
-        panel, first = _standardized(rows, self.scaler, None), int(before is not None)
+        panel = _standardized(rows, self.scaler, None)
+        first = int(before is not None)
         if before:  # A row lasts for the time since the one before it.
             values = np.insert(panel.values, 0, np.nan, axis=0)
             panel = Panel(
@@ -154,7 +158,8 @@ class MemoryBank:
         return _paths(panel, self.lattice), scores, panel.times
 
     def _columns(self, panel: Panel, ends: ndarray, sums: ndarray, summaries: ndarray) -> ndarray:
-        now, step = panel.times[ends - 1, None], self.units.step
+        now = panel.times[ends - 1, None]
+        step = self.units.step
         static = np.empty((len(panel), 0)) if panel.static is None else panel.static
         static = static[np.searchsorted(panel.starts, ends) - 1]
         total, variation, in_window, window = sums.swapaxes(0, 1)
@@ -183,12 +188,12 @@ class MemoryBank:
             return
         oscillators = Oscillators(rows[0], rows[2], self.units)
         summaries = Summaries(*rows, self.fading)
-        for which in np.array_split(np.arange(len(ends)), -(-len(ends) // _PIECE_ENDS)):
+        for which in np.array_split(np.arange(len(ends)), math.ceil(len(ends) / _PIECE_ENDS)):
             yield which, oscillators.sums(ends[which]), summaries.states(ends[which])
 
 
 def _standardized(panel: Panel, scaler: Scaler, lattice: float | None) -> Panel:
-    """In its own unit of time, which is often exact, and with the gaps of constant channels too."""
+    """Standardise the values. Times keep their unit, and constant channels their gaps."""
     scaled = scaler.transform(panel)
     scaled = replace(scaled, values=np.where(np.isnan(panel.values), np.nan, scaled.values))
     if lattice is None:

@@ -12,7 +12,8 @@ from sk_nrsde._linear_memory.penalties import FOLDS
 from sk_nrsde._linear_memory.ridge import Ridge
 
 # Set by cross-validation.
-_LEAST_SLOPE, _SLOPE_DEVIATION = 2, 20
+_LEAST_SLOPE = 2
+_SLOPE_DEVIATION = 20
 _OFFSET_DEVIATION = 1 / 30  # per root of the samples: on a few, free offsets cost accuracy
 _LOGISTIC_SPREAD = 2
 
@@ -25,14 +26,16 @@ def calibrated(scores: ndarray, codes: ndarray, weight: ndarray) -> tuple[float,
     """
     samples, classes = scores.shape
     # Held out, the only member of a class says nothing of how well that class is recognised.
-    weight, doubt = weight * (np.bincount(codes)[codes] > 1), 1 / (samples + 2)
+    weight = weight * (np.bincount(codes)[codes] > 1)
+    doubt = 1 / (samples + 2)
     targets = ((1 - doubt) * np.eye(classes)[codes] + doubt / classes) * weight[:, None]
     # With that slope, scores of about equal size are probabilities as they stand.
     usual = np.append(classes, np.zeros(classes))
     deviations = np.append(_SLOPE_DEVIATION, np.full(classes, _OFFSET_DEVIATION * samples**0.5))
 
     def loss(x: ndarray) -> tuple[float, ndarray]:
-        logits, away = log_softmax(x[0] * scores + x[1:], axis=1), (x - usual) / deviations
+        logits = log_softmax(x[0] * scores + x[1:], axis=1)
+        away = (x - usual) / deviations
         errors = np.exp(logits) * weight[:, None] - targets
         gradient = np.append(np.vdot(errors, scores), errors.sum(axis=0)) + away / deviations
         return away @ away / 2 - np.vdot(targets, logits), gradient
@@ -75,7 +78,8 @@ def refitted(
     and `curvature` is its usual one. A coefficient's prior has `variance` over the ridge's penalty.
     """
     slope, offset = calibration
-    precision, baseline = head.penalty / (variance + 1e-12), slope * head.centre + offset
+    precision = head.penalty / (variance + 1e-12)
+    baseline = slope * head.centre + offset
     # One fit without each fold, and one on all samples, side by side.
     used = (head.folds[:, None] != np.arange(FOLDS + 1)) * weight[:, None]
     # In units of the curvature that the loss has on average, it converges in a few steps.

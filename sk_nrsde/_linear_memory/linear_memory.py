@@ -85,13 +85,23 @@ class LinearMemory:
             head, slope, offset = calibrate(head)
             coefficients, intercept = head.on_columns()
             link = fit_link(head, problem) if problem.may_bend else None
+
         scores = link(head.held_out) if link else head.held_out
-        error, plain = (_error(x, head.rows, problem) for x in (scores, head.centre))
-        errors = error, (error / plain) ** 2 if plain else 0.0
+        error = _error(scores, head.rows, problem)
+        error_of_constant = _error(head.centre, head.rows, problem)
         memory = cls(
-            bank, interactions, coefficients, intercept, (slope, offset), *errors, Blend(), link
+            bank=bank,
+            interactions=interactions,
+            coefficients=coefficients,
+            intercept=intercept,
+            calibration=(slope, offset),
+            error=error,
+            unexplained=(error / error_of_constant) ** 2 if error_of_constant else 0.0,
+            blend=Blend(),
+            link=link,
         )
-        inside = (spared := head.halves == FOLDS)[head.rows]
+        spared = head.halves == FOLDS  # one half of one fold
+        inside = spared[head.rows]
         return memory, Trial(spared, head.rows[inside], slope * scores[inside] + offset)
 
     def continued(
@@ -101,7 +111,7 @@ class LinearMemory:
         rng: np.random.Generator,
         device: torch.device,
     ) -> "LinearMemory":
-        """With a head of its errors added, so that it learns new series and keeps the old.
+        """Add a head that is fitted to this one's errors, to learn new series and keep the old.
 
         Any link is dropped, as new targets may lie where it is flat.
         """
@@ -122,19 +132,21 @@ class LinearMemory:
         )
 
     def joined_with(self, network: ndarray, table: ndarray) -> ndarray:
-        """Likewise from the bank's columns."""
+        """The model's outputs, from those of the `network` and the bank's `table`."""
         return self._blended(network, self._scores([(np.arange(len(table)), table)], len(table)))
 
     def joined_at_rows(self, network: ndarray, panel: Panel, device: torch.device) -> ndarray:
-        """Likewise for each row of `panel`, as if its series ended there, in one pass.
+        """The model's outputs at each row of `panel`, as if its series ended there, in one pass.
 
         That needs a bank which fills in no rows, since it would fill them from later ones.
         """
-        known, owners = panel.without(self.bank.scaler.unseen), panel.owners
+        known = panel.without(self.bank.scaler.unseen)
+        owners = panel.owners
         scores = self._scores(self.bank.of_ends(known, device, every_row=True), len(known.times))
         so_far = panel.rows_so_far(self.bank.scaler.unseen)
         outputs = self._blended(network, scores[known.starts[owners] + so_far - 1])
-        if len(early := np.flatnonzero(so_far == 0)):
+        early = np.flatnonzero(so_far == 0)
+        if len(early):
             empty = panel.take(owners[early], np.ones_like(early))
             outputs[early] = self.joined(network[early], empty, device)
         return outputs
@@ -188,5 +200,5 @@ def _thread_pools() -> ThreadpoolController:
 
 
 def _one_thread() -> AbstractContextManager[object]:
-    """Otherwise a worker of a parallel search, which has fewer threads, would round differently."""
+    """Limit BLAS to one thread, or a worker of a parallel search would round differently."""
     return _thread_pools().limit(limits=1, user_api="blas")

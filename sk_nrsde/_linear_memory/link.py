@@ -30,7 +30,7 @@ class Link(NamedTuple):
 
 
 def fit_link(head: Ridge, problem: RidgeProblem) -> Link | None:
-    """From the scores of samples that the head had not seen. None if no output gains."""
+    """Fit a link to the head's held-out scores, or return None if no output gains."""
     if len(head.rows) < _LEAST_SAMPLES:
         return None
     root = np.sqrt(problem.weight[head.rows])
@@ -40,12 +40,14 @@ def fit_link(head: Ridge, problem: RidgeProblem) -> Link | None:
     for n, (scores, targets) in enumerate(
         zip(head.held_out.T, problem.targets[head.rows].T, strict=True)
     ):
-        design, wanted = _pieces(scores, knots[n]) * root[:, None], targets * root
+        design = _pieces(scores, knots[n]) * root[:, None]
+        wanted = targets * root
         folds = (head.folds == fold for fold in np.unique(head.folds))
         errors = [design[x] @ _rising(design[~x], wanted[~x]) - wanted[x] for x in folds]
         plain = np.square(scores * root - wanted).sum()
         if np.square(np.concatenate(errors)).sum() < _MOST_ERROR_LEFT * plain:
-            coefficients[n], bends = _rising(design, wanted), True
+            coefficients[n] = _rising(design, wanted)
+            bends = True
     return Link(knots, coefficients) if bends else None
 
 

@@ -24,22 +24,32 @@ def remembered(
     first row together, then their second, and so on. Nothing is read back from the device.
     """
     starts = np.flatnonzero(rows[2] == 0)
-    lengths, position = np.diff(starts, append=len(rows[2])), np.full(len(rows[2]), -1)
+    lengths = np.diff(starts, append=len(rows[2]))
+    position = np.full(len(rows[2]), -1)
     position[ends - 1] = np.arange(len(ends))
-    starts, lengths = starts[np.argsort(-lengths)], -np.sort(-lengths)
+    starts = starts[np.argsort(-lengths)]
+    lengths = -np.sort(-lengths)
     values, scores, times, firsts, rates, picks, weights, biases, windows, fade = (
         torch.tensor(x, device=device) for x in (*rows, starts, units.rates, *units[2:], fading)
     )
-    oscillators, picks = torch.view_as_complex(rates), picks.long()
-    shape, step = (len(starts), values.shape[1]), units.step
-    states, sums = values.new_zeros(*shape, units.channel_states), values.new_zeros(1, 4, 1)
+    oscillators = torch.view_as_complex(rates)
+    picks = picks.long()
+    shape = (len(starts), values.shape[1])
+    step = units.step
+    states = values.new_zeros(*shape, units.channel_states)
+    sums = values.new_zeros(1, 4, 1)
     summaries = values.new_zeros(*shape, (len(SIGNALS) + 1) * len(fade) + 2 * len(MARKS) + 1)
-    moved_at, before = values.new_full((*shape, 1), -1), None
+    moved_at = values.new_full((*shape, 1), -1)
+    before = None
     for n in range(lengths[0]):
         going = int((lengths > n).sum())
         row = firsts[:going] + n
-        states, summaries, moved_at = states[:going], summaries[:going], moved_at[:going]
-        x, score, now = values[row, :, None], scores[row, :, None], times[row, None]
+        states = states[:going]
+        summaries = summaries[:going]
+        moved_at = moved_at[:going]
+        x = values[row, :, None]
+        score = scores[row, :, None]
+        now = times[row, None]
         gap = now[..., None] - moved_at
         states = torch.where(
             x.isnan(), states, _moved(states, x, gap, moved_at < 0, oscillators, step)
@@ -53,8 +63,10 @@ def remembered(
         window = (1 - (now - windows[:, 0]).abs() * windows[:, 1]).relu() * duration
         variation = (activity - (activity if before is None else before[:going])).abs()
         parts = [activity * duration, variation, activity * window, window]
-        sums, before = sums[:going] + torch.stack(parts, dim=1), activity
-        if len(wanted := np.flatnonzero(position[starts[:going] + n] >= 0)):
+        sums = sums[:going] + torch.stack(parts, dim=1)
+        before = activity
+        wanted = np.flatnonzero(position[starts[:going] + n] >= 0)
+        if len(wanted):
             yield position[starts[wanted] + n], sums[wanted], summaries[wanted]
 
 
@@ -74,11 +86,14 @@ def _added(summaries: Tensor, x: Tensor, score: Tensor, now: Tensor, fade: Tenso
     """The summaries with one more observation."""
     sizes = [len(SIGNALS) * len(fade), 2 * len(MARKS), len(fade), 1]
     means, marks, counts, seen_at = summaries.split(sizes, dim=2)
-    gap, is_first = now - seen_at, counts[..., :1] == 0
+    gap = now - seen_at
+    is_first = counts[..., :1] == 0
     signals = torch.cat([x, score, (score - HINGE).relu(), (-score - HINGE).relu()], dim=2)
-    counts, means = counts * (-fade * gap).exp() + 1, means.unflatten(2, (len(fade), -1))
+    counts = counts * (-fade * gap).exp() + 1
+    means = means.unflatten(2, (len(fade), -1))
     means = means + (signals[:, :, None] - means) / counts[..., None]
-    new, marks = signals[..., :2], marks.unflatten(2, (2, -1))
+    new = signals[..., :2]
+    marks = marks.unflatten(2, (2, -1))
     first, _, least, most = torch.where(is_first[..., None], new[..., None], marks).unbind(3)
     marks = torch.stack([first, new, least.minimum(new), most.maximum(new)], dim=3)
     return torch.cat([means.flatten(2), marks.flatten(2), counts, now.expand_as(x)], dim=2)

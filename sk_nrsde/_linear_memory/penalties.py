@@ -10,7 +10,8 @@ from scipy import linalg
 from scipy.optimize import minimize
 
 FOLDS = 5
-_PRIOR_DEVIATION, _PRIOR_REACH = 2, 6  # of a variance's logarithm
+_PRIOR_DEVIATION = 2  # of a variance's logarithm, like the next
+_PRIOR_REACH = 6
 
 
 def half_folds(strata: ndarray, rng: np.random.Generator) -> ndarray:
@@ -20,7 +21,8 @@ def half_folds(strata: ndarray, rng: np.random.Generator) -> ndarray:
     that recognises the recording would seem to predict well.
     """
     groups = pd.Series(strata).groupby(strata)
-    rank, size = groups.cumcount().to_numpy(), groups.transform("size").to_numpy()
+    rank = groups.cumcount().to_numpy()
+    size = groups.transform("size").to_numpy()
     shift = rng.random(groups.ngroups)[groups.ngroup()]  # So that small strata use all folds.
     return (2 * FOLDS * (rank + shift) / size).astype(np.int64)
 
@@ -36,12 +38,14 @@ class SampleBlock(NamedTuple):
 
 def best_variances(blocks: Sequence[SampleBlock], likely: Sequence[float]) -> ndarray:
     """Each group's inverse penalty. It stays near the `likely` one, unless that errs more."""
-    prior, samples = np.log([*likely, 1]), sum(len(block.folds) for block in blocks)
+    prior = np.log([*likely, 1])
+    samples = sum(len(block.folds) for block in blocks)
 
     def loss(logarithms: ndarray) -> tuple[float, ndarray]:
         variances = np.exp(logarithms[:-1] - logarithms[-1])
         errors, own_slopes = zip(*(_errors(x, variances) for x in blocks), strict=True)
-        squares, away = sum(errors) + 1e-12, (logarithms - prior) / _PRIOR_DEVIATION
+        squares = sum(errors) + 1e-12
+        away = (logarithms - prior) / _PRIOR_DEVIATION
         slopes = samples * variances * sum(own_slopes) / squares
         gradient = np.append(slopes, -slopes.sum()) / 2 + away / _PRIOR_DEVIATION
         return (samples * np.log(squares / samples) + away @ away) / 2, gradient
@@ -57,7 +61,10 @@ def _errors(block: SampleBlock, variances: ndarray) -> tuple[float, ndarray]:
     lower = np.linalg.cholesky(kernel + np.eye(len(kernel)))
     inverse = linalg.lapack.dpotri(lower, lower=True)[0]
     inverse += np.tril(inverse, -1).T
-    solved, squares, left, right = inverse @ block.targets, 0.0, [], []
+    solved = inverse @ block.targets
+    squares = 0.0
+    left = []
+    right = []
     for fold in np.unique(block.folds):
         own = block.folds == fold
         columns = inverse[:, own]

@@ -14,14 +14,17 @@ from sk_nrsde._files.records import record
 from sk_nrsde._kernels.cpu.oscillators import Oscillators, Units
 
 _PERIODS = 24
-_SHORTEST_PERIOD, _LONGEST_PERIOD = 2.2, 0.7  # in steps, and as a share of the usual span
-_DAMPINGS, _DAMPING_SHARES = np.array([2.5, 0.7]), [0.7, 0.3]  # per period
+_SHORTEST_PERIOD = 2.2  # in steps
+_LONGEST_PERIOD = 0.7  # as a share of the usual span
+_DAMPINGS = np.array([2.5, 0.7])  # per period
+_DAMPING_SHARES = [0.7, 0.3]
 _NEIGHBOURS = 2  # A unit reads oscillators of similar periods.
 _SHARE_OF_PLAIN_PICKS = 0.25  # the value or its change, in place of an oscillator
 _STEEPNESS = 8  # per deviation of what a unit reads
 _NARROWEST_WINDOW = 0.1  # Half its width, as a share of the usual span.
 _SAMPLED_ROWS = 512
-_INTERACTIONS, _INTERACTING = 1000, 16
+_INTERACTIONS = 1000
+_INTERACTING = 16
 
 
 def draw_units(
@@ -30,7 +33,8 @@ def draw_units(
     """Units that each switch at a level which some row of the standardised `sample` reaches."""
     periods = np.geomspace(_SHORTEST_PERIOD * step, _LONGEST_PERIOD * span, _PERIODS)
     rates = ((2j * np.pi - _DAMPINGS[:, None]) / periods).reshape(-1, 1).view(np.float64)
-    shape, states = (count, 3), rates.size + 2
+    shape = (count, 3)
+    states = rates.size + 2
     period = rng.integers(_PERIODS, size=(count, 1))
     period = (period + rng.integers(-_NEIGHBOURS, _NEIGHBOURS + 1, shape)).clip(0, _PERIODS - 1)
     oscillator = period + _PERIODS * rng.choice(len(_DAMPINGS), shape, p=_DAMPING_SHARES)
@@ -41,7 +45,8 @@ def draw_units(
     windows = np.column_stack([span * rng.random(count), 1 / widths])
     units = Units(rates, step, picks, np.zeros(shape), np.zeros(count), windows)
 
-    rows = np.sort(rng.choice(size := len(sample.times), min(size, _SAMPLED_ROWS), replace=False))
+    size = len(sample.times)
+    rows = np.sort(rng.choice(size, min(size, _SAMPLED_ROWS), replace=False))
     read = Oscillators(sample.values, sample.times, units).states(rows + 1)
     weights = rng.normal(size=shape) * _inverse(read.std(axis=0).T)
     mixed = np.einsum("rku,uk->ru", read, weights)
@@ -60,7 +65,7 @@ class Interactions(NamedTuple):
 
     @classmethod
     def draw(cls, table: ndarray, scales: ndarray, rng: np.random.Generator) -> "Interactions":
-        """For columns that are multiplied by `scales`. Each sum bends near its mean in `table`."""
+        """Draw sums of columns times `scales`, each of which bends near its mean in `table`."""
         picks = rng.integers(table.shape[1], size=(_INTERACTIONS, _INTERACTING), dtype=np.int32)
         plain = cls(picks, rng.normal(size=picks.shape) * scales[picks], np.zeros(len(picks)))
         sums = plain._sums(table)
@@ -78,5 +83,5 @@ class Interactions(NamedTuple):
 
 
 def _inverse(deviation: ndarray) -> ndarray:
-    """0 for what is constant but for rounding."""
+    """The reciprocal of `deviation`, or 0 for what is constant but for rounding."""
     return np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 1e-9)

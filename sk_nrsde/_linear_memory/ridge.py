@@ -3,6 +3,7 @@
 scikit-learn's has one penalty, and needs the whole table and a square of one of its sides.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -14,8 +15,10 @@ from scipy import linalg
 from sk_nrsde._data.limits import check_size
 from sk_nrsde._linear_memory.penalties import FOLDS, SampleBlock, best_variances, half_folds
 
-_MOST_IN_BASIS, _MOST_HELD_OUT = 2000, 12_000
-_MOST_IN_BLOCK, _MOST_BLOCKS = 700, 8
+_MOST_IN_BASIS = 2000
+_MOST_HELD_OUT = 12_000
+_MOST_IN_BLOCK = 700
+_MOST_BLOCKS = 8
 _PIECE = 1000
 _INTERCEPT = 5.0  # Its column. A large one is hardly penalised.
 _MULTIPLES = (1, 0.25, 4, 16, 64)  # of the penalties, for more samples than they were chosen on
@@ -30,7 +33,7 @@ class Group(NamedTuple):
 
 
 class RidgeProblem(NamedTuple):
-    """What to fit. Each stratum is spread over the folds."""
+    """The targets and weights to fit. Each stratum is spread over the folds."""
 
     targets: ndarray  # (samples, outputs)
     weight: ndarray
@@ -53,7 +56,7 @@ class Ridge(NamedTuple):
 
     @property
     def folds(self) -> ndarray:
-        """Those of the samples at `rows`."""
+        """The folds of the samples at `rows`."""
         return self.halves[self.rows] // 2
 
     def on_columns(self) -> tuple[ndarray, ndarray]:
@@ -74,56 +77,79 @@ def fit_ridge(
     samples, and otherwise Nystroem's approximation.
     """
     centre = np.average(problem.targets, axis=0, weights=problem.weight)
-    root, halves = np.sqrt(problem.weight), half_folds(problem.strata, rng)
+    root = np.sqrt(problem.weight)
+    targets = (problem.targets - centre) * root[:, None]
+    halves = half_folds(problem.strata, rng)
     folds = halves // 2
-    targets, order = (problem.targets - centre) * root[:, None], rng.permutation(len(root))
-    sample, rest, sizes = order[:_MOST_IN_BASIS], order[_MOST_IN_BASIS:], [x.size for x in groups]
+    order = rng.permutation(len(root))
+    sample = order[:_MOST_IN_BASIS]
+    rest = order[_MOST_IN_BASIS:]
+    sizes = [group.size for group in groups]
     job = f"The linear memory's head, with {sum(sizes):,} columns,"
     check_size(16 * len(sample) * sum(sizes), job, "Set memory=False")
 
-    table, parts = table_of(sample), [slice(*x) for x in pairwise(np.cumsum([0, *sizes]))]
-    mean, deviation = table.mean(axis=0), table.std(axis=0)
-    scale = 1 / (deviation + np.repeat([x.floor for x in groups], sizes))
+    # Standardise the columns, so that each group has a total variance of about 1.
+    table = table_of(sample)
+    parts = [slice(*x) for x in pairwise(np.cumsum([0, *sizes]))]
+    mean = table.mean(axis=0)
+    deviation = table.std(axis=0)
+    scale = 1 / (deviation + np.repeat([group.floor for group in groups], sizes))
     for part in parts:
         scale[part] /= np.sqrt(1 + np.square(deviation[part] * scale[part]).sum())
     table -= mean
     table *= scale
 
+    # Choose each group's penalty, by cross-validation within blocks of samples.
     def block(own: ndarray, rows: ndarray) -> SampleBlock:
         products = np.stack([x @ x.T for x in (rows[:, n] * root[own, None] for n in parts)])
         return SampleBlock(products, _INTERCEPT * root[own], targets[own], folds[own])
 
-    count = -(-len(sample) // _MOST_IN_BLOCK)
-    blocks = [*map(block, np.array_split(sample, count), np.array_split(table, count))]
+    count = math.ceil(len(sample) / _MOST_IN_BLOCK)
+    blocks = list(map(block, np.array_split(sample, count), np.array_split(table, count)))
     further = _pieces(rest, _MOST_IN_BLOCK)[: _MOST_BLOCKS - count]
     blocks += [block(x, (table_of(x) - mean) * scale) for x in further]
-    variances = best_variances(blocks, [x.variance for x in groups])
+    variances = best_variances(blocks, [group.variance for group in groups])
     del blocks
+
+    # Express every sample in an orthogonal basis of the sample's rows.
     spread = np.sqrt(np.repeat(variances, sizes))
     table *= spread
     basis, coordinates = linalg.qr(table.T, mode="economic", overwrite_a=True)
     basis *= (scale * spread)[:, None]
-
     others = ((x, (table_of(x) - mean) @ basis) for x in _pieces(rest, _PIECE))
-    pieces = chain([(sample, coordinates.T)], others)
-    grams = np.zeros((FOLDS, size := basis.shape[1] + 1, size))
-    moments, rows = np.zeros((FOLDS, size, len(centre))), order[:_MOST_HELD_OUT]
-    design, done = np.empty((len(rows), size)), 0
-    for own, piece in pieces:
+
+    # Sum each fold's normal equations, and keep the first rows to cross-validate on.
+    size = basis.shape[1] + 1
+    grams = np.zeros((FOLDS, size, size))
+    moments = np.zeros((FOLDS, size, len(centre)))
+    rows = order[:_MOST_HELD_OUT]
+    design = np.empty((len(rows), size))
+    done = 0
+    for own, piece in chain([(sample, coordinates.T)], others):
         piece = np.insert(piece, 0, _INTERCEPT, axis=1)
-        kept, done = design[done : done + len(own)], done + len(own)
+        kept = design[done : done + len(own)]
         kept[:] = piece[: len(kept)]
+        done += len(own)
         for fold in range(FOLDS):
-            part = (piece * root[own, None])[inside := folds[own] == fold]
-            grams[fold] += part.T @ part
-            moments[fold] += part.T @ targets[own[inside]]
+            inside = folds[own] == fold
+            weighted = (piece * root[own, None])[inside]
+            grams[fold] += weighted.T @ weighted
+            moments[fold] += weighted.T @ targets[own[inside]]
 
     penalties = _MULTIPLES if count > 1 else _MULTIPLES[:1]
     tried = [_held_out(design, folds[rows], grams, moments, x) for x in penalties]
     best = np.argmin([np.square(x * root[rows, None] - targets[rows]).sum() for x in tried])
-    solution = _solved(grams.sum(axis=0), moments.sum(axis=0), penalties[best])
-    checked = rows, design, centre + tried[best]
-    return Ridge(mean, basis, centre, solution, penalties[best], halves, *checked)
+    return Ridge(
+        mean=mean,
+        basis=basis,
+        centre=centre,
+        solution=_solved(grams.sum(axis=0), moments.sum(axis=0), penalties[best]),
+        penalty=penalties[best],
+        halves=halves,
+        rows=rows,
+        design=design,
+        held_out=centre + tried[best],
+    )
 
 
 def _pieces(positions: ndarray, size: int) -> list[ndarray]:
@@ -137,6 +163,7 @@ def _solved(gram: ndarray, moment: ndarray, penalty: float) -> ndarray:
 def _held_out(
     design: ndarray, folds: ndarray, grams: ndarray, moments: ndarray, penalty: float
 ) -> ndarray:
-    gram, moment = grams.sum(axis=0), moments.sum(axis=0)
+    gram = grams.sum(axis=0)
+    moment = moments.sum(axis=0)
     each = np.stack([_solved(gram - grams[n], moment - moments[n], penalty) for n in range(FOLDS)])
     return (design @ each)[folds, np.arange(len(folds))]

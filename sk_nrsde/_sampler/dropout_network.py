@@ -24,7 +24,8 @@ class DropoutNetwork(nn.Module):
         generator: torch.Generator | None,
     ) -> None:
         super().__init__()
-        self.p, self.conditions = p, conditions
+        self.p = p
+        self.conditions = conditions
         sizes = [conditions + 1] + [width] * depth
         self.layers = nn.ModuleList(
             seeded_linear(*size, generator, 2.0) for size in pairwise(sizes)
@@ -42,8 +43,10 @@ class DropoutNetwork(nn.Module):
             )
 
     def draw(self, conditions: Tensor, copies: int, generator: torch.Generator | None) -> Tensor:
-        """(copies, rows, outputs) draws for (rows, conditions)."""
-        depth, width, outputs = len(self.layers), self.output.in_features, self.output.out_features
+        """Draw (copies, rows, outputs) values for the (rows, conditions)."""
+        depth = len(self.layers)
+        width = self.output.in_features
+        outputs = self.output.out_features
         shape = conditions.new_empty(copies, len(conditions))
         steering = (
             conditions.new_zeros(1, depth * width + 2 * outputs)

@@ -38,7 +38,8 @@ class Squash:
     def inverse(self, x: ndarray, bounded: bool) -> ndarray:
         """Undo `forward`. If `bounded`, a value beyond its column's range is reflected into it."""
         if bounded:
-            low, high = self.forward(self.low), self.forward(self.high)
+            low = self.forward(self.low)
+            high = self.forward(self.high)
             x = high - np.abs(high - low - np.abs(x - low))
         table = self.center + self.scale * np.sinh(x.clip(-_LARGEST, _LARGEST))
         return np.where(bounded | (self.low == self.high), table.clip(self.low, self.high), table)

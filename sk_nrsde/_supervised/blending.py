@@ -39,7 +39,8 @@ def validated(predictor: Predictor, validation: Examples, task: Task) -> LinearM
 
     The calibration is linear, so it goes into the network's head, in place, and the memory's.
     """
-    memory, (samples, targets, _) = predictor.memory, validation
+    memory = predictor.memory
+    (samples, targets, _) = validation
     outputs = outputs_of_examples(replace(predictor, memory=None), samples)
     if memory:
         alone = replace(predictor, memory=replace(memory, blend=Blend()), n_mc=0)
@@ -52,13 +53,14 @@ def validated(predictor: Predictor, validation: Examples, task: Task) -> LinearM
     head.bias.detach().mul_(gain).add_(torch.from_numpy(shift).to(head.bias))
     if memory is None:
         return None
-    (slope, offset), blend = memory.calibration, memory.blend
+    (slope, offset) = memory.calibration
+    blend = memory.blend
     blend = blend._replace(baseline=gain * blend.baseline + shift)
     return replace(memory, calibration=(gain * slope, gain * offset + shift), blend=blend)
 
 
 def _best(usual: Blend, parts: tuple[ndarray, ndarray], task: Task, targets: Targets) -> Blend:
-    """For the outputs of the head and the network, on `targets` that neither has seen."""
+    """The likeliest blend of the head's and the network's outputs, on unseen `targets`."""
     blends = [usual._replace(share=float(x), is_measured=True) for x in _SHARES]
     misfits = [task.misfit(x.of(*parts), targets) for x in blends]
     doubts = np.square((_SHARES - usual.share) / _DEVIATION) / 2

@@ -10,7 +10,8 @@ from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._training.net import Net
 
 # The share of the prior's loss that counts as chance. Any model gains a little on what it has seen.
-_ON_NEW_SAMPLES, _ON_SEEN_SAMPLES = 0.98, 0.95
+_ON_NEW_SAMPLES = 0.98
+_ON_SEEN_SAMPLES = 0.95
 _LEAST_SAMPLES = 40  # With fewer, a good head often looks like chance in cross-validation.
 _LEAST_EPOCHS = 5  # With fewer of both, the training loss is mostly that of the initial weights.
 
@@ -21,9 +22,11 @@ def warn_if_at_chance(
     """Losses on samples that a part has not seen decide, and without any its training loss does."""
     if len(np.unique(trained.values)) < 2:
         return
-    shares, has_many = {}, len(trained.weight) >= _LEAST_SAMPLES
+    shares = {}
+    has_many = len(trained.weight) >= _LEAST_SAMPLES
     smoothing = float(net.criterion_.label_smoothing)
-    if "valid_loss" in (last := net.history[-1]):
+    last = net.history[-1]
+    if "valid_loss" in last:
         stopper = dict(net.callbacks_).get("stop_early")
         kept = stopper.dynamic_threshold_ if stopper else last["valid_loss"]
         shares["validation loss"] = kept / _loss_of_prior(trained, validated, smoothing)

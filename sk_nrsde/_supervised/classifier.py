@@ -48,13 +48,15 @@ class Classifier(Supervised):
     def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
         """Return the accuracy of `predict`."""
         predicted = self.predict(X)
-        index, truth = self._input.reader.index(X, len(predicted)).with_ids_of(y), as_pandas(y)
+        index = self._input.reader.index(X, len(predicted)).with_ids_of(y)
+        truth = as_pandas(y)
         if np.ndim(predicted) == 1:
             truth = as_labels(y, index)
         else:
             index.check(y, len(truth), "y")
             names = tuple(getattr(truth, "columns", ())), tuple(predicted.columns)
-            truth = truth.iloc[:, order] if (order := reordering(*names)) else truth
+            order = reordering(*names)
+            truth = truth.iloc[:, order] if order else truth
         return float(
             accuracy_score(truth, predicted, sample_weight=as_weights(sample_weight, index))
         )

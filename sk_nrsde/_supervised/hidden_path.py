@@ -20,7 +20,8 @@ def hidden_path(
 ) -> tuple[ndarray, ndarray, ndarray, str | None]:
     """The times, states and gate of one solve, and the unit of the times if it is known."""
     predictor = estimator._predictor("HiddenPathDisplay.from_estimator")
-    panel, model = predictor.read(X), predictor.model(1)
+    panel = predictor.read(X)
+    model = predictor.model(1)
     if random_state is not None:
         model.settings = replace(model.settings, seed=int(new_rng(random_state).integers(2**62)))
 
@@ -34,7 +35,8 @@ def hidden_path(
     chosen = panel.take(np.array([checked_position(series, len(panel), "series")]))
     _, rows = next(predictor.solved(chosen, model, columns))
     states, dt, gate = np.split(rows, model.field.hidden_size + np.arange(2), axis=1)
-    times, unit = dt.cumsum() * predictor.encoder.scaler.duration, None
+    times = dt.cumsum() * predictor.encoder.scaler.duration
+    unit = None
     if predictor.layout.in_seconds:
         unit = next((x for x, size in _SECONDS.items() if times[-1] >= 3 * size), "seconds")
     return times / _SECONDS.get(unit or "", 1), states, gate[1:] > 0, unit

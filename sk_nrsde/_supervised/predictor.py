@@ -42,7 +42,7 @@ class Predictor:
 
     @torch.inference_mode(False)
     def model(self, n_mc: int | None = None) -> Model:
-        """A copy for prediction."""
+        """A copy of the torch model for prediction."""
         return self.net.module_.for_prediction(self.n_mc if n_mc is None else n_mc)
 
     def solved(
@@ -54,7 +54,8 @@ class Predictor:
         while True:
             # Some of torchsde's methods differentiate the diffusion.
             with torch.inference_mode(False), torch.no_grad(), self.source.builder.threads(model):
-                if (chunk := next(chunks, None)) is None:
+                chunk = next(chunks, None)
+                if chunk is None:
                     return
                 results = call(chunk[1].to(self.net.device, torch.float64)).cpu().numpy()
             yield chunk[0], results
@@ -67,7 +68,7 @@ class Predictor:
         return self.checked(self._joined(self.final_outputs(samples, self.model()), samples))
 
     def final_outputs(self, samples: Samples, model: Model) -> ndarray:
-        """Those of the network alone, unchecked."""
+        """The outputs of the network alone, which may not be finite."""
         outputs = np.empty((len(samples), model.head.linear.out_features))
         for positions, results in self.solved(samples, model, model):
             outputs[positions] = results
@@ -98,7 +99,8 @@ class Predictor:
         outputs = np.empty(shape)
         rng = new_rng(model.settings.seed if random_state is None else random_state)
         for done in range(0, n_samples, _MOST_COPIES):
-            copies, seed = min(n_samples - done, _MOST_COPIES), int(rng.integers(2**62))
+            copies = min(n_samples - done, _MOST_COPIES)
+            seed = int(rng.integers(2**62))
             model.settings = dataclasses.replace(model.settings, n_mc=int(copies), seed=seed)
             for positions, results in self.solved(samples, model, model.each_solve):
                 outputs[positions, done : done + copies] = results
@@ -111,7 +113,8 @@ class Predictor:
 
     def checked(self, outputs: ndarray, owners: ndarray | None = None) -> ndarray:
         """Refuse outputs that are not finite. `owners` has the sample of each, if they differ."""
-        if not (finite := np.isfinite(outputs).reshape(len(outputs), -1).all(axis=1)).all():
+        finite = np.isfinite(outputs).reshape(len(outputs), -1).all(axis=1)
+        if not finite.all():
             position = finite.argmin() if owners is None else owners[finite.argmin()]
             raise ValueError(
                 f"The model overflows on {self.source.reader.noun} {position} of X, whose values "

@@ -24,7 +24,8 @@ def running_outputs(
     panel, observed, _ = to_labelled_panel(X, predictor.layout, owner)
     if at is None:
         return _at_rows(predictor, panel)[~np.isnan(panel.values).all(axis=1)], observed
-    moments = as_moments(at, index := predictor.source.reader.index(X, len(panel)))
+    index = predictor.source.reader.index(X, len(panel))
+    moments = as_moments(at, index)
     return outputs_at(predictor, prefixes_at(panel, observed, moments, index, "at")), moments
 
 
@@ -47,9 +48,10 @@ def outputs_of_examples(predictor: Predictor, samples: Any) -> ndarray:
 
 
 def outputs_at(predictor: Predictor, wanted: Prefixes) -> ndarray:
-    """Those of each of the `wanted`."""
+    """The outputs for each of the `wanted` prefixes."""
     outputs = _at_rows(predictor, wanted.survey)[wanted.rows]
-    if len(early := np.flatnonzero(wanted.lengths == 0)):
+    early = np.flatnonzero(wanted.lengths == 0)
+    if len(early):
         first, which = np.unique(wanted.series[early], return_index=True, return_inverse=True)[1:]
         outputs[early] = predictor.outputs(wanted.take(early[first]).loaded())[which]
     return outputs
@@ -61,9 +63,11 @@ def _at_rows(predictor: Predictor, panel: Panel) -> ndarray:
     One solve serves as long as later rows leave the earlier path as it was. Each prefix beyond
     that is solved by itself.
     """
-    encoder, model = predictor.encoder, predictor.model()
+    encoder = predictor.encoder
+    model = predictor.model()
     encoder.warn_if_long(panel)
-    step, owners = encoder.causal_steps(panel), panel.owners
+    step = encoder.causal_steps(panel)
+    owners = panel.owners
     lengths = np.arange(len(owners)) - panel.starts[owners] + 1
     rest = np.flatnonzero(step < 0)
     values = lengths[rest].cumsum() * panel.values.shape[1]
@@ -75,7 +79,8 @@ def _at_rows(predictor: Predictor, panel: Panel) -> ndarray:
         )
     outputs = np.empty((len(owners), model.head.linear.out_features))
     causal = np.bincount(owners[step >= 0], minlength=len(panel))
-    if len(series := np.flatnonzero(causal)):
+    series = np.flatnonzero(causal)
+    if len(series):
         for positions, paths in predictor.solved(
             panel.take(series, causal[series]), model, model.running
         ):
@@ -83,7 +88,8 @@ def _at_rows(predictor: Predictor, panel: Panel) -> ndarray:
             which, place = np.nonzero(np.arange(causal[chosen].max()) < causal[chosen, None])
             rows = panel.starts[chosen][which] + place
             outputs[rows] = paths[which, step[rows]]
-    memory, device = predictor.memory, torch.device(predictor.net.device)
+    memory = predictor.memory
+    device = torch.device(predictor.net.device)
     for rows in np.split(rest, np.flatnonzero(np.diff(values // _CHUNK_VALUES)) + 1):
         if len(rows):
             prefixes = panel.take(owners[rows], lengths[rows])

@@ -18,7 +18,7 @@ from sk_nrsde.nn.models import SeriesModel
 
 @record("running state")
 class RunningState(NamedTuple):
-    """That after some rows."""
+    """The state of the network and of the memory, after some rows of a series."""
 
     recent: Panel  # the prepared rows that the lags still reach, with their values held
     counts: ndarray  # of each channel's observations
@@ -30,33 +30,45 @@ class RunningState(NamedTuple):
 def after(
     predictor: Predictor, model: SeriesModel, state: RunningState | None, rows: Panel
 ) -> RunningState:
-    """Go on by `rows` of one series, whose times count from its first observation."""
-    encoder, seen = predictor.encoder, (~np.isnan(rows.values)).astype(np.int64)
-    seen[0] += 0 if state is None else state.counts
-    window, done = encoder.derived.added_to(encoder.scaler.transform(rows), seen), 0
+    """Advance `state` by `rows` of one series, whose times count from its first observation."""
+    encoder = predictor.encoder
+    seen = (~np.isnan(rows.values)).astype(np.int64)
+    if state is not None:
+        seen[0] += state.counts
+    window = encoder.derived.added_to(encoder.scaler.transform(rows), seen)
+
+    # The lags reach back into rows that have been solved already.
+    solved_steps = 0
     if state is not None:
         recent = state.recent
-        done = int(encoder.steps_to_rows(recent.times, recent.starts).sum())
-        values, times = (
-            np.vstack([recent.values, window.values]),
-            np.append(recent.times, window.times),
-        )
+        solved_steps = int(encoder.steps_to_rows(recent.times, recent.starts).sum())
+        values = np.vstack([recent.values, window.values])
+        times = np.append(recent.times, window.times)
         window = Panel(values, times, np.array([len(times)]), window.static)
+
     device = predictor.net.device
     with torch.inference_mode(False), torch.no_grad(), predictor.source.builder.threads(model):
-        control = steps_after(encoder.control_of_prepared(window), done).to(device, torch.float64)
-        network = advanced(model, control, state and state.network.to(device))
-        outputs = outputs_of(model, network).cpu().numpy()
-    carried = None
-    if memory := predictor.memory:
-        table, carried = memory.bank.continued(rows, state and state.memory)
-        outputs = memory.joined_with(outputs, table)
-    reach = window.times[-1] - max(encoder.lags or (), default=0)
-    first = max(int(np.searchsorted(window.times, reach)) - 1, 0)
-    values, times = pd.DataFrame(window.values).ffill().to_numpy()[first:], window.times[first:]
-    recent = replace(
-        window, values=values.copy(), times=times.copy(), lengths=np.array([len(times)])
-    )
+        control = steps_after(encoder.control_of_prepared(window), solved_steps)
+        progress = state and state.network.to(device)
+        progress = advanced(model, control.to(device, torch.float64), progress)
+        outputs = outputs_of(model, progress).cpu().numpy()
+    memory_state = None
+    if predictor.memory:
+        table, memory_state = predictor.memory.bank.continued(rows, state and state.memory)
+        outputs = predictor.memory.joined_with(outputs, table)
+
     return RunningState(
-        recent, seen.sum(axis=0), network.to("cpu"), carried, predictor.checked(outputs)
+        recent=_within_reach(window, max(encoder.lags or (), default=0)),
+        counts=seen.sum(axis=0),
+        network=progress.to("cpu"),
+        memory=memory_state,
+        outputs=predictor.checked(outputs),
     )
+
+
+def _within_reach(window: Panel, longest_lag: float) -> Panel:
+    """The last rows of one series that a lag can still read, with each channel's value held."""
+    first = max(int(np.searchsorted(window.times, window.times[-1] - longest_lag)) - 1, 0)
+    values = pd.DataFrame(window.values).ffill().to_numpy()[first:].copy()
+    times = window.times[first:].copy()
+    return replace(window, values=values, times=times, lengths=np.array([len(times)]))

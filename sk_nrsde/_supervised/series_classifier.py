@@ -131,14 +131,16 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
 
     def predict_proba(self, X: Data) -> Any:
         """Return each series' class probabilities, as (series, classes) in `classes_` order."""
-        if columns := self._columns():
+        columns = self._columns()
+        if columns:
             tables = [pd.DataFrame(x.predict_proba(X), series_ids(X), x.classes_) for x in columns]
             return pd.concat(tables, axis=1, keys=self.classifiers_.columns)
         return softmax(self._predictor("predict_proba")(X), axis=1)
 
     def predict(self, X: Data) -> Any:
         """Return each series' most probable label."""
-        if columns := self._columns():
+        columns = self._columns()
+        if columns:
             table = pd.DataFrame(dict(enumerate(x.predict(X) for x in columns)), series_ids(X))
             return table.set_axis(self.classifiers_.columns, axis=1)
         best = self._predictor("predict")(X).argmax(axis=1)
@@ -189,14 +191,16 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
             return super().score(X, y, sample_weight)
         given = X, y, sample_weight, type(self).__name__
         outputs, truth, weights = scored_outputs(self._predictor("score"), *given)
-        truth, predicted = self._task.without_gaps(truth), self.classes_[outputs.argmax(axis=1)]
+        truth = self._task.without_gaps(truth)
+        predicted = self.classes_[outputs.argmax(axis=1)]
         return float(accuracy_score(truth, predicted, sample_weight=weights))
 
     def _choices(self) -> Choices:
         return super()._choices() | {rules.augment: self._training_choice("augment")}
 
     def _fit_state(self) -> Tree | None:
-        if not (columns := self._columns()):
+        columns = self._columns()
+        if not columns:
             return super()._fit_state()
         return {"columns": self.classifiers_.columns, "fits": [x._fit_state() for x in columns]}
 

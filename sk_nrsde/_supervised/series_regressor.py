@@ -104,7 +104,9 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
         the noise of the targets, so it is not the size of the error.
         """
         predictor = self._predictor("predict")
-        panel, form, ids = predictor.read(X), self._targets, series_ids(X)
+        panel = predictor.read(X)
+        form = self._targets
+        ids = series_ids(X)
         mean = form.shaped(form.restored(predictor.outputs(panel)), ids)
         if not return_std:
             return mean
@@ -160,10 +162,8 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
         else:
             predicted = self.predict(X)
             index = self._input.reader.index(X, len(predicted)).with_ids_of(y)
-        truth, weights = (
-            as_targets(self._targets.in_order(y), index),
-            as_weights(sample_weight, index),
-        )
+        truth = as_targets(self._targets.in_order(y), index)
+        weights = as_weights(sample_weight, index)
         return r2_score(truth, predicted, sample_weight=weights, multioutput=multioutput)
 
     def _derive(self) -> None:

@@ -14,7 +14,7 @@ _VALUES_AT_A_TIME = 2**21
 
 
 class Shares(NamedTuple):
-    """Those of one series. They add up to its output less `baseline`."""
+    """The Shapley values of one series. They add up to its output less `baseline`."""
 
     values: ndarray  # (rows, channels)
     static: ndarray  # (columns,)
@@ -28,9 +28,10 @@ def shapley_shares(
     n_orders: int,
     rng: np.random.Generator,
 ) -> Shares:
-    """From the training means, the values come back in random orders, and in the reverse of each.
+    """Estimate Shapley values: the values replace the training means in random orders.
 
-    It needs no gradient, which the memory's kernel and a gate's draws do not have.
+    Each order is also taken in reverse. This needs no gradient, which the memory's kernel and a
+    gate's draws do not have.
     """
     own = np.empty((1, 0)) if series.static is None else series.static
     usual = scaler.mean.copy()
@@ -44,13 +45,15 @@ def shapley_shares(
     count = players.max() + 1 + len(of_static)
 
     def outputs(present: ndarray) -> ndarray:
-        """For (variants, players + 1) marks. The last is for the cells without a value."""
+        """The outputs for (variants, players + 1) marks, the last for the empty cells."""
         values = np.where(present[:, players], series.values, usual)
         static = np.where(present[:, of_static], own, usual_static)
-        lengths, times = series.lengths.repeat(len(present)), np.tile(series.times, len(present))
+        lengths = series.lengths.repeat(len(present))
+        times = np.tile(series.times, len(present))
         return output(Panel(values.reshape(len(times), -1), times, lengths, static))
 
-    gains, pieces = np.zeros(count + 1), (count + 1) * usual.size // _VALUES_AT_A_TIME + 1
+    gains = np.zeros(count + 1)
+    pieces = (count + 1) * usual.size // _VALUES_AT_A_TIME + 1
     for n in range(n_orders):
         if n % 2 == 0:
             forward = rng.permutation(count)
@@ -63,7 +66,7 @@ def shapley_shares(
 
 
 def _players(seen: ndarray) -> ndarray:
-    """Each value's, or -1. In a long series, neighbouring values of a channel share one."""
+    """The player of each value, or -1. In a long series, neighbouring values share one."""
     run = max(-(-seen.sum() // _MOST_PLAYERS), 1)
     each = -(-seen.sum(axis=0) // run)
     return np.where(seen, (seen.cumsum(axis=0) - 1) // run + each.cumsum() - each, -1)

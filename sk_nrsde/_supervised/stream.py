@@ -36,7 +36,8 @@ class Stream:
     def __init__(
         self, model: Supervised, static: Mapping[Hashable, Any] | pd.Series | None
     ) -> None:
-        predictor, name = model._predictor("stream"), type(model).__name__
+        predictor = model._predictor("stream")
+        name = type(model).__name__
         encoder = predictor.encoder
         if not encoder.is_causal or len(encoder.derived.rough):
             raise ValueError(
@@ -45,7 +46,8 @@ class Stream:
             )
         self._model = copy.deepcopy(model)
         table = None if static is None else pd.DataFrame([dict(static)])
-        if table is None and (names := predictor.layout.covariates.names):
+        names = predictor.layout.covariates.names
+        if table is None and names:
             raise ValueError(f"{name} was fitted with the covariates {list(names)}. Pass static=.")
         self._static = predictor.layout.covariates.encode(table, 1, name)
         sizes = encoder.scaler.mean, encoder.scaler.std, encoder.scaler.tails.center, [1]
@@ -62,19 +64,24 @@ class Stream:
         Values at one time combine as they do in a table, and NaN or None is no value.
         """
         layout = self._model._layout
-        time, found = self._checked(time), read_values(values, layout)
+        time = self._checked(time)
+        found = read_values(values, layout)
         if not found:
             return self
         # One that overflows the state would stay there for good.
-        if (largest := max(map(abs, found.values()))) > self._largest:
+        largest = max(map(abs, found.values()))
+        if largest > self._largest:
             raise ValueError(f"The value {largest:g} is far outside the training range.")
         is_new = self._open is None or since(time, self._open.time) > 0
         moment = (Moment(time, {}) if is_new or not self._open else self._open).joined(found)
-        if is_new and (rows := self._open_rows()):
+        rows = self._open_rows() if is_new else []
+        if rows:
             waiting = self._waiting + rows
             if len(waiting) >= _MOST_WAITING:
-                self._running, waiting = self._after(waiting), []
-            self._waiting, self._before = waiting, rows[0][1]
+                self._running = self._after(waiting)
+                waiting = []
+            self._waiting = waiting
+            self._before = rows[0][1]
         elif is_new and self._before is None:
             self._origin = time
         self._open = moment
@@ -85,7 +92,8 @@ class Stream:
 
         `at` may be any time from the last observation on. The answer is that at the observation.
         """
-        outputs, model = self._outputs(at), self._model
+        outputs = self._outputs(at)
+        model = self._model
         if is_classifier(model):
             return model.classes_[outputs.argmax()]
         form = model._targets
@@ -122,7 +130,7 @@ class Stream:
         return time
 
     def _open_rows(self) -> list[tuple[float, ndarray]]:
-        """That of the latest time, unless training has seen none of its channels."""
+        """The row of the latest time, unless training has seen none of its channels."""
         if self._open is None:
             return []
         row = self._open.row(self._model._layout, self._before)
@@ -139,7 +147,8 @@ class Stream:
     def _outputs(self, at: Any) -> ndarray:
         if at is not None:
             self._checked(at)
-        if rows := self._waiting + self._open_rows():
+        rows = self._waiting + self._open_rows()
+        if rows:
             return self._after(rows).outputs[0]
         if self._running:
             return self._running.outputs[0]

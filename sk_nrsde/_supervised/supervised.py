@@ -39,7 +39,7 @@ Labelled: TypeAlias = tuple[Data | None, Data | None, Data | None]  # X, y and s
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Supervised(Estimator):
-    """A subclass names its `_input`, its `_task` and its `_family`."""
+    """The base of classifiers and regressors. A subclass names its input, task and family."""
 
     dropout: Dropout = parameter(
         "nrsde",
@@ -184,7 +184,8 @@ class Supervised(Estimator):
             setattr(self, task.attribute, targets.layout)
 
     def _check_dropout(self) -> None:
-        if self.dropout in (refused := self._family.refused_dropouts):
+        refused = self._family.refused_dropouts
+        if self.dropout in refused:
             others = [name for name in REGULARIZERS if name not in refused]
             raise ValueError(
                 f"dropout={self.dropout!r} has no meaning for {type(self).__name__}: "

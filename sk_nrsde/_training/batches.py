@@ -18,7 +18,8 @@ from sk_nrsde.nn.models import Groups
 
 # The fixed costs of a step and of a solve, roughly, as the steps of one series that cost as much.
 _ROWS_A_STEP = 16
-_ROWS_A_SOLVE, _ROWS_A_SOLVE_ON_A_GPU = 2000, 2**18
+_ROWS_A_SOLVE = 2000
+_ROWS_A_SOLVE_ON_A_GPU = 2**18
 _PLAIN_BATCHES = 0.2
 
 
@@ -65,7 +66,7 @@ class DeviceDataset(Dataset):
         return Batch(self._inputs(samples), weight), target
 
     def _rows(self, index: ndarray, *tables: Tensor) -> list[Tensor]:
-        """Those of each table, with the shape of `index` in place of the first axis."""
+        """The rows of each table at `index`, whose shape replaces the first axis."""
         if self.device.type == "cpu":  # numpy takes a third of the time.
             return [torch.from_numpy(table.numpy().take(index, axis=0)) for table in tables]
         on_device = sent(index, self.device)
@@ -89,7 +90,7 @@ class DeviceDataset(Dataset):
 
 
 class ImageDataset(DeviceDataset):
-    """(images, channels, height, width) pixels. Bytes stay bytes, to save memory."""
+    """Pixels, as (images, channels, height, width). Bytes stay bytes, to save memory."""
 
     def __init__(
         self, pixels: ndarray, target: ndarray, weight: ndarray, device: torch.device
@@ -142,7 +143,8 @@ class ControlDataset(DeviceDataset):
         u_dtype: torch.dtype = torch.float32,
     ) -> None:
         super().__init__(target, weight, device)
-        parts, used = [], 0
+        parts = []
+        used = 0
         tables: list[Tensor] = []
         for positions, exact in chunks:
             control = exact.to("cpu", torch.float32)
@@ -162,7 +164,8 @@ class ControlDataset(DeviceDataset):
         order = stored.argsort()
         self._n_steps = n_steps[order].numpy()
         self._starts = (n_steps.cumsum(0) - n_steps)[order].numpy()
-        self._x0, self._static = x0[order].to(device), static[order].to(device)
+        self._x0 = x0[order].to(device)
+        self._static = static[order].to(device)
         for table in tables:
             table[used] = 0  # One last row of zeros serves as all padding.
         self.dt, self.dx, self.u = (table[: used + 1].to(device) for table in tables)
@@ -172,7 +175,8 @@ class ControlDataset(DeviceDataset):
         cost = _ROWS_A_SOLVE if self.device.type == "cpu" else _ROWS_A_SOLVE_ON_A_GPU
         if (n_steps.max() - n_steps).sum() >= cost:
             order = np.argsort(-n_steps, kind="stable")
-            if len(sizes := _group_sizes(n_steps[order].tolist(), cost)) > 1:
+            sizes = _group_sizes(n_steps[order].tolist(), cost)
+            if len(sizes) > 1:
                 groups = np.split(samples[order], np.cumsum(sizes[:-1]))
                 return Groups([*map(self._control, groups)], sent(order.argsort(), self.device))
         return self._control(samples)
@@ -183,7 +187,8 @@ class ControlDataset(DeviceDataset):
         rows = np.where(step < n_steps, self._starts[samples] + step, len(self.dt) - 1)
         dt, dx, u = self._rows(rows, self.dt, self.dx, self.u)
         x0, static = self._rows(samples, self._x0, self._static)
-        lengths, known = torch.from_numpy(n_steps), static if static.shape[1] else None
+        lengths = torch.from_numpy(n_steps)
+        known = static if static.shape[1] else None
         return Control(x0, dt, dx, u.float(), lengths, self._solver, known)
 
 
@@ -197,9 +202,13 @@ class VariedDataset(DeviceDataset):
     def __init__(
         self, originals: DeviceDataset, variants: ControlDataset, rng: np.random.Generator
     ) -> None:
-        self.device, self._members = originals.device, originals._members
-        self._target, self._weight = originals._target, originals._weight
-        self._originals, self._variants, self._rng = originals, variants, rng
+        self.device = originals.device
+        self._members = originals._members
+        self._target = originals._target
+        self._weight = originals._weight
+        self._originals = originals
+        self._variants = variants
+        self._rng = rng
 
     def _inputs(self, samples: ndarray) -> object:
         if self._rng.random() < _PLAIN_BATCHES:
@@ -221,7 +230,8 @@ class StreamedDataset(DeviceDataset):
         device: torch.device,
     ) -> None:
         super().__init__(target, weight, device)
-        self._encode, self.survey = encode, survey
+        self._encode = encode
+        self.survey = survey
 
     def _inputs(self, samples: ndarray) -> Control:
         return self._encode(samples).to(self.device, torch.float32)
@@ -266,7 +276,9 @@ class WindowDataset(DeviceDataset):
         place = np.arange(len(stretch)) - (tiles.cumsum() - tiles)[stretch]
         size = len(stretch) * max(least // len(stretch), 1)
         super().__init__(np.zeros(size), np.ones(size), device)
-        self._cut, self._steps, self._rng = cut, steps, rng
+        self._cut = cut
+        self._steps = steps
+        self._rng = rng
         self._tiles = np.stack([first[stretch], last[stretch], place, tiles[stretch]])
 
     def _inputs(self, samples: ndarray) -> object:
@@ -295,7 +307,9 @@ class Batches:
     def __init__(
         self, dataset: DeviceDataset, batch_size: int, generator: torch.Generator | None = None
     ) -> None:
-        self.dataset, self.batch_size, self.generator = dataset, batch_size, generator
+        self.dataset = dataset
+        self.batch_size = batch_size
+        self.generator = generator
 
     def __len__(self) -> int:
         return math.ceil(len(self.dataset) / self.batch_size)

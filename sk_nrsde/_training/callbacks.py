@@ -57,7 +57,8 @@ class RequireFinite(Callback):
 
     def _check(self, net: NeuralNet, batches: list[dict[str, float]]) -> None:
         for batch in batches:
-            if not math.isfinite(loss := batch.get("train_loss", batch.get("valid_loss", 0))):
+            loss = batch.get("train_loss", batch.get("valid_loss", 0))
+            if not math.isfinite(loss):
                 self._fail(net, f"the loss is {loss}")
 
     def on_train_end(self, net: NeuralNet, **kwargs: object) -> None:

@@ -67,9 +67,10 @@ class Net(NeuralNet):
         return self.train_step_single(batch)
 
     def train_step(self, batch: tuple[Batch, Tensor], **fit_params: object) -> dict[str, Tensor]:
-        """As in skorch, without the closure that only other optimisers need."""
+        """Take skorch's step, without the closure that only other optimisers need."""
         self.optimizer_.zero_grad()
-        step, weights = (self.replay_ or self.gradient_step)(batch), self.get_all_learnable_params()
+        step = (self.replay_ or self.gradient_step)(batch)
+        weights = self.get_all_learnable_params()
         self.notify(
             "on_grad_computed", named_parameters=TeeGenerator(weights), batch=batch, training=True
         )
@@ -86,11 +87,13 @@ class Net(NeuralNet):
         if iterator is None:
             return
         super()._set_training(training)
-        name, losses = f"{prefix}_loss", []
+        name = f"{prefix}_loss"
+        losses = []
         for batch in iterator:
             self.notify("on_batch_begin", batch=batch, training=training)
             step = step_fn(batch)
-            losses.append(loss := step["loss"].detach())
+            loss = step["loss"].detach()
+            losses.append(loss)
             self.history.record_batch(name, loss.item() if self.reads_each_loss_ else None)
             self.history.record_batch(f"{prefix}_batch_size", len(batch[0]))
             self.notify("on_batch_end", batch=batch, training=training, **step)
@@ -134,7 +137,7 @@ class Net(NeuralNet):
     def partial_fit(
         self, X: object, y: object = None, classes: object = None, **fit_params: object
     ) -> "Net":
-        """As in skorch, but only early stopping may end training with a KeyboardInterrupt."""
+        """Train as skorch does, but let only early stopping end that by a KeyboardInterrupt."""
         callbacks = [callback for _, callback in self.callbacks_]
         try:
             self.notify("on_train_begin", X=X, y=y)

@@ -22,12 +22,14 @@ class AdamW(torch.optim.AdamW):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         with torch.no_grad():
             for group in self.param_groups:
-                if weights := [x for x in group["params"] if x.grad is not None]:
+                weights = [x for x in group["params"] if x.grad is not None]
+                if weights:
                     self._move(group, weights)
 
     def _move(self, group: dict[str, Any], weights: list[Any]) -> None:
         for weight in weights:
-            if not (state := self.state[weight]):
+            state = self.state[weight]
+            if not state:
                 state["step"] = weight.new_zeros((), dtype=torch.float32)
                 state.update(exp_avg=torch.zeros_like(weight), exp_avg_sq=torch.zeros_like(weight))
         steps, means, squares = zip(*(self.state[x].values() for x in weights), strict=True)

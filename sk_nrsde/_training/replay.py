@@ -23,10 +23,11 @@ _CAPTURING = threading.Lock()  # torch allows one capture at a time in a process
 
 
 class CudaRecorder:
-    """All that a `Replay` asks of CUDA."""
+    """The CUDA calls that a `Replay` needs."""
 
     def __init__(self, generator: torch.Generator) -> None:
-        self._generator, self._device = generator, generator.device
+        self._generator = generator
+        self._device = generator.device
         self._stream = torch.cuda.Stream(self._device)
 
     def rehearse(self, work: Callable[[], _Result]) -> _Result:
@@ -63,7 +64,9 @@ class Replay:
     """
 
     def __init__(self, step: Step, parameters: Iterable[Tensor], recorder: CudaRecorder) -> None:
-        self._step, self._parameters, self._recorder = step, list(parameters), recorder
+        self._step = step
+        self._parameters = list(parameters)
+        self._recorder = recorder
         self._seen: Counter[Hashable] = Counter()
         self._recordings: dict[Hashable, _Recording] = {}
 
@@ -71,8 +74,10 @@ class Replay:
         batch, target = pair
         if not isinstance(batch.inputs, Control):
             return self._detached_step(pair)
-        pair = Batch(control := _padded(batch.inputs), batch.weight), target
-        if (shape := control.dt.shape) not in self._recordings:
+        control = _padded(batch.inputs)
+        pair = Batch(control, batch.weight), target
+        shape = control.dt.shape
+        if shape not in self._recordings:
             self._seen[shape] += 1
             if self._seen[shape] <= _WARM_UP_STEPS or len(self._recordings) == _MOST_GRAPHS:
                 return self._recorder.rehearse(partial(self._detached_step, pair))
@@ -94,11 +99,11 @@ class Replay:
 
 
 def _padded(control: Control) -> Control:
-    """With up to a quarter more steps, so that unequal lengths need few graphs."""
+    """Pad `control` by up to a quarter more steps, so that unequal lengths need few graphs."""
     extra = -len(control.dt) % (1 << max(len(control.dt).bit_length() - 3, 0))
-    dt, dx, u = (
-        F.pad(x, (0,) * (2 * x.ndim - 1) + (extra,)) for x in (control.dt, control.dx, control.u)
-    )
+    dt = F.pad(control.dt, (0,) * (2 * control.dt.ndim - 1) + (extra,))
+    dx = F.pad(control.dx, (0,) * (2 * control.dx.ndim - 1) + (extra,))
+    u = F.pad(control.u, (0,) * (2 * control.u.ndim - 1) + (extra,))
     return replace(control, dt=dt, dx=dx, u=u)
 
 

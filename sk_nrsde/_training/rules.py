@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Budget(NamedTuple):
-    """The least of each that ``max_epochs="auto"`` gives."""
+    """The fewest updates and the fewest epochs that ``max_epochs="auto"`` gives."""
 
     updates: int
     epochs: int
@@ -18,7 +18,7 @@ def max_epochs(given: int | str, budget: Budget, batches: int) -> int:
 
 
 def label_smoothing(given: float | str, samples: int) -> float:
-    """It steadies a small set, and would bias a large one. Set by `label_smoothing`."""
+    """Smoothing steadies a small set, and would bias a large one. Set by `label_smoothing`."""
     return 20 / max(samples, 200) if given == "auto" else float(given)
 
 

@@ -38,7 +38,8 @@ class TimedDataset(ControlDataset):
 
     def __getitem__(self, positions: ndarray | int) -> tuple[Batch, Tensor]:
         batch, target = super().__getitem__(positions)
-        counts = self._counts[samples := self._members[positions].reshape(-1)]
+        samples = self._members[positions].reshape(-1)
+        counts = self._counts[samples]
         owners = np.arange(len(samples)).repeat(counts)
         rows = np.arange(len(owners)) + (self._ends[samples] - counts.cumsum())[owners]
         labels = Labels(sent(owners, self.device), *self._rows(rows, *self._labels))

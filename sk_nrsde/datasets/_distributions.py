@@ -15,7 +15,8 @@ class _NormalMixture(stats.rv_continuous):
         self, means: Sequence[float], deviations: Sequence[float], **options: object
     ) -> None:
         super().__init__(**options)
-        self.means, self.deviations = np.array(means), np.array(deviations)
+        self.means = np.array(means)
+        self.deviations = np.array(deviations)
 
     def _updated_ctor_param(self) -> dict[str, object]:
         # scipy freezes a distribution by building it again from these.

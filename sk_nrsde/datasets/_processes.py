@@ -29,7 +29,8 @@ def _growth(n: int, dt: float, rng: Generator, mu: float, sigma: float) -> ndarr
 
 def _jumps(n: int, rng: Generator, count: float, mean: float, std: float) -> ndarray:
     """The product of ``1 + jump`` over a Poisson number of normal jumps."""
-    owners, factors = np.repeat(np.arange(n), rng.poisson(count, n)), np.ones(n)
+    owners = np.repeat(np.arange(n), rng.poisson(count, n))
+    factors = np.ones(n)
     np.multiply.at(factors, owners, 1 + rng.normal(mean, std, len(owners)))
     return factors
 
@@ -39,19 +40,22 @@ def _euler(
 ) -> _States:
     """Small Euler steps, kept from going below 0. With `stop`, paths end at 0 and at a ceiling."""
     substeps = math.ceil(dt / _EULER_STEP)
-    h, ceiling = dt / substeps, _CEILING * x.max() if stop else np.inf
+    h = dt / substeps
+    ceiling = _CEILING * x.max() if stop else np.inf
     while True:
         x = x.copy()
         for _ in range(substeps):
             moves = (x > 0) & (x < ceiling) if stop else slice(None)
-            now, noise = x[moves], rng.normal(0, h**0.5, len(x))[moves]
+            now = x[moves]
+            noise = rng.normal(0, h**0.5, len(x))[moves]
             x[moves] = (now + drift(now) * h + diffusion(now) * noise).clip(0, ceiling)
         yield x
 
 
 def _gbm(x: ndarray, dt: float, rng: Generator, *, mu: float = 0.05, sigma: float = 0.2) -> _States:
     while True:
-        yield (x := x * _growth(len(x), dt, rng, mu, sigma))
+        x = x * _growth(len(x), dt, rng, mu, sigma)
+        yield x
 
 
 def _ou(
@@ -59,7 +63,8 @@ def _ou(
 ) -> _States:
     deviation = sigma * math.sqrt(-math.expm1(-2 * kappa * dt) / (2 * kappa))
     while True:
-        yield (x := rng.normal(alpha + (x - alpha) * math.exp(-kappa * dt), deviation))
+        x = rng.normal(alpha + (x - alpha) * math.exp(-kappa * dt), deviation)
+        yield x
 
 
 def _cir(
@@ -73,9 +78,11 @@ def _cir(
 ) -> _States:
     if alpha <= 0:
         raise ValueError(f"'cir' needs alpha > 0; got {alpha!r}.")
-    unit, freedom = sigma**2 * -math.expm1(-kappa * dt) / (4 * kappa), 4 * kappa * alpha / sigma**2
+    unit = sigma**2 * -math.expm1(-kappa * dt) / (4 * kappa)
+    freedom = 4 * kappa * alpha / sigma**2
     while True:
-        yield (x := unit * rng.noncentral_chisquare(freedom, x * math.exp(-kappa * dt) / unit))
+        x = unit * rng.noncentral_chisquare(freedom, x * math.exp(-kappa * dt) / unit)
+        yield x
 
 
 def _phys(x: ndarray, dt: float, rng: Generator, *, eta: float = 0.7, nu: float = 0.3) -> _States:
@@ -172,13 +179,15 @@ def _regenerative(
 ) -> _States:
     on = np.ones(len(x), dtype=bool)
     while True:
-        left, time_on = np.full(len(x), dt), np.zeros(len(x))
+        left = np.full(len(x), dt)
+        time_on = np.zeros(len(x))
         while left.any():  # Waiting times have no memory, so each step may draw them anew.
             wait = np.minimum(rng.exponential(1 / np.where(on, rate_off, rate_on)), left)
             time_on += on * wait
             left -= wait
             on ^= left > 0
-        yield (x := x + rng.gamma(time_on * (rate / sigma) ** 2, sigma**2 / rate))
+        x = x + rng.gamma(time_on * (rate / sigma) ** 2, sigma**2 / rate)
+        yield x
 
 
 _PROCESSES: dict[str, Callable[..., _States]] = {
@@ -248,7 +257,8 @@ def make_process(
     if name not in PROCESSES:
         raise ValueError(f"name must be one of {PROCESSES}; got {name!r}.")
     known = list(inspect.signature(_PROCESSES[name]).parameters)[3:]
-    if unknown := [key for key in parameters if key not in known]:
+    unknown = [key for key in parameters if key not in known]
+    if unknown:
         raise ValueError(f"{name!r} has the parameters {known}; got {unknown}.")
     for key, count in {"n_series": n_series, "n_steps": n_steps}.items():
         if not isinstance(count, Integral) or count < 1:

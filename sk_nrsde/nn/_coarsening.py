@@ -17,7 +17,8 @@ def coarsen(
         return times, values, lengths
     knots = torch.arange(max_intervals + 1, device=times.device)
     ends = (knots * (lengths[:, None] - 1)).to(times.dtype) / max_intervals
-    below, above = ends.floor().long()[..., None], ends.ceil().long()[..., None]
+    below = ends.floor().long()[..., None]
+    above = ends.ceil().long()[..., None]
 
     def at_ends(x: Tensor) -> Tensor:
         return x.take_along_dim(below, 1).lerp(x.take_along_dim(above, 1), ends.frac()[..., None])

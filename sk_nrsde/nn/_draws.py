@@ -84,7 +84,7 @@ class CentralDraws(SharedDraws):
     """`SharedDraws` whose normal numbers are all 0."""
 
     def normal(self, dt: Tensor, size: int) -> Tensor:
-        """Zeros."""
+        """Return zeros in place of normal numbers."""
         return dt.new_zeros(*dt.shape, size)
 
 

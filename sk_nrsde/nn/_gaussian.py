@@ -86,7 +86,9 @@ def sample_chain(
         return _sample_dense(diagonal, upper, information, normals)
     root, half_log_det = _inverse_root(diagonal[1::2])
     upper = _pad(upper, 0, 1 - nodes % 2)
-    left, right, own = (_times(root, x) for x in (upper[::2].mT, upper[1::2], information[1::2]))
+    left = _times(root, upper[::2].mT)
+    right = _times(root, upper[1::2])
+    own = _times(root, information[1::2])
     evens = (nodes + 1) // 2
 
     def passed_on(to_left: Tensor, to_right: Tensor) -> Tensor:
@@ -113,7 +115,8 @@ def _sample_dense(
     above = torch.diag_embed(upper.movedim(0, -1), 1, 1, 3).reshape(batch, nodes * size, -1)
     within = torch.diag_embed(diagonal.movedim(0, -1), 0, 1, 3).reshape(above.shape)
     factor = torch.linalg.cholesky_ex(within + above + above.mT).L
-    information, normals = (x.transpose(0, 1).flatten(1, 2) for x in (information, normals))
+    information = information.transpose(0, 1).flatten(1, 2)
+    normals = normals.transpose(0, 1).flatten(1, 2)
     whitened = torch.linalg.solve_triangular(factor, information, upper=False) + normals
     draws = torch.linalg.solve_triangular(factor.mT, whitened, upper=True)
     half_log_det = factor.diagonal(dim1=1, dim2=2).log().sum(1)

@@ -55,8 +55,10 @@ def _detached(tensors: Sequence[Tensor | None]) -> list[Any]:
 
 def _leaves(outputs: Sequence[Tensor], without: Sequence[Tensor | None]) -> list[Tensor]:
     """The tensors in which a backward pass from `outputs` would end."""
-    known, leaves = set(map(id, without)), []
-    waiting, seen = [x.grad_fn for x in outputs], set()
+    known = set(map(id, without))
+    leaves = []
+    waiting = [x.grad_fn for x in outputs]
+    seen = set()
     while waiting:
         node = waiting.pop()
         if node is not None and node not in seen:

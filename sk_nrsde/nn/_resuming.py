@@ -18,7 +18,7 @@ from sk_nrsde.nn.stepper import whole_path
 
 @record("solver state")
 class Progress(NamedTuple):
-    """All that later steps and the readout need. Most are (copies, hidden)."""
+    """The state that later steps and the readout need. Most fields are (copies, hidden)."""
 
     z: Tensor
     integral: Tensor  # of z over time
@@ -29,24 +29,26 @@ class Progress(NamedTuple):
     steps: int = 0
 
     def to(self, device: torch.device | str) -> "Progress":
-        """On that device."""
+        """Move the tensors to `device`."""
         attention = self.attention and (self.attention[0].to(device), self.attention[1].to(device))
         z, integral, highest, gate = (x.to(device) for x in self[:4])
         return Progress(z, integral, highest, gate, attention, self.span, self.steps)
 
 
 def advanced(model: SeriesModel, control: Control, before: Progress | None) -> Progress:
-    """After the steps of `control`, which has no padding. `model` is one for prediction."""
+    """Take the steps of `control`, which has no padding. `model` is a copy for prediction."""
     z0, control = model._scaled(control)
     if before is None:
-        z, attention = z0.repeat(max(model.copies, 1), 1), None
+        z = z0.repeat(max(model.copies, 1), 1)
+        attention = None
         if model.attention:
             x0 = control.x0 * model.dx_scale
             attention = model.attention.initial(x0), x0
         before = Progress(z, torch.zeros_like(z.double()), z, torch.ones_like(z), attention)
     if not len(control.dt):
         return before
-    gate, attention = before.gate, before.attention
+    gate = before.gate
+    attention = before.attention
     if model.attention and attention:
         control, attention = model.attention._resumed(control, attention, model.settings.engine)
     steps = Steps.of(control)
@@ -54,15 +56,18 @@ def advanced(model: SeriesModel, control: Control, before: Progress | None) -> P
         draws = SharedDraws(model.settings.seed, model.copies, before.steps)
         each = steps.dt.repeat(1, model.copies)
         steps = model._with_draws(steps._replace(dt=each), draws)._replace(dt=steps.dt)
-        if isinstance(dropout := model.settings.regularizer, RenewalDropout):
+        dropout = model.settings.regularizer
+        if isinstance(dropout, RenewalDropout):
             chances = (x[..., None] for x in dropout._gate._transitions(each.to(steps.dx.dtype)))
             chain = markov_chain(
                 draws.uniform(each, gate.shape[1]), next(chances), next(chances), gate
             )
-            steps, gate = steps._replace(gate=chain[:-1].to(steps.dx.dtype)), chain[-1]
+            steps = steps._replace(gate=chain[:-1].to(steps.dx.dtype))
+            gate = chain[-1]
     path = whole_path(model.field, before.z, steps, *model._how)
     integral = before.integral + (path[1:] * control.dt[..., None]).sum(0)
-    span, count = before.span + float(control.dt.sum()), before.steps + len(control.dt)
+    span = before.span + float(control.dt.sum())
+    count = before.steps + len(control.dt)
     highest = before.highest.maximum(path.amax(0))
     return Progress(path[-1].clone(), integral, highest, gate.clone(), attention, span, count)
 
@@ -77,7 +82,10 @@ def outputs_of(model: SeriesModel, progress: Progress) -> Tensor:
 
 def steps_after(control: Control, done: int) -> Control:
     """One series' steps but the first `done`, without padding. Its `x0` has their first time."""
-    own, x0 = slice(done, int(control.n_steps[0])), control.x0.clone()
+    own = slice(done, int(control.n_steps[0]))
+    x0 = control.x0.clone()
     x0[:, 0] += control.dt[:done].sum(0)
-    dt, dx, u = (x[own] for x in (control.dt, control.dx, control.u))
+    dt = control.dt[own]
+    dx = control.dx[own]
+    u = control.u[own]
     return replace(control, x0=x0, dt=dt, dx=dx, u=u, n_steps=control.n_steps - done)

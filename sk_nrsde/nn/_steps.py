@@ -34,7 +34,7 @@ class Steps(NamedTuple):
         return cls(t, control.dt, control.dx, control.u)
 
     def expanded(self, rows: int) -> "Steps":
-        """With an entry of its own for each of so many `rows`."""
+        """Give each of so many `rows` an entry of its own."""
         if self.dt.shape[1] == rows:
             return self
         t, dt, dx, u = (for_each_copy(x, rows) for x in self[:4])
@@ -42,7 +42,7 @@ class Steps(NamedTuple):
         return Steps(t, dt, dx, u, *drawn)
 
     def each(self) -> Iterator["Steps"]:
-        """One step at a time."""
+        """Yield one step at a time."""
         return self._zipped([None if x is None else x.unbind() for x in self])
 
     def blocks(self, size: int) -> Iterator["Steps"]:
@@ -55,7 +55,7 @@ class Steps(NamedTuple):
 
 
 def for_each_copy(x: Any, rows: int) -> Tensor:
-    """(steps, series, ...) as (steps, rows, ...)."""
+    """Repeat each series of (steps, series, ...), to give (steps, rows, ...)."""
     return x if x.shape[1] == rows else x.repeat_interleave(rows // x.shape[1], dim=1)
 
 

@@ -13,21 +13,25 @@ class ForeignField:
 
     def __init__(self, sde: Any, y0: Tensor, start: float, bm: Any) -> None:
         for name, known in (("noise_type", _NOISE_TYPES), ("sde_type", ("ito", "stratonovich"))):
-            if (found := getattr(sde, name, None)) not in known:
+            found = getattr(sde, name, None)
+            if found not in known:
                 raise ValueError(f"sde.{name} must be one of {known}; got {found!r}.")
         has = {
             name for name in ("f", "g", "f_and_g", "g_prod", "f_and_g_prod") if hasattr(sde, name)
         }
         if not (has & {"f", "f_and_g", "f_and_g_prod"} and has - {"f"}):
             raise ValueError(f"sde needs a drift f(t, y) and a diffusion g(t, y); it has {has}.")
-        self.sde, self.noise_type, self.sde_type = sde, sde.noise_type, sde.sde_type
+        self.sde = sde
+        self.noise_type = sde.noise_type
+        self.sde_type = sde.sde_type
         self.noise_size = y0.shape[1] if self.noise_type == "diagonal" else 1
         if not has & {"g", "f_and_g"} and self.noise_type in ("additive", "general"):
             if bm is None:
                 raise ValueError("g_prod does not say how many noises there are. Pass bm.")
             self.noise_size = bm.shape[-1]
         with torch.no_grad():
-            f, g = self._f(y0.new_tensor(start), y0), self._g(y0.new_tensor(start), y0)
+            f = self._f(y0.new_tensor(start), y0)
+            g = self._g(y0.new_tensor(start), y0)
         if self.noise_type in ("additive", "general"):
             self.noise_size = g.shape[-1]
         expected = y0.shape if self.noise_type == "diagonal" else (*y0.shape, self.noise_size)

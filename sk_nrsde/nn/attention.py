@@ -42,14 +42,17 @@ class Attention(nn.Module):
     def _resumed(
         self, control: Control, start: tuple[Tensor, Tensor], engine: str, adjoint: bool = False
     ) -> tuple[Control, tuple[Tensor, Tensor]]:
-        """From ``a`` and ``X`` at the `start`, and with both at the end."""
-        (a0, x0), dx = start, control.dx
+        """The control of ``Y`` from ``a`` and ``X`` at the `start`, and both at the end."""
+        (a0, x0) = start
+        dx = control.dx
         a = solve(self.field, a0.to(dx), control, engine=engine, adjoint=adjoint)
-        weight, dx = a.to(x0).sigmoid(), dx.to(x0)
+        weight = a.to(x0).sigmoid()
+        dx = dx.to(x0)
         shares = tableau_of(control.solver).b
         increment = torch.stack([b * dx[:, :, n] for n, b in enumerate(shares)]).sum(0)
         x = x0 + F.pad(increment.cumsum(0), (0, 0, 0, 0, 1, 0))
         # With both factors at the middle of the step, the product rule is exact.
-        mean_weight, mean_x = ((path[1:] + path[:-1]) / 2 for path in (weight, x))
+        mean_weight = (weight[1:] + weight[:-1]) / 2
+        mean_x = (x[1:] + x[:-1]) / 2
         dy = mean_weight[:, :, None] * dx + (weight.diff(dim=0) * mean_x)[:, :, None]
         return replace(control, dx=dy.to(control.dx)), (a[-1].clone(), x[-1].clone())

@@ -66,7 +66,7 @@ def steps_per_interval(dt: Tensor, step_size: float) -> Tensor:
 
 
 class _Grid(NamedTuple):
-    """Where the steps lie. All but `n_steps` are (batch, steps, 1)."""
+    """The places of the steps. All fields but `n_steps` are (batch, steps, 1)."""
 
     interval: Tensor
     start: Tensor  # as a fraction of the interval
@@ -91,7 +91,8 @@ def _grid(dt: Tensor, used: Tensor, step_size: float | None, max_steps: int | No
     count = pieces.gather(1, interval)
     length = (step < n_steps[:, None]).to(dt.dtype) / count.clamp(min=1)
     left = ends.gather(1, interval) - step
-    start, arrives = (count - left) * length, left == 1
+    start = (count - left) * length
+    arrives = left == 1
     interval, start, length, arrives = (x[..., None] for x in (interval, start, length, arrives))
     return _Grid(interval, start, length, arrives, n_steps)
 
@@ -143,7 +144,9 @@ def discretize(
     used = torch.arange(gaps.shape[1], device=gaps.device) < path.n_intervals[:, None]
     jumps = used & (gaps == 0)
     grid = _grid(gaps, used if driver == "path" else used & ~jumps, step_size, max_steps)
-    interval, start, length = grid.interval, grid.start, grid.length
+    interval = grid.interval
+    start = grid.start
+    length = grid.length
     stages = start + length * start.new_tensor(tableau.c)
 
     # The stages are shifted to add up to the true increment. That keeps the order, and it lets

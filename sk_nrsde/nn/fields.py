@@ -31,7 +31,9 @@ class LayeredField(nn.Module):
 
     def __init__(self, channels: int, hidden_size: int, inputs: int) -> None:
         super().__init__()
-        self.channels, self.hidden_size, self.inputs = channels, hidden_size, inputs
+        self.channels = channels
+        self.hidden_size = hidden_size
+        self.inputs = inputs
 
     @property
     def _is_large(self) -> bool:
@@ -41,7 +43,8 @@ class LayeredField(nn.Module):
     def _add_layers(
         self, reads: int, width: int, depth: int, generator: torch.Generator | None
     ) -> None:
-        self.width, self.depth = width, depth
+        self.width = width
+        self.depth = depth
         sizes = pairwise([reads] + [width] * depth)
         self.layers = nn.ModuleList(seeded_linear(*size, generator) for size in sizes)
 

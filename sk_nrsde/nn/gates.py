@@ -43,7 +43,8 @@ def renewal_rates(p: float, m: float, duration: float = 1.0) -> tuple[float, flo
             raise ValueError(f"{name} must be a finite number above 0; got {value!r}.")
     if p == 0:
         return 0.0, math.inf
-    p, m = float(p), float(m)
+    p = float(p)
+    m = float(m)
 
     def off_share(s: float) -> float:
         return min(p / -math.expm1(-s), 1.0)
@@ -82,7 +83,9 @@ class RenewalGate(nn.Module):
 
     def __init__(self, p: float, m: float, duration: float = 1.0) -> None:
         super().__init__()
-        self.p, self.m, self.duration = p, m, duration
+        self.p = p
+        self.m = m
+        self.duration = duration
         self.rates = renewal_rates(p, m, duration)
 
     def extra_repr(self) -> str:
@@ -116,7 +119,8 @@ class RenewalGate(nn.Module):
         if self.p == 0:
             return dt.new_ones(*dt.shape, size)
         if dt.is_cpu:
-            exact, sequence = dt.detach().double().numpy(), draws.sequence(dt)
+            exact = dt.detach().double().numpy()
+            sequence = draws.sequence(dt)
             return torch.from_numpy(chains.renewal_gate(exact, size, self.rates, *sequence)).to(dt)
         turn_off, stay_off = (x[..., None] for x in self._transitions(dt))
         return markov_chain(draws.uniform(dt, size), turn_off, stay_off)[:-1].to(dt.dtype)
@@ -141,7 +145,8 @@ def markov_chain(
     A low draw ends the step off and a high one ends it on, whatever the state was. Any other draw
     keeps the state, so the state is the outcome of the latest decisive draw.
     """
-    on, off = draws >= stay_off, draws < turn_off
+    on = draws >= stay_off
+    off = draws < turn_off
     step = torch.arange(2, 2 * len(draws) + 1, 2, dtype=torch.int32, device=draws.device)
     # The step is in the high bits and the outcome in the lowest, so the maximum is the latest.
     events = (step[:, None, None] + on) * (on | off)

@@ -95,7 +95,10 @@ class ITDNoise(nn.Module):
         for name, value, least in (("size", size, 1), ("n_masks", n_masks, 2)):
             if not isinstance(value, Integral) or value < least:
                 raise ValueError(f"{name} must be an integer >= {least}; got {value!r}.")
-        self.size, self.p, self.step, self.fresh_masks = size, p, step, fresh_masks
+        self.size = size
+        self.p = p
+        self.step = step
+        self.fresh_masks = fresh_masks
         self.branches = nn.ModuleList(_Branch(2 * size, float(x), generator) for x in rates)
         uniforms = torch.rand(n_masks, len(rates), 2, _WIDTH, generator=generator)
         self.register_buffer("bank", uniforms >= torch.tensor(rates)[:, None, None])
@@ -128,7 +131,8 @@ class ITDNoise(nn.Module):
         it is a mixture over `n_masks` new ones from `generator`: an unbiased estimate of the
         density, whose logarithm is too low on average.
         """
-        if increments.shape != (shape := (*dt.shape, self.size)):
+        shape = (*dt.shape, self.size)
+        if increments.shape != shape:
             raise ValueError(f"increments must be {shape}; got {tuple(increments.shape)}.")
         uniforms = None
         if self.fresh_masks and self.training:
@@ -191,7 +195,8 @@ class ITDNoise(nn.Module):
 
     def _draw(self, dt: Tensor, draws: Draws) -> Tensor:
         means, variances = self._standardized()
-        least, coordinate = variances.amin(0), torch.arange(self.size, device=dt.device)
+        least = variances.amin(0)
+        coordinate = torch.arange(self.size, device=dt.device)
 
         def pick(stream: int) -> tuple[Tensor, Tensor]:
             source = draws.stream(stream)
@@ -205,10 +210,12 @@ class ITDNoise(nn.Module):
         whole, part = (x[..., None] for x in self._native_steps(dt))
         happens = draws.stream(0).uniform(dt, self.size) < part
         mean, variance = pick(1)
-        mean, variance = happens * mean, part * least + happens * (variance - least).clamp(min=0)
+        mean = happens * mean
+        variance = part * least + happens * (variance - least).clamp(min=0)
         for n in range(min(int(whole.max()), _MOST_SUMMED) if dt.numel() else 0):
             more = pick(n + 2)
-            mean, variance = mean + (whole > n) * more[0], variance + (whole > n) * more[1]
+            mean = mean + (whole > n) * more[0]
+            variance = variance + (whole > n) * more[1]
         # So many draws are as good as normal.
         variance = variance + (whole - _MOST_SUMMED).clamp(min=0)
         deviation = torch.where(part > 0, variance, 1).sqrt() * (part > 0)
@@ -219,14 +226,17 @@ def _log_sum_density(
     x: Tensor, whole: Tensor, part: Tensor, mean: Tensor, variance: Tensor, least: Tensor
 ) -> Tensor:
     """The density at `x` (n, size) of `whole` (n,) native draws and a `part` (n,) of one more."""
-    base_mean, base_variance = x.new_zeros(()), part[:, None, None] * least
-    if most := min(int(whole.max()), _MOST_SUMMED):
-        mean, variance = (m.repeat(1, _COMBINATIONS_PER_MASK) for m in (mean, variance))
+    base_mean = x.new_zeros(())
+    base_variance = part[:, None, None] * least
+    most = min(int(whole.max()), _MOST_SUMMED)
+    if most:
+        mean = mean.repeat(1, _COMBINATIONS_PER_MASK)
+        variance = variance.repeat(1, _COMBINATIONS_PER_MASK)
         ranks = torch.rand(most, mean.shape[1], generator=torch.Generator().manual_seed(0))
-        orders, count = sent(ranks.argsort(1), x.device), whole.clamp(max=most).long()
-        base_mean, summed = (
-            m[:, orders].cumsum(1).transpose(0, 1)[count - 1] for m in (mean, variance)
-        )
+        orders = sent(ranks.argsort(1), x.device)
+        count = whole.clamp(max=most).long()
+        base_mean = mean[:, orders].cumsum(1).transpose(0, 1)[count - 1]
+        summed = variance[:, orders].cumsum(1).transpose(0, 1)[count - 1]
         base_variance = base_variance + summed + (whole - count)[:, None, None]
     without = log_mixture(x, base_mean.expand_as(base_variance), base_variance)
     with_draw = log_mixture(x, base_mean + mean, base_variance + (variance - least).clamp(min=0))

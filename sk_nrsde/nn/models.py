@@ -86,7 +86,8 @@ class Model(nn.Module):
         generator: torch.Generator | None,
     ) -> None:
         super().__init__()
-        self.field, self.settings = field, settings
+        self.field = field
+        self.settings = settings
         self._state_dtype: torch.dtype | None = None  # if it is not that of the weights
         features = READOUTS[settings.readout] * field.hidden_size
         self.head = Head(features, [field.width] * settings.head_depth, outputs, generator)
@@ -123,7 +124,7 @@ class Model(nn.Module):
         return model
 
     def _in_float64(self, shared: nn.Module | None) -> Self:
-        """In evaluation mode. The module `shared` need not be copied."""
+        """A float64 copy in evaluation mode. The module `shared` need not be copied."""
         return copy.deepcopy(self).double().eval()
 
     def forward(self, inputs: Inputs | Groups, generator: torch.Generator | None = None) -> Any:
@@ -187,7 +188,8 @@ class Model(nn.Module):
 
     def _features(self, inputs: Inputs, generator: torch.Generator | None) -> Tensor:
         """The (batch * copies, features) readouts."""
-        (z0, steps, dt), settings = self._drawn(inputs, generator), self.settings
+        (z0, steps, dt) = self._drawn(inputs, generator)
+        settings = self.settings
         if not settings.adjoint:
             engine = choose_engine(settings.engine, self.field, z0, settings.solver)
             return engine.read_out(self.field, z0, steps, settings.solver, dt, settings.readout)
@@ -199,7 +201,8 @@ class Model(nn.Module):
         return merge_readouts(parts, dt, settings.readout)
 
     def _mean_features(self, inputs: Inputs, generator: torch.Generator | None) -> Tensor:
-        features, batch = self._features(inputs, generator), len(inputs)
+        features = self._features(inputs, generator)
+        batch = len(inputs)
         return features if len(features) == batch else features.unflatten(0, (batch, -1)).mean(1)
 
     def _running_features(self, inputs: Inputs, generator: torch.Generator | None) -> Tensor:
@@ -218,7 +221,8 @@ class Model(nn.Module):
     def _on_prefixes(
         self, groups: Sequence[Any], order: Tensor | None, generator: torch.Generator | None
     ) -> tuple[Tensor, ...]:
-        parts, counts = [], torch.cat([control.n_steps + 1 for control in groups])
+        parts = []
+        counts = torch.cat([control.n_steps + 1 for control in groups])
         for control in groups:
             features = self._running_features(control, generator)
             real = torch.arange(features.shape[1]).to(counts) <= control.n_steps[:, None]
@@ -233,7 +237,8 @@ class Model(nn.Module):
         regularizer = self.settings.regularizer
         if self.training or regularizer.in_prediction:
             steps = regularizer.perturb(steps, self.field, draws)
-        if not (noise_size := getattr(self.field, "noise_size", 0)):
+        noise_size = getattr(self.field, "noise_size", 0)
+        if not noise_size:
             return steps
         noise, area = brownian(steps.dt, noise_size, self.settings.solver, draws)
         return steps._replace(noise=noise, area=area)
@@ -276,7 +281,9 @@ class SeriesModel(Model):
     ) -> None:
         initial = seeded_linear(channels + covariates, field.hidden_size, generator)
         super().__init__(field, outputs, settings, generator)
-        self.initial, self.attention, self.reads_static = initial, attention, reads_static
+        self.initial = initial
+        self.attention = attention
+        self.reads_static = reads_static
         inputs = field.inputs - covariates * reads_static
         self.register_buffer("dx_scale", torch.ones(field.channels))
         self.register_buffer("u_mean", torch.zeros(inputs))
@@ -323,7 +330,8 @@ class SeriesModel(Model):
 
     def _scaled(self, control: Control) -> tuple[Tensor, Control]:
         """The initial state, and the control before any attention."""
-        dtype, static = self._like_state.dtype, control.static
+        dtype = self._like_state.dtype
+        static = control.static
         z0 = self.initial(control.x0 if static is None else torch.cat([control.x0, static], dim=1))
         dx = (control.dx * self.dx_scale).to(dtype)
         u = ((control.u - self.u_mean) * self.u_scale if control.u.numel() else control.u).to(dtype)
@@ -341,8 +349,9 @@ class SeriesModel(Model):
 
 
 def _float64_copy(module: _Module, shared: nn.Module | None) -> _Module:
-    """It shares all but tensors with `module`, as a deep copy would outlast a solve."""
-    clone, own = object.__new__(type(module)), vars(module)
+    """Copy only the tensors of `module`, since a deep copy would take longer than a solve."""
+    clone = object.__new__(type(module))
+    own = vars(module)
     vars(clone).update(
         own,
         training=False,

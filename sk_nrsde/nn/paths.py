@@ -43,7 +43,8 @@ class Path:
         flat = times.flatten(1).contiguous()
         interval = torch.searchsorted(self.times.contiguous(), flat, right=True) - 1
         interval = interval.clamp(0, self.coefficients.shape[1] - 1)
-        start, end = self.times.gather(1, interval), self.times.gather(1, interval + 1)
+        start = self.times.gather(1, interval)
+        end = self.times.gather(1, interval + 1)
         fraction = torch.where(flat >= end, 1.0, _ratio(flat - start, end - start).clamp(min=0))
         return self.value(interval.view_as(times), fraction.view_as(times))
 
@@ -78,7 +79,8 @@ class _Knots:
 def _own_knots(times: Tensor, values: Tensor) -> _Knots:
     observed = ~values.isnan()
     latest = observed.cumsum(1) - 1
-    own_times, own_values = times[..., None].expand_as(values), values
+    own_times = times[..., None].expand_as(values)
+    own_values = values
     if not observed.all():
         rank = torch.arange(values.shape[1], device=values.device)[:, None]
         order = torch.argsort(~observed, dim=1, stable=True)
@@ -116,8 +118,11 @@ def _solve_tridiagonal(lower: Tensor, upper: Tensor, target: Tensor) -> Tensor:
             break
         diagonal = 1 - lower * _shift(upper, stride) - upper * _shift(lower, -stride)
         target = target - lower * _shift(target, stride) - upper * _shift(target, -stride)
-        lower, upper = -lower * _shift(lower, stride), -upper * _shift(upper, -stride)
-        lower, upper, target = lower / diagonal, upper / diagonal, target / diagonal
+        lower = -lower * _shift(lower, stride)
+        upper = -upper * _shift(upper, -stride)
+        lower = lower / diagonal
+        upper = upper / diagonal
+        target = target / diagonal
     return target
 
 

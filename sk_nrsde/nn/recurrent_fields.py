@@ -57,7 +57,8 @@ class ODERNNField(ODEField):
         generator: torch.Generator | None = None,
     ) -> None:
         super().__init__(hidden_size, width=width, depth=depth, generator=generator)
-        self.channels, self.inputs = 2, inputs
+        self.channels = 2
+        self.inputs = inputs
         cell = nn.GRUCell(inputs, hidden_size, device="meta")
         self.cell = seeded(cell, hidden_size**-0.5, generator)
 

@@ -19,7 +19,10 @@ _JUMP_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Regularizer:
-    """No regulariser, and the base of all. `p` is the strength. Time is in units of ``T``."""
+    """The base of all regularisers, which does nothing.
+
+    `p` is the strength, and time is in ``T``.
+    """
 
     p: float = 0.0
     m: float = 10.0

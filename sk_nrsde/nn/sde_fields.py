@@ -10,7 +10,7 @@ from sk_nrsde.nn.fields import CDEField, ODEField, seeded_linear
 _VOLATILITY_WIDTH = 16
 
 
-class Kind(NamedTuple):
+class SDEForm(NamedTuple):
     """How an SDE departs from ``dz = gamma(z, u) dt + sigma(t) dW``."""
 
     timeless: bool = False  # gamma does not read time
@@ -20,11 +20,11 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "lnsde": Kind(proportional=True, bounded=True),
-    "lsde": Kind(timeless=True, bounded=True),
-    "gsde": Kind(geometric=True, proportional=True, bounded=True),
-    "additive": Kind(),
-    "multiplicative": Kind(proportional=True),
+    "lnsde": SDEForm(proportional=True, bounded=True),
+    "lsde": SDEForm(timeless=True, bounded=True),
+    "gsde": SDEForm(geometric=True, proportional=True, bounded=True),
+    "additive": SDEForm(),
+    "multiplicative": SDEForm(proportional=True),
 }
 
 
@@ -58,7 +58,9 @@ class SDEField(ODEField):
             raise ValueError(f"kind must be one of {tuple(KINDS)}; got {kind!r}.")
         reads = max(inputs - KINDS[kind].timeless, 0)
         super().__init__(hidden_size, width=width, depth=depth, inputs=reads, generator=generator)
-        self.kind, self.inputs, self.noise_size = kind, inputs, hidden_size
+        self.kind = kind
+        self.inputs = inputs
+        self.noise_size = hidden_size
         self.sigma = nn.Sequential(
             seeded_linear(1, _VOLATILITY_WIDTH, generator),
             nn.ReLU(),
@@ -105,7 +107,8 @@ class GeneralSDEField(CDEField):
             inputs=inputs,
             generator=generator,
         )
-        self.channels, self.noise_size = 1, noise_size
+        self.channels = 1
+        self.noise_size = noise_size
 
     def forward(self, z: Tensor, u: Tensor, dx: Tensor) -> Tensor:
         """Return the drift of `z` (batch, hidden) in the time `dx` (batch, 1)."""

@@ -133,7 +133,8 @@ def _grid(ts: Tensor | Sequence[float], dt: float) -> tuple[Tensor, Tensor]:
 
 def _steps(grid: Tensor, solver: str, y0: Tensor) -> Steps:
     """Steps that all rows share, in which ``u`` is time."""
-    t, dt = grid[:-1], grid.diff()
+    t = grid[:-1]
+    dt = grid.diff()
     u = t[:, None] + dt[:, None] * t.new_tensor(tableau_of(solver).c)
     columns = t, dt, dt[:, None].expand_as(u)[..., None], u[..., None]
     return Steps(*(x.to(y0)[:, None].expand(-1, len(y0), *x.shape[1:]) for x in columns))

@@ -16,7 +16,7 @@ class Tableau:
 
     @property
     def c(self) -> tuple[float, ...]:
-        """Where in the step each stage falls, from 0 to 1."""
+        """The time of each stage within the step, from 0 to 1."""
         return tuple(float(sum(row)) for row in self.a)
 
     def matrix(self) -> np.ndarray:

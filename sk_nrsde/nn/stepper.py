@@ -99,7 +99,9 @@ def sweep(
     if not adjoint:
         return [(slice(0, n_steps), advance(slice(0, n_steps), z0, z0, *steps)[0])]
     # The square root balances the states kept between blocks against one block's activations.
-    size, parts, state = math.isqrt(n_steps), [], [z0, z0]
+    size = math.isqrt(n_steps)
+    parts = []
+    state = [z0, z0]
     for start, columns in zip(range(0, n_steps, size), steps.blocks(size), strict=True):
         block = slice(start, start + size)
         kept, *state = recomputed(partial(advance, block), *state, *columns)
@@ -118,7 +120,8 @@ def _check_control(field: Field, z0: Tensor, control: Control) -> None:
         raise ValueError(f"z0 must be ({batch}, hidden) for this control; got {tuple(z0.shape)}.")
     if isinstance(field, LayeredField):
         found = (z0.shape[1], channels, control.u.shape[3])
-        if found != (expected := (field.hidden_size, field.channels, field.inputs)):
+        expected = (field.hidden_size, field.channels, field.inputs)
+        if found != expected:
             raise ValueError(
                 f"The field takes (hidden, channels, inputs) = {expected}; got {found}. "
                 f"Its control comes from discretize(..., driver={field.driver!r})."
@@ -133,5 +136,6 @@ def _check_draws(field: Field, z0: Tensor, steps: Steps, solver: str) -> None:
     for name, drawn in (("gate", steps.gate), ("noise", steps.noise), ("area", steps.area)):
         if drawn is not None:
             size = z0.shape[1] if name == "gate" else getattr(field, "noise_size", drawn.shape[-1])
-            if drawn.shape != (shape := (*steps.dt.shape, size)):
+            shape = (*steps.dt.shape, size)
+            if drawn.shape != shape:
                 raise ValueError(f"{name} must be {shape}; got {tuple(drawn.shape)}.")

@@ -67,7 +67,7 @@ def test_long_horizons_stay_finite(quick, kind, rng):
 
 def test_a_positive_series_copes_with_a_later_zero(quick, rng):
     y = pd.Series(100 * np.exp(0.01 * rng.normal(size=100).cumsum()))
-    forecaster = quick("channels").fit(y)
+    forecaster = quick("channels", log_transform=True).fit(y)
     assert forecaster.log_transform_.all()
     assert 0 <= forecaster.update(pd.Series([0.0], [100])).predict([1]).item() < 10
     back = forecaster.update(pd.Series([y[99]] * 5, range(101, 106))).predict([1]).item()

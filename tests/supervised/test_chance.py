@@ -10,7 +10,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sk_nrsde import NeuralDEImageClassifier
 
 PLAIN = {"field_input": None, "readout": "last", "max_steps": None, "augment": False}
-FIRST_RELEASE = {"preprocessing": {"quadratic_scaling": False}}
 
 
 def at_chance():
@@ -39,18 +38,15 @@ def test_a_gated_cde_learns_from_the_increments_of_rough_series(small, rough, fa
     assert model.score(X[300:], y[300:]) > 0.9
 
 
-@pytest.mark.parametrize(("given", "order", "time"), [({}, 2, 12), (FIRST_RELEASE, 1, 1)])
-def test_the_path_is_scaled_by_its_variation(small, rough, given, order, time):
+@pytest.mark.parametrize(("field_input", "order"), [(None, 2), ("value", 1)])
+def test_the_path_is_scaled_by_its_length_or_its_quadratic_variation(
+    small, rough, field_input, order
+):
     X, y = rough
-    model = small(max_epochs=1, **PLAIN, **given).fit(X, y)
+    model = small(max_epochs=1, **PLAIN | {"field_input": field_input}).fit(X, y)
     moves = np.abs(np.diff(X / X.std(axis=(0, 2), keepdims=True))) ** order
-    expected = [time, *moves.sum(axis=2).mean(axis=0) ** (-1 / order)]
+    expected = [12, *moves.sum(axis=2).mean(axis=0) ** (-1 / order)]
     np.testing.assert_allclose(model.net_.module_.dx_scale, expected, rtol=1e-3)
-    assert model.preprocessing_["quadratic_scaling"] == (order == 2)
-
-
-def test_a_field_that_reads_the_data_has_no_such_choice(small, rough):
-    assert "quadratic_scaling" not in small(max_epochs=1).fit(*rough).preprocessing_
 
 
 @pytest.mark.parametrize("early_stopping", [False, True])

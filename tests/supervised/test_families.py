@@ -24,7 +24,7 @@ def refused(family):
 
 
 def control_of(estimator, X):
-    [(_, control)] = estimator._encoder.chunks(estimator._input.read(X, None).panel)
+    [(_, control)] = estimator._encoder.chunks(estimator._input.reader.read(X, None).panel)
     return control
 
 

@@ -47,10 +47,12 @@ def score(
 ) -> list[Row]:
     """Each part, on the test split, or on `cv` folds of the training split alone."""
     X, y = archive(folder, name, "TRAIN")
-    splits, known = [(X, y, *archive(folder, name, "TEST"))], published(folder, name, PUBLISHED)
+    splits = [(X, y, *archive(folder, name, "TEST"))]
+    known = published(folder, name, PUBLISHED)
     if cv:
         folds = StratifiedKFold(cv, shuffle=True, random_state=seed).split(X, y)
-        splits, known = [([X[n] for n in a], y[a], [X[n] for n in b], y[b]) for a, b in folds], {}
+        splits = [([X[n] for n in a], y[a], [X[n] for n in b], y[b]) for a, b in folds]
+        known = {}
     rows = []
     for X, y, *test in splits:
         model = getattr(sk_nrsde, f"{family}Classifier")(random_state=seed, **params).fit(X, y)

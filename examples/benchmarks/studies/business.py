@@ -26,7 +26,9 @@ COUNTS = {
 }
 CLEAN = ["normal", "heavy tails", "multiplicative"]
 REAL = ["Beijing temperature", "Beijing ozone"]
-_SPIKES, _SHIFTS, _WINDOWS = 20, 6, (12, 24, 168)
+_SPIKES = 20
+_SHIFTS = 6
+_WINDOWS = (12, 24, 168)
 
 
 def pinball(truth: np.ndarray, quantiles: np.ndarray) -> float:
@@ -37,16 +39,20 @@ def pinball(truth: np.ndarray, quantiles: np.ndarray) -> float:
 def car_parts(folder: Path, model: str, seed: int, **params: Any) -> Row:
     """The weighted quantile loss of the last twelve months."""
     table = sources.car_parts(folder)
-    past, truth = table[:-12], table[-12:].to_numpy().T
-    started, mean = time.perf_counter(), past.mean(axis=None)
+    past = table[:-12]
+    truth = table[-12:].to_numpy().T
+    started = time.perf_counter()
+    mean = past.mean(axis=None)
     if model == "Quantiles of the last year":
         quantiles = np.quantile(past[-12:], LEVELS, axis=0, method="inverted_cdf").T[:, None]
-        seconds, mean = 0.0, past[-12:].mean(axis=None)
+        seconds = 0.0
+        mean = past[-12:].mean(axis=None)
     else:
         own = {"distribution": "real"} if model.endswith("real") else {}
         fitted = LatentSDEForecaster(random_state=seed, **own, **params)
         fitted.fit(pd.concat(dict(past.items())).to_frame("sales"), fh=np.arange(1, 13))
-        seconds, mean = time.perf_counter() - started, fitted.predict().mean(axis=None)
+        seconds = time.perf_counter() - started
+        mean = fitted.predict().mean(axis=None)
         forecasts = fitted.predict_quantiles(alpha=list(LEVELS)).loc[past.columns]
         quantiles = forecasts.to_numpy().reshape(*truth.shape, -1)
     loss = 2 * pinball(truth, quantiles) / truth.mean()
@@ -59,13 +65,15 @@ def car_parts(folder: Path, model: str, seed: int, **params: Any) -> Row:
 
 def counts(_: Path, name: str, seed: int, **params: Any) -> Row:
     """One series, two periods ahead. The losses are averaged over many futures."""
-    (level, shape, period, length), rng = COUNTS[name], np.random.default_rng(seed)
+    (level, shape, period, length) = COUNTS[name]
+    rng = np.random.default_rng(seed)
     means = level * np.exp(0.7 * np.sin(2 * np.pi * np.arange(length + 2 * period) / period))
 
     def law(mean: np.ndarray) -> Any:
         return stats.nbinom(shape, shape / (shape + mean)) if shape else stats.poisson(mean)
 
-    past, ahead = pd.Series(law(means[:length]).rvs(random_state=rng)), means[length:]
+    past = pd.Series(law(means[:length]).rvs(random_state=rng))
+    ahead = means[length:]
     futures = law(ahead).rvs((2000, len(ahead)), random_state=rng)
     fitted = LatentSDEForecaster(random_state=seed, **params).fit(past, fh=range(1, len(ahead) + 1))
     ours = pinball(futures, fitted.predict_quantiles(alpha=list(LEVELS)).to_numpy())
@@ -77,8 +85,10 @@ def counts(_: Path, name: str, seed: int, **params: Any) -> Row:
 
 def weather(folder: Path, use: str, station: str, seed: int, years: int = 3, **params: Any) -> Row:
     """PM2.5 for the next 24 hours, from the origins of the study `beijing`."""
-    y, X = sources.air(folder, station)["PM2.5"], sources.weather(folder, station)
-    known, rng = len(y[: f"{2013 + years}-02"]), np.random.default_rng(seed)
+    y = sources.air(folder, station)["PM2.5"]
+    X = sources.weather(folder, station)
+    known = len(y[: f"{2013 + years}-02"])
+    rng = np.random.default_rng(seed)
     origins = range(known, min(known + 364 * 24, len(y) - 24), 25)
     past = list(X) if use == "Past covariates" else None
 
@@ -108,7 +118,8 @@ def anomalies(folder: Path, name: str, seed: int, **params: Any) -> Row:
 
     A spike, or the start of a lasting shift, has 3 to 6 deviations of an hour's change.
     """
-    rng, model = np.random.default_rng(seed), LatentSDEForecaster(random_state=seed, **params)
+    rng = np.random.default_rng(seed)
+    model = LatentSDEForecaster(random_state=seed, **params)
     if name in CLEAN:
         y = clean_series(name, rng)
         return {"Flagged at 1%": (model.fit(y[:2000]).anomaly_scores(y[2000:]) > 2).mean()}

@@ -14,7 +14,9 @@ from sk_nrsde import LatentSDEForecaster
 from studies.harness import Row, Study
 from studies.tables import markdown
 
-CHANNEL_COUNTS, ROWS, UPDATES = (30, 300), 200, 200
+CHANNEL_COUNTS = (30, 300)
+ROWS = 200
+UPDATES = 200
 
 
 def cost(channels: int, rows: int, seed: int, params: Row) -> Row:
@@ -24,7 +26,8 @@ def cost(channels: int, rows: int, seed: int, params: Row) -> Row:
     y = (shared + rng.normal(size=shared.shape)).cumsum(axis=0)
     y = pd.DataFrame(np.where(rng.random(y.shape) < 0.2, np.nan, y))
     LatentSDEForecaster(max_epochs=1).fit(y[[0, 1]]).predict(2)  # Loads the kernels.
-    before, started = mebibytes("VmRSS"), time.perf_counter()
+    before = mebibytes("VmRSS")
+    started = time.perf_counter()
     fitted = LatentSDEForecaster(random_state=seed, **params).fit(y)
     fitted.predict(np.arange(12) + 1)
     grown = mebibytes("VmHWM") - before
@@ -32,7 +35,8 @@ def cost(channels: int, rows: int, seed: int, params: Row) -> Row:
 
 
 def costs(_: Path, seed: int, **params: Any) -> list[Row]:
-    rows, params = [], {"max_epochs": UPDATES} | params
+    rows = []
+    params = {"max_epochs": UPDATES} | params
     for channels in CHANNEL_COUNTS:
         # A process for each, since a peak cannot be reset.
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:

@@ -11,8 +11,10 @@ from studies.nrsde_protocol import chosen, gains
 from studies.parts import BOTH, NETWORK
 from studies.tables import effect, interval, markdown, number
 
-HOLDS, SMALLER = "Holds", "Holds, but smaller"
-FAILS, UNDECIDED = "Does not hold", "Undecided at our size"
+HOLDS = "Holds"
+SMALLER = "Holds, but smaller"
+FAILS = "Does not hold"
+UNDECIDED = "Undecided at our size"
 Runs = Callable[[str], pd.DataFrame]
 
 
@@ -28,7 +30,8 @@ class Claim(NamedTuple):
     @property
     def verdict(self) -> str:
         low, high = interval(self.gaps)
-        if (most := self.tolerance) is not None:
+        most = self.tolerance
+        if most is not None:
             is_beyond = low > most or high < -most
             return HOLDS if -most < low and high < most else FAILS if is_beyond else UNDECIDED
         if low > 0:
@@ -41,10 +44,12 @@ def _mean_gain(*tables: dict) -> float:
 
 
 def _among_regularisers(where: str, scores: pd.Series, paper: dict) -> Iterator[Claim]:
-    ours, theirs = scores.unstack("method"), pd.Series({k: np.mean(x) for k, x in paper.items()})
+    ours = scores.unstack("method")
+    theirs = pd.Series({k: np.mean(x) for k, x in paper.items()})
     rivals = theirs.index.drop(["none", "nrsde"])
     for text, others in (("no regulariser", ["none"]), ("its five rivals", rivals)):
-        gaps, claimed = ours["nrsde"] - ours[others].mean(axis=1), theirs["nrsde"] - theirs[others]
+        gaps = ours["nrsde"] - ours[others].mean(axis=1)
+        claimed = theirs["nrsde"] - theirs[others]
         yield Claim(f"NRSDE beats {text} {where}", "Accuracy", gaps, claimed.mean())
 
 
@@ -74,9 +79,11 @@ def _of_nrsde(runs: Runs) -> Iterator[Claim]:
         "Five solves are enough (table 19)", "Accuracy of 20 over 5", solves, tolerance=0.02
     )
     cycles = runs("nrsde-table-21").pivot_table("Accuracy", ["p", "seed"], "m")
-    text, gaps = "`m` hardly matters (table 21)", cycles[100] - cycles[10]
+    text = "`m` hardly matters (table 21)"
+    gaps = cycles[100] - cycles[10]
     yield Claim(text, "Accuracy of 100 over 10", gaps, tolerance=0.02)
-    errors, theirs = call_centre.errors(runs("nrsde-call-centre")), call_centre.PAPER
+    errors = call_centre.errors(runs("nrsde-call-centre"))
+    theirs = call_centre.PAPER
     gaps, paper = (np.log(x["Neural SDE"] / x["NRSDE"]) for x in (errors, theirs))
     yield Claim("It forecasts a call centre better", "Log ratio of RMSE", gaps, paper)
 
@@ -98,7 +105,8 @@ def _of_itd(runs: Runs) -> Iterator[Claim]:
         "ITD lessens the bias of a coarse step", "Fall in KS", coarse.eval("Brownian - ITD")
     )
     rates = runs("itd-table-6").fillna({"itd_p": 0}).set_index(["itd_p", "seed"])
-    paths, losses = rates["Path MMD"], rates["NLL"]
+    paths = rates["Path MMD"]
+    losses = rates["NLL"]
     text = "It brings a jump process's paths closer (table 1)"
     yield Claim(text, "Fall in path MMD", paths[0.0] - paths[0.5])
     others = runs("itd-table-1").query("name != 'jump'")

@@ -11,7 +11,9 @@ from studies import sources
 from studies.harness import Row, Study, grid
 from studies.tables import markdown
 
-OURS, ETS, NAIVE = "LatentSDEForecaster", "AutoETS", "Seasonal naive"
+OURS = "LatentSDEForecaster"
+ETS = "AutoETS"
+NAIVE = "Seasonal naive"
 PERIODS = {"hourly": 24, "monthly": 12, "quarterly": 4, "yearly": 1}
 LEVELS = np.arange(1, 10) / 10
 
@@ -39,10 +41,12 @@ def score(
 ) -> Row:
     """With `validation`, the last horizon of each training series takes the place of the test."""
     past, truth = sources.competition(folder, name)
-    period, horizon = PERIODS[name.split()[1]], truth.shape[1]
+    period = PERIODS[name.split()[1]]
+    horizon = truth.shape[1]
     if validation:
         past = [x for x in past if len(x) > horizon + period + 1]
-        past, truth = [x[:-horizon] for x in past], np.array([x[-horizon:] for x in past])
+        truth = np.array([x[-horizon:] for x in past])
+        past = [x[:-horizon] for x in past]
     units = np.array([[np.abs(x[period:] - x[:-period]).mean()] for x in past])
     if model == NAIVE:
         naive = np.array([np.resize(x[-period:], horizon) for x in past])

@@ -12,9 +12,13 @@ from sk_nrsde.metrics import crps
 from studies.harness import Row, Study, grid
 from studies.tables import summary
 
-DRAWS, HORIZON = 2000, 12
-PERIOD, DAMPING, ERROR = 20, 0.97, 1.0
-TRAINED, TESTED = 1000, 1000
+DRAWS = 2000
+HORIZON = 12
+PERIOD = 20
+DAMPING = 0.97
+ERROR = 1.0
+TRAINED = 1000
+TESTED = 1000
 
 
 def sunspots(first: int, last: int) -> tuple[np.ndarray, int, Any]:
@@ -22,7 +26,8 @@ def sunspots(first: int, last: int) -> tuple[np.ndarray, int, Any]:
     from statsmodels.api import datasets, tsa
 
     y = datasets.sunspots.load_pandas().data.set_index("YEAR").loc[:last, "SUNACTIVITY"]
-    known, y = int((y.index < first).sum()), y.to_numpy()
+    known = int((y.index < first).sum())
+    y = y.to_numpy()
     return y, known, tsa.ARIMA(y[:known], order=(9, 0, 0)).fit().apply(y)
 
 
@@ -31,7 +36,9 @@ def rotation(rng: np.random.Generator) -> tuple[np.ndarray, int, Any]:
     from statsmodels.api import tsa
 
     form = {"irregular": True, "cycle": True, "stochastic_cycle": True, "damped_cycle": True}
-    truth, state, y = [ERROR**2, 1, 2 * np.pi / PERIOD, DAMPING], 0j, []
+    truth = [ERROR**2, 1, 2 * np.pi / PERIOD, DAMPING]
+    state = 0j
+    y = []
     for shock in rng.normal(size=(100 + TRAINED + TESTED, 2)) @ [1, 1j]:
         state = DAMPING * np.exp(2j * np.pi / PERIOD) * state + shock
         y.append(state.real + rng.normal(0, ERROR))
@@ -43,7 +50,8 @@ def pendulum(rng: np.random.Generator) -> tuple[np.ndarray, int, Any]:
     """Likewise, but the noise pushes the velocity alone: an AR(2), whose deviation is about 9."""
     from statsmodels.api import tsa
 
-    weights, error = np.array([2 * DAMPING * np.cos(2 * np.pi / PERIOD), -(DAMPING**2)]), 2 * ERROR
+    weights = np.array([2 * DAMPING * np.cos(2 * np.pi / PERIOD), -(DAMPING**2)])
+    error = 2 * ERROR
     y = lfilter([1], [1, *-weights], rng.normal(size=100 + TRAINED + TESTED))[100:]
     y += rng.normal(0, error, len(y))
     exact = tsa.SARIMAX(y, order=(2, 0, 0), measurement_error=True)

@@ -34,11 +34,14 @@ TASKS = {
 
 
 def score(_: Path, family: str, problem: str, seed: int, **params: Any) -> Row:
-    (prefix, own), (load, task) = FAMILIES[family], PROBLEMS[problem]
-    (X, y), (X_test, y_test) = load(split="train"), load(split="test")
+    (prefix, own) = FAMILIES[family]
+    (load, task) = PROBLEMS[problem]
+    (X, y) = load(split="train")
+    (X_test, y_test) = load(split="test")
     split = PredefinedSplit(np.repeat([-1, 0], [len(y), len(y_test)]))
     data = pd.concat([X, X_test], ignore_index=True), np.concatenate([y, y_test])
-    benchmark, metric = TASKS[task][0](), TASKS[task][1]
+    benchmark = TASKS[task][0]()
+    metric = TASKS[task][1]
     benchmark.add_estimator(getattr(sk_nrsde, prefix + task)(random_state=seed, **own, **params))
     benchmark.add_task(lambda: data, split, [metric])
     result = benchmark.run().iloc[0]

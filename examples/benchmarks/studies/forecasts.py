@@ -31,7 +31,8 @@ def make(name: str, seed: int, params: Row) -> Any:
 
 
 def airline(_: Path, model: str, seed: int, **params: Any) -> Row:
-    benchmark, metric = ForecastingBenchmark(), MeanAbsolutePercentageError()
+    benchmark = ForecastingBenchmark()
+    metric = MeanAbsolutePercentageError()
     benchmark.add_estimator(
         make(model, seed, params) if model in MODELS else NaiveForecaster(sp=12)
     )
@@ -46,7 +47,8 @@ def garch(returns: np.ndarray, known: int, seed: int) -> np.ndarray:
     from arch import arch_model
 
     fit = arch_model(pd.Series(returns), dist="t").fit(last_obs=known, disp="off")
-    variance, nu = fit.forecast(start=known - 1).variance.to_numpy()[:-1, 0], fit.params["nu"]
+    variance = fit.forecast(start=known - 1).variance.to_numpy()[:-1, 0]
+    nu = fit.params["nu"]
     shocks = stats.t.rvs(nu, size=(4 * DRAWS, len(variance)), random_state=seed)
     return fit.params["mu"] + shocks * np.sqrt(variance * (nu - 2) / nu)
 
@@ -55,7 +57,8 @@ def sp500(
     _: Path, model: str, seed: int, split: str = "2011", end: str = "2018", **params: Any
 ) -> Row:
     """Each day after the year `split`. All models count time in trading days."""
-    known, prices = len(sources.sp500()[:split]), sources.sp500()[:end].to_numpy()
+    known = len(sources.sp500()[:split])
+    prices = sources.sp500()[:end].to_numpy()
     returns = 100 * np.diff(np.log(prices))
     if model in MODELS:
         histories = [prices[None, day - 1000 : day] for day in range(known, len(prices))]
@@ -91,7 +94,8 @@ def auto_ets(
     from sktime.forecasting.ets import AutoETS
     from statsmodels.tsa.exponential_smoothing.ets import ETSModel
 
-    first, filled = len(train) - 120 * 24, y.ffill().reset_index(drop=True)
+    first = len(train) - 120 * 24
+    filled = y.ffill().reset_index(drop=True)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         chosen = (
@@ -114,7 +118,8 @@ def beijing(
     folder: Path, model: str, station: str, seed: int, years: int = 3, **params: Any
 ) -> Row:
     """PM2.5 for the next 24 hours, from an origin every 25 hours of the year after training."""
-    y, rng = sources.air(folder, station)["PM2.5"], np.random.default_rng(seed)
+    y = sources.air(folder, station)["PM2.5"]
+    rng = np.random.default_rng(seed)
     train = y[: f"{2013 + years}-02"]
     origins = range(len(train), min(len(train) + 364 * 24, len(y) - 24), 25)
     truth = np.array([y.iloc[end : end + 24] for end in origins])

@@ -28,8 +28,11 @@ class LiteralSDE(nn.Module):
 
     def __init__(self, dropout: bool, scale: float) -> None:
         super().__init__()
-        self.prior, self.posterior, self.scale = mlp(1, 2, 32), mlp(2, 1, 32), scale
-        self.log_error, self.source = nn.Parameter(torch.zeros(())), None
+        self.prior = mlp(1, 2, 32)
+        self.posterior = mlp(2, 1, 32)
+        self.scale = scale
+        self.log_error = nn.Parameter(torch.zeros(()))
+        self.source = None
         if dropout:
             layers = [nn.Linear(1, 128), nn.ReLU(), nn.Dropout(), nn.Linear(128, 128), nn.ReLU()]
             self.source = nn.Sequential(*layers, nn.Dropout(), nn.Linear(128, 1))
@@ -43,7 +46,8 @@ class LiteralSDE(nn.Module):
 
     def bound(self, y: Tensor) -> Tensor:
         """The objective, for each value."""
-        w, total = y[:, :1], torch.zeros(())
+        w = y[:, :1]
+        total = torch.zeros(())
         for goal, noise in zip(y.T[1:, :, None], self.noise(y.shape[1] - 1, len(y)), strict=True):
             drift, diffusion = self._fields(w)
             steered = (goal - w) * self.posterior(
@@ -66,15 +70,14 @@ def literal(
     train: np.ndarray, test: np.ndarray, dropout: bool, seed: int, updates: int = 300
 ) -> tuple[np.ndarray, Row]:
     torch.manual_seed(seed)
-    net = LiteralSDE(dropout, scale := float(np.diff(train).std()))
+    scale = float(np.diff(train).std())
+    net = LiteralSDE(dropout, scale)
     y, held = (torch.tensor(x[:, 0] / scale, dtype=torch.float32) for x in (train, test))
     minimize(net, lambda: -net.bound(y[torch.randint(len(y), (BATCH,))]), updates, lr=0.03)
     with torch.no_grad():
         made = scale * net.sample(y[:, :1], y.shape[1] - 1)[:, None].numpy()
-        bound, deviation = (
-            float(net.bound(held[:SCORED])) - np.log(scale),
-            float(net.noise(10_000).std()),
-        )
+        bound = float(net.bound(held[:SCORED])) - np.log(scale)
+        deviation = float(net.noise(10_000).std())
     return made, {"Bound": bound, "Deviation of the noise": deviation}
 
 

@@ -34,7 +34,8 @@ TABLE_3 = {
 }
 TABLE_6 = {0.1: 0.485, 0.3: 0.481, 0.5: 0.479, 0.7: 0.483, 0.9: 0.487}
 MMDS = ["Path MMD", "Increment MMD"]
-DAYS, SCORED = 20, 100
+DAYS = 20
+SCORED = 100
 
 
 def compare(model: str, train: np.ndarray, test: np.ndarray, seed: int, params: Row) -> Row:

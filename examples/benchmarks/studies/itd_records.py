@@ -30,7 +30,9 @@ TABLE_2 = {
 }
 # For the models whose state is the channels, whose updates cost far more than the rivals'.
 EPOCHS = dict(zip(TASKS, [3, 1, "auto", 10], strict=True))
-HIDDEN_SHARE, MOST_TESTED, DRAWS = 0.3, 200, 50
+HIDDEN_SHARE = 0.3
+MOST_TESTED = 200
+DRAWS = 50
 
 
 def records(folder: Path, source: str, rng: np.random.Generator) -> list[np.ndarray]:
@@ -44,12 +46,14 @@ def records(folder: Path, source: str, rng: np.random.Generator) -> list[np.ndar
         if source == "Speech":
             X, _, groups = sources.speech(folder)
         else:
-            groups = np.arange(len(X := sources.vital_signs(folder)))
+            X = sources.vital_signs(folder)
+            groups = np.arange(len(X))
         tested = np.isin(groups, rng.permutation(np.unique(groups))[::5])
     # The records hold errors of entry, and a few would decide every squared error.
     X = X.clip(*np.nanpercentile(X[~tested], [0.1, 99.9], axis=(0, 2))[..., None])
     mean, std = (f(X[~tested], axis=(0, 2))[:, None] for f in (np.nanmean, np.nanstd))
-    X, usable = (X - mean) / std, ~np.isnan(X[..., : X.shape[2] // 2]).all(axis=(1, 2))
+    usable = ~np.isnan(X[..., : X.shape[2] // 2]).all(axis=(1, 2))
+    X = (X - mean) / std
     return [X[usable & ~tested], rng.permutation(X[usable & tested])[:MOST_TESTED]]
 
 
@@ -60,9 +64,11 @@ def hidden(X: np.ndarray, forecast: bool, rng: np.random.Generator) -> np.ndarra
 
 
 def score(folder: Path, model: str, task: str, seed: int, **params: Any) -> Row:
-    rng, forecast = np.random.default_rng(seed), task.endswith("forecast")
+    rng = np.random.default_rng(seed)
+    forecast = task.endswith("forecast")
     train, test = records(folder, task.split(",")[0], rng)
-    shown, half = hidden(test, forecast, rng), test.shape[2] // 2
+    shown = hidden(test, forecast, rng)
+    half = test.shape[2] // 2
     truth = np.where(np.isnan(shown), test, np.nan)
     if model == LINES:
         return {"MSE": np.nanmean((sources.interpolated(shown) - truth) ** 2)}
@@ -73,7 +79,8 @@ def score(folder: Path, model: str, task: str, seed: int, **params: Any) -> Row:
         mean, draws = fitted.complete(shown, DRAWS)
     elif forecast:
         draws = fitted.fit(train).sample_paths(half, DRAWS, labelled(shown[..., :half]))
-        mean, truth = draws.mean(axis=0), truth[..., half:]
+        mean = draws.mean(axis=0)
+        truth = truth[..., half:]
     else:
         mean = fitted.fit(train).impute(shown)
     row = {"MSE": np.nanmean((mean - truth) ** 2)}

@@ -17,9 +17,12 @@ from studies.rivals import minimize
 from studies.sources import images
 from studies.tables import markdown, spread, summary
 
-ROWS, COMPARED = 20_000, 4000
+ROWS = 20_000
+COMPARED = 4000
 TABLE_4 = {1: 16.2, 3: 12.9, 6: 22.3, 10: 5.9}
-SIDE, SHOWN, LATENT = 28, 10, 16
+SIDE = 28
+SHOWN = 10
+LATENT = 16
 
 
 def distances(draws: np.ndarray, law: Any, seed: int) -> Row:
@@ -55,9 +58,11 @@ def report_depth(runs: pd.DataFrame) -> str:
 def coverage(_: Path, layers: int, seed: int, updates: int = 1000) -> Row:
     """Ten layers of 128 units with a constant input, and dropout after the last `layers`."""
     torch.manual_seed(seed)
-    law, net = get_distribution("quadrimodal"), nn.Sequential()
+    law = get_distribution("quadrimodal")
+    net = nn.Sequential()
     for n in range(10):
-        net.extend([linear := nn.Linear(128, 128), nn.ReLU(), nn.Dropout(0.5 * (n >= 10 - layers))])
+        linear = nn.Linear(128, 128)
+        net.extend([linear, nn.ReLU(), nn.Dropout(0.5 * (n >= 10 - layers))])
         nn.init.normal_(linear.weight, std=(1 / 128 if n > 10 - layers else 2 / 128) ** 0.5)
     net.append(nn.Linear(128, 1))
     data = torch.tensor(law.rvs(ROWS, random_state=seed), dtype=torch.float32)
@@ -97,7 +102,8 @@ def digits(folder: Path, seed: int, updates: int = 2000) -> list[Row]:
         return gaps.amin(dim=1).mean()
 
     minimize(net, loss, updates, lr=0.005)
-    varied, fixed = torch.randn(1000, LATENT), torch.randn(LATENT).expand(1000, -1)
+    varied = torch.randn(1000, LATENT)
+    fixed = torch.randn(LATENT).expand(1000, -1)
     settings = {
         "Input noise and dropout, as trained": (varied, True),
         "Input noise only": (varied, False),
@@ -119,7 +125,8 @@ def digits(folder: Path, seed: int, updates: int = 2000) -> list[Row]:
 def draw_digits(runs: pd.DataFrame) -> Any:
     from matplotlib.figure import Figure
 
-    shown, figure = runs[runs["seed"] == 0], Figure((6, 4.2), layout="constrained")
+    shown = runs[runs["seed"] == 0]
+    figure = Figure((6, 4.2), layout="constrained")
     for axes, row in zip(figure.subplots(len(shown)), shown.itertuples(), strict=True):
         pixels = np.frombuffer(bytes.fromhex(row.pixels), np.uint8).reshape(-1, SIDE, SIDE)
         axes.imshow(np.hstack(pixels), cmap="gray_r", vmin=0, vmax=255)

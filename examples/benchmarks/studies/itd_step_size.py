@@ -33,7 +33,8 @@ class EulerStep(nn.Module):
 
     def __init__(self, dt: float, itd: bool) -> None:
         super().__init__()
-        self.dt, self.fields = dt, mlp(1, 2, 16)
+        self.dt = dt
+        self.fields = mlp(1, 2, 16)
         self.noise = ITDNoise(1, step=dt) if itd else None
 
     def _law(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -87,12 +88,14 @@ def report(runs: pd.DataFrame) -> str:
 def draw(runs: pd.DataFrame) -> Any:
     from matplotlib.figure import Figure
 
-    figure, groups = Figure((9, 3), layout="constrained"), runs.groupby("process")
+    figure = Figure((9, 3), layout="constrained")
+    groups = runs.groupby("process")
     panels = figure.subplots(1, len(groups), sharey=True, squeeze=False)[0]
     for axes, (name, part) in zip(panels, groups, strict=True):
         for source, style in zip(SOURCES, ["o-", "s-", "k:"], strict=True):
             by_step = part[source].groupby(1 / part["steps"])
-            (line,) = axes.loglog(mean := by_step.mean(), style, label=source)
+            mean = by_step.mean()
+            (line,) = axes.loglog(mean, style, label=source)
             shade = {"color": line.get_color(), "alpha": 0.15, "linewidth": 0}
             axes.fill_between(mean.index, by_step.min(), by_step.max(), **shade)
         axes.set(title=name, xlabel="Step")

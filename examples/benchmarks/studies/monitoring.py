@@ -33,7 +33,8 @@ def utility_gains(labels: pd.Series) -> np.ndarray:
 
 def scores(risks: list[np.ndarray], labels: list[pd.Series]) -> Row:
     """On the second of each, with the threshold that is best on the first."""
-    gains, order = [utility_gains(x) for x in labels], np.argsort(-risks[0])
+    gains = [utility_gains(x) for x in labels]
+    order = np.argsort(-risks[0])
     threshold = risks[0][order][gains[0][order].cumsum().argmax()]
     utility = gains[1][risks[1] >= threshold].sum() / gains[1].clip(min=0).sum()
     return {"AUROC": roc_auc_score(labels[1], risks[1]), "Utility": utility}
@@ -61,7 +62,8 @@ def hourly_sepsis(folder: Path, seed: int, family: str = "NeuralCDE", **params: 
     septic = rows["SepsisLabel"].groupby("id").max().sample(frac=1, random_state=seed)
     rank = septic.groupby(septic).cumcount() % 10
     ids = [rank.index[rank.isin(x)].sort_values() for x in (range(3, 10), [0], [1, 2])]
-    labels, features = [rows["SepsisLabel"].loc[x] for x in ids], causal_features(rows)
+    labels = [rows["SepsisLabel"].loc[x] for x in ids]
+    features = causal_features(rows)
     tables = [features.loc[x].to_numpy(np.float32) for x in ids]
     boosting = LGBMClassifier(num_leaves=15, learning_rate=0.03, n_estimators=1000, verbose=-1)
     boosting.set_params(colsample_bytree=0.3, min_child_samples=200, random_state=seed, n_jobs=1)
@@ -74,7 +76,8 @@ def hourly_sepsis(folder: Path, seed: int, family: str = "NeuralCDE", **params: 
     del features, tables
 
     X, y = from_long(rows, static=STATIC, target="SepsisLabel", per_time=True)
-    started, model = time.perf_counter(), getattr(sk_nrsde, f"{family}Classifier")
+    started = time.perf_counter()
+    model = getattr(sk_nrsde, f"{family}Classifier")
     ours = model(random_state=seed, **params)
     ours.fit(X.loc[ids[0]], y.loc[ids[0]], X_val=X.loc[ids[1]], y_val=y.loc[ids[1]])
     seconds = {model.__name__: time.perf_counter() - started}
@@ -111,13 +114,12 @@ def engine_cycles(folder: Path, model: str, seed: int, **params: Any) -> Row:
 def stream_speed(_: Path, channels: int, seed: int, **params: Any) -> Row:
     """The mean times in a stream of a default classifier, early on and after 10,000 rows."""
     rng = np.random.default_rng(seed)
-    X, times = (
-        rng.normal(size=(20, channels, 50)),
-        pd.MultiIndex.from_product([range(20), range(50)]),
-    )
+    X = rng.normal(size=(20, channels, 50))
+    times = pd.MultiIndex.from_product([range(20), range(50)])
     model = sk_nrsde.NeuralCDEClassifier(random_state=seed, **{"max_epochs": 1} | params)
     stream = model.fit(X, pd.Series(X[:, 0].ravel() > 0, times)).stream()
-    found, now = {}, itertools.count()
+    found = {}
+    now = itertools.count()
     for name, count in (("warm-up", 64), ("early", 640), ("rest", 10_000), ("late", 640)):
         rows = [dict(enumerate(x)) for x in rng.normal(size=(count, channels))]
         started = time.perf_counter()

@@ -78,7 +78,8 @@ def report_speech(runs: pd.DataFrame) -> str:
 
 
 def report_sensitivity(runs: pd.DataFrame) -> str:
-    ours, theirs = runs.pivot_table("Accuracy", "p", "m"), pd.DataFrame(TABLE_21).T
+    ours = runs.pivot_table("Accuracy", "p", "m")
+    theirs = pd.DataFrame(TABLE_21).T
     table = ours.add_prefix("m = ").join(theirs.add_prefix("Paper, m = "))
     return markdown(table, "p")
 

@@ -63,7 +63,8 @@ def by_set(runs: pd.DataFrame, on_test: bool = False) -> pd.DataFrame:
 
 
 def report_table_15(runs: pd.DataFrame) -> str:
-    best, no_paper = by_set(runs), dict.fromkeys(TABLE_15, ())
+    best = by_set(runs)
+    no_paper = dict.fromkeys(TABLE_15, ())
     tables = [by_model(best[x], TABLE_15 if x == "Accuracy" else no_paper, x) for x in SCORES]
     peeking = gains(by_set(runs, on_test=True)["Accuracy"]).mean()
     note = (

@@ -40,7 +40,8 @@ PAPERS_GRID = {x: grid(p=_RATES) for x in ("drift", "head", "steer")}
 PAPERS_GRID |= {"jump": _PAPERS_JUMPS, "jump_ttn": _PAPERS_JUMPS}
 PAPERS_GRID |= {"none": [{}], "nrsde": grid(p=_RATES, m=[5, 10, 50, 100])}
 SCORES = ["Accuracy", "Log loss", "ECE"]
-_DRAWS_IN_VALIDATION, _DRAWS_IN_TEST = 3, 10
+_DRAWS_IN_VALIDATION = 3
+_DRAWS_IN_TEST = 10
 
 
 def with_settings(
@@ -77,7 +78,8 @@ def train(model: Any, X: Any, y: Any, method: str, seed: int, held: float = 15 /
 
 def chosen(runs: pd.DataFrame, keys: list[str], on_test: bool = False) -> pd.DataFrame:
     """For each method and `keys`, the run with the best validation loss, or test accuracy."""
-    groups = runs.groupby(keys := ["method", *keys])
+    keys = ["method", *keys]
+    groups = runs.groupby(keys)
     best = groups["Accuracy"].idxmax() if on_test else groups["validation_loss"].idxmin()
     return runs.loc[best].set_index(keys).select_dtypes("number")
 

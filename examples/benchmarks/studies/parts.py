@@ -6,13 +6,17 @@ from typing import Any
 
 from sk_nrsde._linear_memory.linear_memory import Blend
 
-BOTH, MEMORY, NETWORK = "Both", "Memory alone", "Neural equation alone"
+BOTH = "Both"
+MEMORY = "Memory alone"
+NETWORK = "Neural equation alone"
 
 
 def parts(model: Any) -> dict[str, Any]:
     """They are fitted apart, so one fit serves for all three. No parameter gives the first."""
     if model._memory is None:
         return {BOTH: model}
-    memory, network = copy.deepcopy(model).set_params(n_mc=0), copy.deepcopy(model)
-    memory._memory, network._memory = replace(model._memory, blend=Blend(share=0)), None
+    memory = copy.deepcopy(model).set_params(n_mc=0)
+    network = copy.deepcopy(model)
+    memory._memory = replace(model._memory, blend=Blend(share=0))
+    network._memory = None
     return {MEMORY: memory, NETWORK: network, BOTH: model}

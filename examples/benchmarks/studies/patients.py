@@ -12,7 +12,9 @@ from studies.generators import labelled, make
 from studies.harness import Row, Study, grid
 from studies.tables import summary
 
-FADING_MEAN, LAST_VALUE, DEFAULT = "Fading mean", "Last value", "Modes + ITD"
+FADING_MEAN = "Fading mean"
+LAST_VALUE = "Last value"
+DEFAULT = "Modes + ITD"
 KEPT = {FADING_MEAN: 0.9, LAST_VALUE: 0.0}
 DRAWS = 200
 
@@ -49,7 +51,8 @@ def second_day(
     past, truth = np.split(X[tested], 2, axis=2)
     if model in KEPT:
         return {"MSE": np.nanmean((fading_mean(past, KEPT[model]) - truth) ** 2)}
-    fitted, seen = make(model, seed, **params).fit(X[~tested]), ~np.isnan(truth)
+    fitted = make(model, seed, **params).fit(X[~tested])
+    seen = ~np.isnan(truth)
     paths = np.hstack(
         [fitted.sample_paths(24, DRAWS, labelled(x)) for x in np.array_split(past, 2)]
     )

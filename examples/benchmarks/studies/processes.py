@@ -37,7 +37,8 @@ def true_nats(y: np.ndarray, error: float, rate: float) -> np.ndarray:
     width = grid[1] - grid[0]
     steps = np.diff(np.log(make_process("jump", 20_000, jump_rate=rate, random_state=0))).ravel()
     kernel = np.histogram(steps, (np.arange(-1200, 1202) - 0.5) * width)[0] / len(steps)
-    belief, total = np.ones((len(y), len(grid))), np.zeros(len(y))
+    belief = np.ones((len(y), len(grid)))
+    total = np.zeros(len(y))
     for k in range(y.shape[2]):
         for values, earlier in zip(y[:, :, k].T, ~np.isnan(y[:, :, :k]).all(2).T, strict=True):
             seen = ~np.isnan(values)
@@ -54,7 +55,8 @@ def latent(_: Path, sensors: int, error: float, rate: int, seed: int, **params: 
     state = np.log(make_process("jump", 2 * PATHS, jump_rate=rate, random_state=rng))
     full = state + rng.normal(0, error, (len(state), sensors, state.shape[2]))
     train, test = np.split(np.where(rng.random(full.shape) < 0.4, np.nan, full), 2)
-    truth, entries = full[PATHS:], (~np.isnan(test)).sum() - sensors * PATHS
+    truth = full[PATHS:]
+    entries = (~np.isnan(test)).sum() - sensors * PATHS
     plain, itd = (make(x, seed, **params).fit(train) for x in ("Modes", "Modes + ITD"))
     paths = itd.sample_paths([1, 10], 400, labelled(test[..., :80]))
     low, high = np.quantile(paths, [0.05, 0.95], axis=0)
@@ -78,7 +80,8 @@ def report_latent(runs: pd.DataFrame) -> str:
 
 def kalman(_: Path, seed: int, **params: Any) -> list[Row]:
     """``x[k] = 0.9 x[k - 1] + N(0, 0.25)``, seen with errors of variance 0.09."""
-    rng, lags = np.random.default_rng(seed), np.abs(np.subtract.outer(*[np.arange(60)] * 2))
+    rng = np.random.default_rng(seed)
+    lags = np.abs(np.subtract.outer(*[np.arange(60)] * 2))
     covariance = 0.25 / (1 - 0.9**2) * 0.9**lags + 0.09 * (lags == 0)
     law = stats.multivariate_normal(cov=covariance)
     train, test = (law.rvs(n, random_state=rng)[:, None] for n in (PATHS, PATHS // 5))

@@ -16,7 +16,8 @@ from studies.parts import parts
 from studies.tables import summary
 
 LONGEST_LIFE = 125
-FIRST_CUT, CYCLES_APART = 30, 8
+FIRST_CUT = 30
+CYCLES_APART = 8
 
 
 def timed_fit(model: Any, X: Any, y: Any) -> tuple[Any, float]:
@@ -30,7 +31,8 @@ def mortality(folder: Path, split: int, seed: int, **params: Any) -> list[Row]:
     rows, died, splits = sources.stays(folder)
     static = ["Age", "Gender", "Height", "ICUType"]
     X, y = from_long(rows, "id", "Time", "Parameter", "Value", static=static, target=died)
-    X, y = X.astype({"ICUType": "category"}), np.asarray(y)
+    X = X.astype({"ICUType": "category"})
+    y = np.asarray(y)
     train, test = (splits.loc[X.index, f"split{split}"].to_numpy() == x for x in ("train", "test"))
     values = rows.groupby(["id", "Parameter"])["Value"]
     table = values.agg(["first", "last", "min", "max", "mean", "count"]).unstack()

@@ -13,7 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
 
-HIDDEN, LATENT, BATCH = 48, 16, 32
+HIDDEN = 48
+LATENT = 16
+BATCH = 32
 
 
 def mlp(inputs: int, outputs: int, width: int = HIDDEN) -> nn.Module:
@@ -45,11 +47,13 @@ class GRUD(nn.Module):
 
         super().__init__()
         self.recurrence = BackboneGRUD(length, channels, HIDDEN)
-        self.head, self.shape = mlp(HIDDEN, 2 * channels), (length, channels)
+        self.head = mlp(HIDDEN, 2 * channels)
+        self.shape = (length, channels)
 
     def _steps(self, x: Tensor) -> Normal:
         """The law of each value's change from the one before, given all before it."""
-        self.recurrence.n_steps, ones = x.shape[1], torch.ones_like(x)
+        self.recurrence.n_steps = x.shape[1]
+        ones = torch.ones_like(x)
         return normal(self.head(self.recurrence(x, ones, ones / self.shape[0], 0, x)[0]))
 
     def loss(self, x: Tensor, shown: Tensor, known: Tensor) -> Tensor:
@@ -69,7 +73,8 @@ class VAE(nn.Module):
 
     def __init__(self, channels: int, length: int, series: int) -> None:
         super().__init__()
-        self.times, self.series = torch.linspace(0, 1, length)[:, None], series
+        self.times = torch.linspace(0, 1, length)[:, None]
+        self.series = series
         self.log_error = nn.Parameter(torch.full((channels,), -1.0))
         self.build(channels)
 
@@ -124,7 +129,8 @@ class ODE2VAE(VAE):
         super().build(channels)
         self.weight_mean = nn.Parameter(0.2 * torch.randn(HIDDEN, LATENT + LATENT // 2))
         self.weight_log_scale = nn.Parameter(torch.full_like(self.weight_mean, -4.0))
-        self.bias, self.output = nn.Parameter(torch.zeros(HIDDEN)), mlp(LATENT // 2, channels)
+        self.bias = nn.Parameter(torch.zeros(HIDDEN))
+        self.output = mlp(LATENT // 2, channels)
 
     def _weights(self) -> Normal:
         return Normal(self.weight_mean, self.weight_log_scale.exp())
@@ -134,7 +140,9 @@ class ODE2VAE(VAE):
 
     def decode(self, z: Tensor) -> Tensor:
         first, second = self._weights().rsample().split(LATENT, dim=1)
-        (position, velocity), dt, path = z.chunk(2, dim=1), 4 / len(self.times), []
+        (position, velocity) = z.chunk(2, dim=1)
+        dt = 4 / len(self.times)
+        path = []
         for _ in self.times:
             path.append(position)
             hidden = (torch.cat([position, velocity], dim=1) @ first.T + self.bias).tanh()
@@ -150,10 +158,8 @@ class TimeAttention(nn.Module):
         super().__init__()
         self.frequency = nn.Parameter(30 * torch.randn(heads, 1, size))
         self.phase = nn.Parameter(2 * math.pi * torch.rand(heads, 1, size))
-        self.gain, self.output = (
-            nn.Parameter(torch.full((size,), 0.3)),
-            mlp(heads * inputs, outputs),
-        )
+        self.gain = nn.Parameter(torch.full((size,), 0.3))
+        self.output = mlp(heads * inputs, outputs)
 
     def _embedded(self, times: Tensor) -> Tensor:
         angles = self.frequency * times + self.phase
@@ -171,10 +177,8 @@ class MTAND(VAE):
     def build(self, channels: int) -> None:
         self.references = torch.linspace(0, 1, min(len(self.times), 48))[:, None]
         self.latent_shape = (len(self.references), LATENT)
-        self.gather, self.scatter = (
-            TimeAttention(channels, HIDDEN),
-            TimeAttention(2 * HIDDEN, channels),
-        )
+        self.gather = TimeAttention(channels, HIDDEN)
+        self.scatter = TimeAttention(2 * HIDDEN, channels)
         self.reader = nn.GRU(HIDDEN, HIDDEN, batch_first=True, bidirectional=True)
         self.writer = nn.GRU(LATENT, HIDDEN, batch_first=True, bidirectional=True)
         self.posterior = mlp(2 * HIDDEN, 2 * LATENT)
@@ -195,7 +199,9 @@ class Rival:
     """One of the networks, on (series, channels, time) arrays with NaN."""
 
     def __init__(self, network: type, seed: int, updates: int = 600) -> None:
-        self.network, self.seed, self.updates = network, seed, updates
+        self.network = network
+        self.seed = seed
+        self.updates = updates
 
     def _tensors(self, X: np.ndarray) -> tuple[Tensor, Tensor]:
         x = torch.tensor((X - self.mean) / self.std, dtype=torch.float32).mT
@@ -208,10 +214,12 @@ class Rival:
         """Learn to give all of a batch from what `hide` leaves of it."""
         torch.manual_seed(self.seed)
         self.mean, self.std = (f(X, axis=(0, 2))[:, None] for f in (np.nanmean, np.nanstd))
-        self.net, rng = self.network(*X.shape[1:], len(X)), np.random.default_rng(self.seed)
+        self.net = self.network(*X.shape[1:], len(X))
+        rng = np.random.default_rng(self.seed)
 
         def loss() -> Tensor:
-            x, known = self._tensors(batch := rng.choice(X, BATCH))
+            batch = rng.choice(X, BATCH)
+            x, known = self._tensors(batch)
             return self.net.loss(x, self._tensors(hide(batch))[1], known)
 
         minimize(self.net, loss, self.updates)

@@ -23,7 +23,8 @@ def _halves(X: Any) -> tuple[Any, Any]:
 
 
 def _mortality(folder: Path) -> tuple[Any, Any]:
-    rows, static = sources.stays(folder)[0], ["Age", "Gender", "Height", "ICUType"]
+    rows = sources.stays(folder)[0]
+    static = ["Age", "Gender", "Height", "ICUType"]
     return _halves(from_long(rows, "id", "Time", "Parameter", "Value", static=static))
 
 

@@ -39,10 +39,12 @@ def archive(folder: Path, name: str, *splits: str) -> Labelled:
 
 def published(folder: Path, name: str, classifiers: list[str]) -> dict[str, float]:
     """The accuracies of `classifiers` on a UCR/UEA set, as far as the folder has them."""
-    if name in further_names(folder) and (file := folder / "ucr_more" / "index.csv").exists():
+    file = folder / "ucr_more" / "index.csv"
+    if name in further_names(folder) and file.exists():
         row = pd.read_csv(file, index_col="name").rename(columns={"HC2": "HIVE-COTE 2"}).loc[name]
         return {x: row[x] for x in classifiers}
-    if not (file := folder / "published_accuracy.csv").exists():
+    file = folder / "published_accuracy.csv"
+    if not file.exists():
         return {}
     rows = pd.read_csv(file)
     rows = rows[(rows["dataset"] == name) & rows["classifier"].isin(classifiers)]

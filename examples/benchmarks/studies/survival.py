@@ -15,7 +15,9 @@ from studies.tables import markdown, paired, paragraphs, summary
 
 LABORATORY = ["serBilir", "serChol", "albumin", "alkaline", "SGOT", "platelets", "prothrombin"]
 SIGNS = {"No": 0, "Yes": 1, "No edema": 0, "edema no diuretics": 0.5, "edema despite diuretics": 1}
-LANDMARKS, AHEAD, FOLDS = (1, 3, 5), 3, 5
+LANDMARKS = (1, 3, 5)
+AHEAD = 3
+FOLDS = 5
 
 
 def trial(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -44,9 +46,12 @@ def landmarks(folder: Path, fold: int, seed: int, **params: Any) -> list[Row]:
     }
     rows = []
     for landmark in LANDMARKS:
-        last, end = visits.query(f"year <= {landmark}").groupby("id").last(), landmark + AHEAD
-        alive, y = (outcomes["years"] > landmark).to_numpy(), outcomes.to_records(index=False)
-        train, test = alive & ~is_test, alive & is_test
+        last = visits.query(f"year <= {landmark}").groupby("id").last()
+        end = landmark + AHEAD
+        alive = (outcomes["years"] > landmark).to_numpy()
+        y = outcomes.to_records(index=False)
+        train = alive & ~is_test
+        test = alive & is_test
         curve = ours.predict_survival_function(X[test], [end], at=landmark)[:, 0]
         found = {"NeuralDESurvival": (ours.predict(X[test], at=landmark), curve)}
         for name, rival in rivals.items():
@@ -72,10 +77,13 @@ def report_landmarks(runs: pd.DataFrame) -> str:
 
 def known_hazard(_: Path, seed: int, **params: Any) -> Row:
     """A Weibull law, whose scale follows a marker that is measured at random times."""
-    rng, times = np.random.default_rng(seed), np.linspace(1, 4, 13)
-    markers, events = rng.normal(size=1200), rng.exponential(size=1200)
+    rng = np.random.default_rng(seed)
+    times = np.linspace(1, 4, 13)
+    markers = rng.normal(size=1200)
+    events = rng.exponential(size=1200)
     scales = 3 * np.exp(-0.7 * markers)
-    ends, censored = scales * events ** (1 / 1.5), rng.uniform(0, 10, 1200)
+    ends = scales * events ** (1 / 1.5)
+    censored = rng.uniform(0, 10, 1200)
     y = pd.DataFrame({"event": ends < censored, "time": np.minimum(ends, censored)})
     X = []
     for marker, end in zip(markers, y["time"], strict=True):

@@ -60,7 +60,8 @@ def classifier_fits(workloads: list[str], rounds: int) -> None:
 def other_calls(workloads: list[str], rounds: int) -> None:
     size = WORKLOADS["S"]
     X, y = labelled_walks(size, 1)
-    classifier, peer = plain_cde(size, max_epochs=1).fit(X, y), TorchcdeClassifier(size).eval()
+    classifier = plain_cde(size, max_epochs=1).fit(X, y)
+    peer = TorchcdeClassifier(size).eval()
     times, values = random_walks(size)
     values[torch.rand(values.shape) < 0.3] = torch.nan
     paths = labelled_walks(size._replace(steps=64), 4)[0]

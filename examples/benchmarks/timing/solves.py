@@ -30,7 +30,8 @@ def sde_contenders(size: Workload) -> Sides:
     field = nn.SDEField(size.hidden, "lnsde", width=size.width, depth=2, inputs=size.channels)
     path = nn.interpolate(*random_walks(size))
     control = nn.discretize(path, lags=[], driver="time").to("cpu", torch.float32)
-    gate, sde = nn.RenewalGate(p=0.2, m=10), TorchsdeLNSDE(field, control.u[:, :, 0])
+    gate = nn.RenewalGate(p=0.2, m=10)
+    sde = TorchsdeLNSDE(field, control.u[:, :, 0])
 
     def ours(engine: str) -> torch.Tensor:
         noise = torch.randn(size.steps, *z0.shape).mul_(control.dt.sqrt()[..., None])
@@ -38,7 +39,8 @@ def sde_contenders(size: Workload) -> Sides:
         return nn.solve(field, z0, control, gate=on, noise=noise, engine=engine)[-1]
 
     # Rounding would add a tiny last step, which makes torchsde far slower.
-    dt, ends = (1 + 1e-9) / size.steps, torch.tensor([0, 1], dtype=torch.float64)
+    dt = (1 + 1e-9) / size.steps
+    ends = torch.tensor([0, 1], dtype=torch.float64)
 
     def new_motion() -> torchsde.BrownianInterval:
         return torchsde.BrownianInterval(0, 1, z0.shape, torch.float32, dt=dt)
@@ -67,7 +69,8 @@ def cde_contenders(size: Workload, with_jax: bool = False) -> Sides:
     def gated() -> torch.Tensor:
         return nn.solve(field, z0, control, gate=gate(control.dt, size.hidden))[-1]
 
-    knots, their_field = torch.cat([times[..., None], values], dim=2), TorchcdeField(field)
+    knots = torch.cat([times[..., None], values], dim=2)
+    their_field = TorchcdeField(field)
     theirs = partial(final_state, torchcde.LinearInterpolation(knots), their_field, z0)
     # Without perturb, torchcde's Euler reads the slope of the interval before each knot.
     ungated = ours("fused")
@@ -82,9 +85,11 @@ def cde_contenders(size: Workload, with_jax: bool = False) -> Sides:
 
 def recurrent_contenders(kind: Any, size: Workload) -> Sides:
     """A GRU-ODE or an ODE-RNN on both engines."""
-    field, z0 = kind(size.hidden, inputs=size.channels), torch.randn(size.batch, size.hidden)
+    field = kind(size.hidden, inputs=size.channels)
+    z0 = torch.randn(size.batch, size.hidden)
     control = nn.discretize(nn.interpolate(*random_walks(size)), lags=[], driver=field.driver)
-    control, gate = control.to("cpu", torch.float32), nn.RenewalGate(p=0.2, m=10)
+    control = control.to("cpu", torch.float32)
+    gate = nn.RenewalGate(p=0.2, m=10)
 
     def ours(engine: str) -> torch.Tensor:
         return nn.solve(field, z0, control, gate=gate(control.dt, size.hidden), engine=engine)[-1]

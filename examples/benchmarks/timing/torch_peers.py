@@ -30,13 +30,15 @@ class TorchcdeField(torch.nn.Module):
 class TorchsdeLNSDE(torch.nn.Module):
     """The same layers, reading the data by step number so that torchsde pays for no search."""
 
-    noise_type, sde_type = "diagonal", "ito"
+    noise_type = "diagonal"
+    sde_type = "ito"
 
     def __init__(self, field: nn.SDEField, u: torch.Tensor) -> None:
         super().__init__()
         hidden = [module for layer in field.layers for module in (layer, torch.nn.ReLU())]
         self.drift = torch.nn.Sequential(*hidden, field.output, torch.nn.Tanh())
-        self.sigma, self.u = field.sigma, u.unbind()
+        self.sigma = field.sigma
+        self.u = u.unbind()
 
     def f(self, t: torch.Tensor, z: torch.Tensor) -> torch.Tensor:
         return self.drift(torch.cat([z, self.u[round(float(t) * len(self.u))]], dim=1))
@@ -62,7 +64,8 @@ class TorchcdeClassifier(torch.nn.Module):
         self.head = torch.nn.Sequential(
             torch.nn.BatchNorm1d(size.hidden, affine=False), torch.nn.Linear(size.hidden, 2)
         )
-        self.batch_size, self.device = size.batch, device
+        self.batch_size = size.batch
+        self.device = device
         self.to(device)
 
     def coefficients(self, X: np.ndarray) -> torch.Tensor:
@@ -75,7 +78,8 @@ class TorchcdeClassifier(torch.nn.Module):
         return self.head(final_state(path, self.field, self.initial(coefficients[:, 0])))
 
     def fit(self, X: np.ndarray, y: np.ndarray, epochs: int) -> float:
-        coefficients, labels = self.coefficients(X), torch.as_tensor(y, device=self.device)
+        coefficients = self.coefficients(X)
+        labels = torch.as_tensor(y, device=self.device)
         optimizer = torch.optim.AdamW(self.parameters(), fused=True)
         for _ in range(epochs):
             for batch in torch.randperm(len(X)).split(self.batch_size):
@@ -89,7 +93,8 @@ class TorchcdeClassifier(torch.nn.Module):
 class TorchsdeLatent(torch.nn.Module):
     """The Latent SDE of Li et al.: a backward GRU, two drifts, and Girsanov's KL."""
 
-    noise_type, sde_type = "diagonal", "ito"
+    noise_type = "diagonal"
+    sde_type = "ito"
 
     def __init__(self, channels: int, hidden: int, width: int) -> None:
         super().__init__()
@@ -98,7 +103,9 @@ class TorchsdeLatent(torch.nn.Module):
             layers = torch.nn.Linear(inputs, width), torch.nn.SiLU(), torch.nn.Linear(width, hidden)
             return torch.nn.Sequential(*layers)
 
-        self.posterior, self.prior, self.log_scale = mlp(2 * hidden), mlp(hidden), mlp(hidden)
+        self.posterior = mlp(2 * hidden)
+        self.prior = mlp(hidden)
+        self.log_scale = mlp(hidden)
         self.encoder = torch.nn.GRU(channels, hidden)
         self.start = torch.nn.Linear(hidden, hidden)
         self.decoder = torch.nn.Linear(hidden, channels)
@@ -113,13 +120,15 @@ class TorchsdeLatent(torch.nn.Module):
         return self.log_scale(z).sigmoid()
 
     def fit(self, X: np.ndarray, batch_size: int, epochs: int) -> None:
-        series, times = torch.as_tensor(X).permute(2, 0, 1), torch.arange(X.shape[2]).float()
+        series = torch.as_tensor(X).permute(2, 0, 1)
+        times = torch.arange(X.shape[2]).float()
         optimizer = torch.optim.AdamW(self.parameters(), fused=True)
         for _ in range(epochs):
             for batch in torch.randperm(len(X)).split(batch_size):
                 y = series[:, batch]
                 self.context = self.encoder(y.flip(0))[0].flip(0).unbind()
-                z0, shape = self.start(self.context[0]), (len(batch), self.start.out_features + 1)
+                z0 = self.start(self.context[0])
+                shape = (len(batch), self.start.out_features + 1)
                 motion = torchsde.BrownianInterval(0, float(times[-1]), shape, y.dtype, dt=1.0)
                 z, kl = torchsde.sdeint(self, z0, times, motion, "euler", dt=1.0, logqp=True)
                 optimizer.zero_grad()

@@ -15,7 +15,7 @@ from sk_nrsde._data.tables.static import check_categories, unseen_categories
 
 
 def kinds_seen(rows: Rows) -> tuple[Kind, ...] | None:
-    """Those of the training channels with the categories that occur, or None if all are usual."""
+    """The channels' kinds with the categories that occur, or None if all are plain numbers."""
     if rows.kinds is None or all(kind == NUMBERS for kind in rows.kinds):
         return None
     kinds = []
@@ -57,7 +57,7 @@ def check_kinds(rows: Rows, names: Sequence[Hashable], kinds: Sequence[Kind], ow
 
 
 def as_numbers(rows: Rows, names: Sequence[Hashable], kinds: Sequence[Kind]) -> Rows:
-    """With a 0/1 column for each category, which holds until the next, and the events so far.
+    """Turn each category into a 0/1 column that holds until the next, and events into counts.
 
     Such columns have a value in every row that has any, so their changes are steps.
     """
@@ -66,7 +66,8 @@ def as_numbers(rows: Rows, names: Sequence[Hashable], kinds: Sequence[Kind]) -> 
     labels = labels_of(names, kinds)
     job = f"X, as {len(rows.values):,} times by {len(labels):,} channels and categories,"
     check_size(8 * len(rows.values) * len(labels), job, "Group the categories")
-    observed, columns = ~np.isnan(rows.values).all(axis=1), []
+    observed = ~np.isnan(rows.values).all(axis=1)
+    columns = []
     for name, kind, found, values in zip(names, kinds, rows.kinds, rows.values.T, strict=True):
         if kind.holds == "numbers":
             columns.append(values[:, None])
@@ -83,7 +84,7 @@ def as_numbers(rows: Rows, names: Sequence[Hashable], kinds: Sequence[Kind]) -> 
 
 
 def _combined(rows: Rows, kinds: Sequence[Kind]) -> ndarray:
-    """With each value replaced by the aggregate of its time, which their mean then leaves."""
+    """Replace each value by the aggregate of its time, which a later mean leaves as it is."""
     values = rows.values.copy()
     for n, kind in enumerate(kinds):
         if rows.times is not None and kind.aggregate != "mean":

@@ -12,15 +12,18 @@ from sk_nrsde._data.tables.series_array import NUMBERS
 
 def in_channel_order(rows: Rows, expected: Names | None, count: int, owner: str) -> Rows:
     """`rows` with the `count` channels of training, which may have had names."""
-    names, channels = rows.channel_names, rows.values.shape[1]
-    if order := reordering(names, expected):
+    names = rows.channel_names
+    channels = rows.values.shape[1]
+    order = reordering(names, expected)
+    if order:
         return _taken(rows, order)
     if names and expected and names != expected:
         places = positions(names, expected)
         unknown = [n for n in range(channels) if n not in places]
         missing = [x for x, place in zip(expected, places, strict=True) if place is None]
         if rows.listed and len(missing) < count:
-            if new := [names[n] for n in unknown if not np.isnan(rows.values[:, n]).all()]:
+            new = [names[n] for n in unknown if not np.isnan(rows.values[:, n]).all()]
+            if new:
                 warnings.warn(
                     f"X has the variables {new}, which {owner} did not see in training and "
                     f"ignores.{near_matches(new, expected)}",
@@ -39,7 +42,7 @@ def in_channel_order(rows: Rows, expected: Names | None, count: int, owner: str)
 
 
 def _taken(rows: Rows, places: list[int] | list[int | None]) -> Rows:
-    """Those channels. None is one that was not measured."""
+    """The rows with the channels at `places`. None stands for one that was not measured."""
     values = rows.values[:, [n or 0 for n in places]]
     values[:, [n is None for n in places]] = np.nan
     kinds = rows.kinds and tuple(NUMBERS if n is None else rows.kinds[n] for n in places)

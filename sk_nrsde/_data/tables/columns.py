@@ -55,7 +55,8 @@ def as_floats(data: Any, where: str = "X") -> ndarray:
 
 def _as_float(cell: Any, where: str) -> float:
     if isinstance(cell, str):
-        if (text := cell.strip()) in EMPTY_NUMBERS:
+        text = cell.strip()
+        if text in EMPTY_NUMBERS:
             return np.nan
         cell = _TRUTHS.get(text.lower(), cell)
     try:

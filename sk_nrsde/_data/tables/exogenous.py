@@ -15,7 +15,7 @@ from sk_nrsde._files.records import record
 @record("exogenous column")
 @dataclass(frozen=True)
 class ExogenousColumn:
-    """One that `fit` was given. Categories become a 0/1 column each."""
+    """A column of the exogenous `X` of a fit. Its categories become a 0/1 column each."""
 
     name: Hashable
     categories: tuple[str, ...] | None
@@ -26,8 +26,9 @@ class ExogenousColumn:
 
     @classmethod
     def all_of(cls, X: pd.DataFrame, past: Sequence[Hashable]) -> tuple["ExogenousColumn", ...]:
-        """Those of the training `X`, of which some are `past` covariates."""
-        if unknown := [x for x in past if x not in X.columns]:
+        """Describe the columns of the training `X`, of which some are `past` covariates."""
+        unknown = [x for x in past if x not in X.columns]
+        if unknown:
             raise ValueError(
                 f"past_covariates names {unknown}, but X has the columns {list(X.columns)}."
                 + near_matches(unknown, list(X.columns))
@@ -49,7 +50,7 @@ class ExogenousColumn:
 
     @property
     def labels(self) -> list[Hashable]:
-        """Those of `encoded`."""
+        """The names of the columns that `encoded` returns."""
         return (
             [self.name]
             if self.categories is None
@@ -57,7 +58,7 @@ class ExogenousColumn:
         )
 
     def encoded(self, column: pd.Series | None, index: pd.Index) -> pd.DataFrame:
-        """As numbers, which are missing if there is no `column`."""
+        """Turn `column` into numbers, which are missing if it is None."""
         if column is None:
             return pd.DataFrame(np.nan, index, self.labels)
         if self.categories is None:

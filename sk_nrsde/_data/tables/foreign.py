@@ -64,7 +64,8 @@ def in_time(data: Any, name: str = "X") -> Any:
     frame = _from_xarray(data) if is_xarray(data) else as_pandas(data)
     if not has_no_times(frame) or isinstance(frame, pd.Series):
         return frame
-    if marked := [x for x in frame if str(x).startswith(_INDEX_MARK)]:
+    marked = [x for x in frame if str(x).startswith(_INDEX_MARK)]
+    if marked:
         return frame.set_index(marked).rename_axis([x.removeprefix(_INDEX_MARK) for x in marked])
     times = [x for x, dtype in frame.dtypes.items() if dtype.kind in "mM"]
     if len(times) > 1:
@@ -77,7 +78,8 @@ def in_time(data: Any, name: str = "X") -> Any:
     repeats = frame[times[0]].dropna().duplicated().any()
     words = (x for x, kind in kinds.items() if kind in ("string", "categorical"))
     ids = [x for x in words if repeats or frame[x].nunique() == 1]
-    if repeats and not ids and (codes := [x for x, kind in kinds.items() if kind == "integer"]):
+    codes = [x for x, kind in kinds.items() if kind == "integer"]
+    if repeats and not ids and codes:
         raise ValueError(
             f"Times repeat in column {times[0]!r} of {name}, and it is not clear whether {codes} "
             "are ids or values. Make ids text, and values floats."
@@ -110,7 +112,7 @@ def plain(column: _Column) -> _Column:
 
 
 def plain_table(table: pd.DataFrame) -> pd.DataFrame:
-    """With each column `plain`."""
+    """A copy of `table` in which each column has its `plain` dtype."""
     table = table.copy(deep=False)
     for position in np.flatnonzero([not isinstance(x, np.dtype) for x in table.dtypes]).tolist():
         table.isetitem(position, plain(table.iloc[:, position]))

@@ -46,7 +46,7 @@ class Rows:
 
 
 def in_pandas(X: Any) -> Any:
-    """Several series, with pandas objects in place of any of another library."""
+    """Replace the tables of other libraries in `X`, a collection of series, by pandas'."""
     if isinstance(X, list | tuple):
         items = X if len(X) and _is_sequence(X[0]) and not isinstance(X[0], list | tuple) else ()
         if any(map(is_foreign, items)):
@@ -80,7 +80,8 @@ def series_ids(X: object) -> pd.Index | None:
 
 def refuse_text(X: Data) -> None:
     """Raise the TypeError that sktime expects of a transformer, even for words that are numbers."""
-    if is_flat_frame(X := in_time(X)) or (isinstance(X, pd.Series) and not is_nested(X)):
+    X = in_time(X)
+    if is_flat_frame(X) or (isinstance(X, pd.Series) and not is_nested(X)):
         for name, column in pd.DataFrame(X).items():
             if pd.api.types.infer_dtype(column) in ("string", "categorical"):
                 raise TypeError(
@@ -104,7 +105,8 @@ def as_series(data: Data, name: str = "y") -> Data:
     """`data` for `read_rows`, with a flat table as one (time, channels) series."""
     if is_collection(data):
         return in_pandas(data)
-    if is_long(data := in_time(data, name)):
+    data = in_time(data, name)
+    if is_long(data):
         return data
     if isinstance(data, pd.Series | pd.DataFrame):
         return [data]
@@ -120,7 +122,8 @@ def along_axis(X: Data, down_rows: bool) -> Data:
 
 def splittable(X: Data) -> Any:
     """`X` with one entry per series, which is what sklearn's splitters count."""
-    if not is_long(X := in_pandas(X)):
+    X = in_pandas(X)
+    if not is_long(X):
         return X
     series, _ = _number_series(X.index)
     return [rows.set_axis(rows.index.get_level_values(-1)) for _, rows in X.groupby(series)]
@@ -240,7 +243,8 @@ def _from_frames(X: Sequence[pd.DataFrame | pd.Series]) -> Rows:
     for n, frame in enumerate(frames):
         if frame.columns.equals(names):
             continue
-        if not (order := reordering(tuple(frame.columns), tuple(names))):
+        order = reordering(tuple(frame.columns), tuple(names))
+        if not order:
             raise ValueError(
                 f"Every series needs the same columns; X[0] has {list(names)} and X[{n}] has "
                 f"{list(frame.columns)}. Add an absent channel as a column of NaN."
@@ -267,12 +271,14 @@ def _from_ragged(X: pd.DataFrame) -> Rows:
     channels = np.repeat(np.arange(len(columns)), [len(x.readings) for x in columns])
     values[rows, channels] = np.concatenate([x.readings for x in columns])
     static = X.drop(columns=names) if len(names) < X.shape[1] else None
-    listed, kinds = any(x.listed for x in columns), tuple(x.kind for x in columns)
+    listed = any(x.listed for x in columns)
+    kinds = tuple(x.kind for x in columns)
     return Rows(series, times, values, len(X), tuple(names), None, None, static, listed, kinds)
 
 
 def _from_nested(X: pd.DataFrame) -> Rows:
-    blocks, indexes = [], []
+    blocks = []
+    indexes = []
     for position, cells in enumerate(X.to_numpy()):
         values, times, together = nested_channels(cells, X.columns, position)
         if together:

@@ -34,12 +34,12 @@ class Moment(NamedTuple):
     values: dict[int, tuple[float, ...]]
 
     def joined(self, values: Mapping[int, float]) -> "Moment":
-        """With further ones."""
+        """Add further values at this time."""
         more = {n: (*self.values.get(n, ()), x) for n, x in values.items()}
         return Moment(self.time, self.values | more)
 
     def row(self, layout: Layout, before: ndarray | None) -> ndarray:
-        """As `as_numbers` gives it. Categories and events go on from the row `before`."""
+        """The row that `as_numbers` would give. Categories and events go on from `before`."""
         row: list[float] = []
         for n, kind in enumerate(layout.kinds or [NUMBERS] * layout.n_channels):
             own = self.values.get(n, ())
@@ -59,16 +59,16 @@ def read_values(values: Any, layout: Layout) -> dict[int, float]:
     """Each channel's position and number, without the missing ones."""
     if not isinstance(values, Mapping | pd.Series):
         raise TypeError(f"values must map channels to values; got a {type(values).__name__}.")
-    names, found = layout.channel_names or tuple(range(layout.n_channels)), {}
+    names = layout.channel_names or tuple(range(layout.n_channels))
+    found = {}
     for name, value in values.items():
         n = names.index(name) if name in names else positions(names, (name,))[0]
         if n is None:
             raise ValueError(
                 f"{name!r} is none of the channels {list(names)}.{near_matches([name], names)}"
             )
-        if not math.isnan(
-            number := _number(name, value, layout.kinds[n] if layout.kinds else NUMBERS)
-        ):
+        number = _number(name, value, layout.kinds[n] if layout.kinds else NUMBERS)
+        if not math.isnan(number):
             found[n] = number
     return found
 
@@ -77,9 +77,8 @@ def _number(name: Hashable, value: Any, kind: Kind) -> float:
     if not pd.api.types.is_scalar(value):
         raise TypeError(f"The value of {name!r} must be a single one; got {value!r}.")
     if kind.holds == "categories" and not pd.isna(value):
-        unseen_categories(
-            [text := as_text(value).strip()], kind.categories, f"The channel {name!r}"
-        )
+        text = as_text(value).strip()
+        unseen_categories([text], kind.categories, f"The channel {name!r}")
         return kind.categories.index(text) if text in kind.categories else -1
     number = float(value if isinstance(value, Real) else as_floats([value], f"{name!r}")[0])
     if math.isinf(number):
@@ -105,7 +104,7 @@ def read_time(time: Any, layout: Layout) -> Any:
 
 
 def since(time: Any, origin: Any) -> float:
-    """In the units of a panel."""
+    """The time from `origin` to `time`, in the units of a panel."""
     passed = time - origin
     if not isinstance(passed, pd.Timedelta | Real):
         raise ValueError(f"The time {time!r} is not of the kind of the first, {origin!r}.")

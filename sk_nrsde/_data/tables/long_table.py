@@ -49,7 +49,8 @@ class LongTable:
         self._keys = [self.spelled(x) for x in (*ids, time, variable, value)]
         self._series, self.ids = _number_ids(self._id_columns(ids))
         written, where = self._written_times(time)
-        self._times, runs = as_time_index(written, where), self._series
+        self._times = as_time_index(written, where)
+        runs = self._series
         self._values = None if value is None else self._column(value, "value")
         if variable is not None:
             codes, names = numbered(self._column(variable, "variable"), f"column {variable!r}")
@@ -71,22 +72,25 @@ class LongTable:
     def channel_names(
         self, declared: Sequence[Hashable], but: Sequence[Hashable]
     ) -> list[Hashable]:
-        """Those of all channels. A `declared` variable is one, even if no row has it."""
+        """The names of all channels. A `declared` variable is one, even if no row has it."""
         if self._variables is None:
             for name in declared:
                 self._column(name, "channel")
             names = [x for x in self._df if x not in self._keys and not self._is_litter(x)]
         else:
             absent = [x for x in declared if x not in self._variables]
-            if columns := [x for x in absent if self._has(x)]:
+            columns = [x for x in absent if self._has(x)]
+            if columns:
                 raise ValueError(
                     f"{columns[0]!r} is a column, but with variable= the channels are variables. "
                     "Move it into those rows, as with melt."
                 )
-            if hint := near_matches(absent, self._variables.keys() - set(declared)):
+            hint = near_matches(absent, self._variables.keys() - set(declared))
+            if hint:
                 warnings.warn(f"No row has the variables {absent}.{hint}", stacklevel=3)
             names = sorted([*self._variables, *absent], key=in_natural_order)
-        if not (names := [name for name in names if name not in but]):
+        names = [name for name in names if name not in but]
+        if not names:
             raise ValueError("The table has no channel: nothing in it is left to vary in time.")
         return names
 
@@ -112,8 +116,10 @@ class LongTable:
         return self._as_array(rows, values, where, kind)
 
     def _as_array(self, rows: ndarray, values: ndarray, where: str, kind: Kind) -> SeriesArray:
-        rows, values = rows[~np.isnan(values)], values[~np.isnan(values)]
-        series, times = self._series[rows], self._times[rows]
+        rows = rows[~np.isnan(values)]
+        values = values[~np.isnan(values)]
+        series = self._series[rows]
+        times = self._times[rows]
         self._refuse_values_without("id", rows[series < 0])
         self._refuse_values_without("time", rows[times.isna()])
         if np.isinf(values).any():
@@ -157,7 +163,8 @@ class LongTable:
             codes, labels = column.astype(object).factorize(sort=True)  # They keep their type.
             own = Kind("categories", "last", tuple(labels.tolist()))
             return self._as_array(rows, np.where(codes < 0, np.nan, codes), where, own)
-        if (cells := as_covariate(cells, where)).dtype != np.float64:
+        cells = as_covariate(cells, where)
+        if cells.dtype != np.float64:
             return self._as_channel(rows, cells, where, Kind("categories", "last"))
         return self._as_array(rows, cells.to_numpy(), where, Kind("numbers", "last"))
 
@@ -176,7 +183,8 @@ class LongTable:
         """The rows that hold `name`, their cells, and words for the place."""
         if self._variables is None or (role and (self._has(name) or name not in self._variables)):
             return np.arange(len(self._df)), self._column(name, role), f"column {name!r}"
-        rows, where = self._variables.get(name, np.arange(0)), f"the variable {name!r}"
+        rows = self._variables.get(name, np.arange(0))
+        where = f"the variable {name!r}"
         if self._values is None:
             return rows, pd.Series(np.full(len(rows), np.nan)), where
         return rows, self._values.iloc[rows], f"column {self._values.name!r} for {where}"
@@ -202,7 +210,8 @@ class LongTable:
         return name in self._df.columns or (name is not None and name in self._df.index.names)
 
     def _column(self, name: Hashable, role: str | None) -> pd.Series:
-        if not self._has(name := self.spelled(name)):
+        name = self.spelled(name)
+        if not self._has(name):
             raise ValueError(
                 f"{role}={name!r} is not in the table, whose columns are {list(self._df)}."
                 + self._why_absent(name)
@@ -267,13 +276,15 @@ class LongTable:
 
 def _number_ids(columns: list[pd.Series]) -> tuple[ndarray, pd.Index]:
     """Each row's position among the sorted ids, or -1 if it has none, and those ids."""
-    codes, levels = [], []
+    codes = []
+    levels = []
     for column in columns:
         own, names = numbered(column, f"the ids in column {column.name!r}")
         level = pd.Index(sorted(sorted(names), key=in_natural_order), name=column.name)
         codes.append(np.append(level.get_indexer(pd.Index(names)), -1)[own])
         levels.append(level)
-    named, shape = np.min(codes, axis=0) >= 0, [len(level) for level in levels]
+    named = np.min(codes, axis=0) >= 0
+    shape = [len(level) for level in levels]
     if not named.any():
         raise ValueError("The table is empty: it has no row with an id.")
     if len(levels) == 1:

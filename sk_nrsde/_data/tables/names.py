@@ -29,7 +29,7 @@ def as_name(label: Hashable) -> Hashable:
 
 
 def as_text(label: Hashable) -> str:
-    """The same for 7, 7.0, "7" and "7.0", as files differ in which of them they give."""
+    """Spell `label` so that 7, 7.0, "7" and "7.0" agree, as files give any of them."""
     return re.sub(r"^(-?\d+)\.0$", r"\1", str(as_name(label)))
 
 
@@ -49,7 +49,7 @@ def numbered(column: pd.Series | pd.Index, where: str | None = None) -> tuple[nd
 
 
 def as_names(column: pd.Series | pd.Index, where: str | None = None) -> pd.Series:
-    """Each cell `as_name`."""
+    """Apply `as_name` to each cell."""
     codes, names = numbered(column, where)
     cells = pd.Series([*names, None], dtype=object).to_numpy()
     return pd.Series(cells[codes], name=column.name, dtype=object)
@@ -62,7 +62,7 @@ def in_natural_order(name: Hashable) -> tuple[bool, object]:
 
 
 def _look(name: Hashable) -> str:
-    """Without letter case, spaces, the width of letters and a final full stop."""
+    """Spell `name` without letter case, spaces, the width of letters and a final full stop."""
     letters = unicodedata.normalize("NFKC", as_text(name)).casefold()
     return re.sub(r"[\s\u200b\ufeff]+", "", letters).rstrip(".\u3002")
 
@@ -71,7 +71,8 @@ def warn_of_doubtful(names: pd.Index, where: str) -> None:
     """Warn if two of the distinct `names` look alike, or if they are floats that lost digits."""
     if names.dtype.kind == "f" and len(names):
         size = np.dtype(getattr(names.dtype, "numpy_dtype", names.dtype))
-        if (largest := np.abs(names.to_numpy(size)).max()) >= 2.0 ** (np.finfo(size).nmant + 1):
+        largest = np.abs(names.to_numpy(size)).max()
+        if largest >= 2.0 ** (np.finfo(size).nmant + 1):
             warnings.warn(
                 f"There are floats such as {largest:.0f} in {where}. Numbers so long lose their "
                 "last digits as floats, so different ones may have become one. An empty row in a "
@@ -81,7 +82,8 @@ def warn_of_doubtful(names: pd.Index, where: str) -> None:
     names = names.astype(object) if isinstance(names, pd.CategoricalIndex) else names
     first: dict[str, Hashable] = {}
     for name in names.tolist() if names.dtype.kind in "OU" else ():
-        if isinstance(name, str) and (other := first.setdefault(_look(name), name)) != name:
+        other = first.setdefault(_look(name), name) if isinstance(name, str) else None
+        if other is not None and other != name:
             warnings.warn(
                 f"{other!r} and {name!r} in {where} differ only in how they are typed, and are "
                 "read as two. If they are one, give them one spelling.",
@@ -91,21 +93,21 @@ def warn_of_doubtful(names: pd.Index, where: str) -> None:
 
 
 def near_matches(unknown: Iterable[Hashable], known: Iterable[Hashable]) -> str:
-    """For a message: which of the `known` names each `unknown` one may stand for."""
+    """A hint for a message: which of the `known` names each `unknown` one may stand for."""
     looks = {_look(name).lstrip("0"): name for name in known}
     close = ((x, difflib.get_close_matches(_look(x).lstrip("0"), looks, 1, 0.75)) for x in unknown)
     return "".join(f" {x!r} may stand for {looks[found[0]]!r}." for x, found in close if found)
 
 
 def positions(found: Names, wanted: Names) -> list[int | None]:
-    """Where each wanted name is, if it is there in some form."""
+    """The position in `found` of each wanted name, or None if it is there in no form."""
     exact = {name: n for n, name in enumerate(found)}
     as_texts = {as_text(name): n for name, n in exact.items() if name not in wanted}
     return [exact.get(name, as_texts.get(as_text(name))) for name in wanted]
 
 
 def reordering(found: Names | None, expected: Names | None) -> list[int] | None:
-    """Where each expected name is, if the names differ in their order or their form alone."""
+    """The position of each expected name, if the names differ only in order or form."""
     if not found or not expected or found == expected or len(found) != len(expected):
         return None
     order = [n for n in positions(found, expected) if n is not None]

@@ -21,7 +21,7 @@ from sk_nrsde._data.tables.series_array import NUMBERS, SeriesArray
 
 
 def refilled_as(data: Any, series: Any, values: ndarray, layout: Layout) -> Any:
-    """(rows, channels) `values` in the form of `data`, which was read as `series` for `layout`."""
+    """Put (rows, channels) `values` in the form of `data`, which was read as `series`."""
     if is_foreign(data):
         table = series[0] if isinstance(series, list) else series
         return in_form_of(data, refilled_as(table, series, values, layout))
@@ -39,7 +39,8 @@ def refilled_as(data: Any, series: Any, values: ndarray, layout: Layout) -> Any:
 
 def _ragged(X: pd.DataFrame | pd.Series, values: ndarray, layout: Layout) -> Any:
     """Every channel gets a value at every time of its series. Static columns stay as they are."""
-    rows, filled = read_rows(X), pd.DataFrame(X).copy()
+    rows = read_rows(X)
+    filled = pd.DataFrame(X).copy()
     assert rows.channel_names
     by_name = set(positions(rows.channel_names, layout.channel_names or ())) - {None}
     names = (by_name and layout.channel_names) or rows.channel_names
@@ -103,7 +104,8 @@ def _boxed(items: list[object]) -> ndarray:
 
 
 def _nested(X: pd.DataFrame, values: ndarray) -> pd.DataFrame:
-    cells, row = [], 0
+    cells = []
+    row = 0
     for position, old in enumerate(X.to_numpy()):
         channels, _, together = nested_channels(old, X.columns, position)
         for n, (cell, channel) in enumerate(zip(old, channels, strict=True)):

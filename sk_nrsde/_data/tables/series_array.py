@@ -59,7 +59,7 @@ class _Brief(pd.Series):
 
 
 class SeriesArray(ExtensionArray):
-    """Each cell's values are in order of time, with no NaN and no time twice.
+    """A column of series. A cell's values are in order of time, with no NaN and no time twice.
 
     Attributes
     ----------
@@ -77,8 +77,11 @@ class SeriesArray(ExtensionArray):
     def __init__(
         self, times: pd.Index, values: ndarray, lengths: ndarray, listed: bool, kind: Kind = NUMBERS
     ) -> None:
-        self.times, self.readings, self.lengths = times, values, lengths
-        self.listed, self.kind = listed, kind
+        self.times = times
+        self.readings = values
+        self.lengths = lengths
+        self.listed = listed
+        self.kind = kind
 
     @classmethod
     def from_rows(
@@ -92,7 +95,9 @@ class SeriesArray(ExtensionArray):
     ) -> Self:
         """Collect rows in any order. Values at one time are combined, as `kind` says."""
         if np.isnan(values).any():
-            series, times, values = (x[~np.isnan(values)] for x in (series, times, values))
+            series = series[~np.isnan(values)]
+            times = times[~np.isnan(values)]
+            values = values[~np.isnan(values)]
         moments, series, times = number_moments(series, times)
         readings = np.empty(len(series))
         readings[moments] = values
@@ -124,7 +129,8 @@ class SeriesArray(ExtensionArray):
     @classmethod
     def _concat_same_type(cls, to_concat: Sequence[Self]) -> Self:
         filled = [x for x in to_concat if len(x.readings)] or to_concat
-        if len(holds := {x.kind.holds for x in filled}) > 1:
+        holds = {x.kind.holds for x in filled}
+        if len(holds) > 1:
             raise ValueError(
                 f"One channel cannot hold {' and '.join(sorted(holds))}. Convert all tables with "
                 "the same categorical= and events=."
@@ -161,7 +167,9 @@ class SeriesArray(ExtensionArray):
         new = self._from_sequence([value] if one else value)
         positions[check_array_indexer(self, key)] = len(self) + np.arange(len(new)).squeeze()
         cells = self._concat_same_type([self, new]).take(positions)
-        self.times, self.readings, self.lengths = cells.times, cells.readings, cells.lengths
+        self.times = cells.times
+        self.readings = cells.readings
+        self.lengths = cells.lengths
         self.kind = cells.kind
 
     def __iter__(self) -> Iterator[pd.Series]:
@@ -199,10 +207,8 @@ class SeriesArray(ExtensionArray):
         self, indices: ArrayLike, *, allow_fill: bool = False, fill_value: object = None
     ) -> Self:
         """The cells at `indices`. With `allow_fill`, -1 is an empty one."""
-        lengths, ends = (
-            take(x, indices, allow_fill=allow_fill, fill_value=0)
-            for x in (self.lengths, self.lengths.cumsum())
-        )
+        lengths = take(self.lengths, indices, allow_fill=allow_fill, fill_value=0)
+        ends = take(self.lengths.cumsum(), indices, allow_fill=allow_fill, fill_value=0)
         rows = np.arange(lengths.sum()) + np.repeat(ends - lengths.cumsum(), lengths)
         return type(self)(self.times[rows], self.readings[rows], lengths, self.listed, self.kind)
 

@@ -18,7 +18,8 @@ _MOST_CATEGORIES = 256
 
 def as_covariate(column: pd.Series, where: str) -> pd.Series:
     """`column` as floats, or as categories if it has that dtype or holds words alone."""
-    if isinstance((column := plain(column)).dtype, pd.CategoricalDtype):
+    column = plain(column)
+    if isinstance(column.dtype, pd.CategoricalDtype):
         return column
     if column.dtype.kind in "mM":
         raise ValueError(
@@ -59,7 +60,7 @@ class Covariates:
         return [f"{name}{suffix}" for name, own in suffixes for suffix in own]
 
     def encode(self, table: pd.DataFrame | None, n_series: int, owner: str) -> ndarray:
-        """(series, columns), with a 0/1 column for each category, and NaN for a missing number."""
+        """Encode `table` as (series, columns), with a 0/1 column for each category."""
         found = () if table is None else tuple(table.columns)
         places = positions(found, self.names)
         if len(found) != len(self.names) or None in places:
@@ -81,7 +82,7 @@ class Covariates:
 
 
 def _labels(column: pd.Series) -> pd.Series:
-    """As text, so that 1, 1.0 and "1" are one category."""
+    """The cells as text, so that 1, 1.0 and "1" are one category."""
     return as_names(column).map(str, na_action="ignore")
 
 
@@ -105,7 +106,8 @@ def check_categories(categories: tuple[str, ...], what: str) -> None:
 
 def unseen_categories(found: Iterable[str], known: tuple[str, ...], what: str) -> None:
     """Warn of those that training had not."""
-    if unseen := [x for x in found if x not in known][:3]:
+    unseen = [x for x in found if x not in known][:3]
+    if unseen:
         warnings.warn(
             f"{what} has categories that training had not, such as {str(unseen)[1:-1]}. They are "
             f"read as none of the known ones.{near_matches(unseen, known)}",

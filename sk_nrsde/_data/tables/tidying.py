@@ -19,49 +19,75 @@ def tidy(data: Any, name: str) -> Any:
 
     X may have categories too.
     """
-    if is_collection(data) or not isinstance(data := in_time(data, name), pd.Series | pd.DataFrame):
+    if is_collection(data):
         return data
+    data = in_time(data, name)
+    if not isinstance(data, pd.Series | pd.DataFrame):
+        return data
+    data = _with_numeric_columns(_with_plain_index(data), name)
+    data = _with_usable_times(data, name)
+    if not data.index.is_unique:
+        return _with_one_row_a_time(data)
+    return data if data.index.is_monotonic_increasing else data.sort_index()
+
+
+def _with_plain_index(data: Any) -> Any:
     levels = [data.index.get_level_values(n) for n in range(data.index.nlevels)]
-    if any(plain(level) is not level for level in levels):
-        levels = [plain(level) for level in levels]
-        data = data.set_axis(pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0])
+    if all(plain(level) is level for level in levels):
+        return data
+    levels = [plain(level) for level in levels]
+    return data.set_axis(pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0])
+
+
+def _with_numeric_columns(data: Any, name: str) -> Any:
     frame = data.to_frame() if isinstance(data, pd.Series) else data
-    if not all(isinstance(x, np.dtype) and x.kind in "fi" for x in frame.dtypes):
-        try:
-            columns = [_as_column(x, name) for _, x in frame.items()]
-        except ValueError as error:
-            raise TypeError(
-                f"{name} has a categorical or other non-numeric type. {error}"
-            ) from error
-        table = pd.DataFrame(dict(enumerate(columns)), data.index).set_axis(frame.columns, axis=1)
-        data = table.iloc[:, 0].rename(data.name) if isinstance(data, pd.Series) else table
-    times = written = levels[-1]
+    if all(isinstance(x, np.dtype) and x.kind in "fi" for x in frame.dtypes):
+        return data
+    try:
+        columns = [_as_column(x, name) for _, x in frame.items()]
+    except ValueError as error:
+        raise TypeError(f"{name} has a categorical or other non-numeric type. {error}") from error
+    table = pd.DataFrame(dict(enumerate(columns)), data.index).set_axis(frame.columns, axis=1)
+    return table.iloc[:, 0].rename(data.name) if isinstance(data, pd.Series) else table
+
+
+def _with_usable_times(data: Any, name: str) -> Any:
+    """Parse times that are text, drop empty rows that have none, and make whole floats integers."""
+    written = data.index.get_level_values(data.index.nlevels - 1)
+    times = written
     if times.dtype.kind in "OU" and not isinstance(times, pd.PeriodIndex):
-        data = _with_times(data, times := as_time_index(times))
-    series = data.index.droplevel(-1).factorize()[0] if len(levels) > 1 else np.zeros(len(data))
+        times = as_time_index(times)
+        data = _with_times(data, times)
+    is_panel = data.index.nlevels > 1
+    series = data.index.droplevel(-1).factorize()[0] if is_panel else np.zeros(len(data))
     check_clock(written, times, series, INDEX)  # Before the rows are sorted
+
     if times.hasnans:
         if data[times.isna()].notna().any(axis=None):
             raise ValueError(
                 f"{name} has a value whose time is missing. Give that row a time, or drop it."
             )
-        data, times = data[times.notna()], times.dropna()
-    if times.dtype.kind == "f":
-        if (times % 1 != 0).any():
-            raise TypeError(
-                f"{name} has an index of float type, on which sktime cannot place a horizon. Use "
-                "pd.to_timedelta or pd.to_datetime, or pass a list, such as [y], and get arrays."
-            )
-        data = _with_times(data, times.astype("int64"))
-    if not data.index.is_unique:
-        moments = data.groupby(level=list(range(data.index.nlevels)), observed=True, dropna=False)
-        if not (words := set(pd.DataFrame(data).select_dtypes("category"))):
-            return moments.mean()
-        is_series = isinstance(data, pd.Series)
-        return moments.agg(
-            "last" if is_series else {x: "last" if x in words else "mean" for x in data}
+        data = data[times.notna()]
+        times = times.dropna()
+    if times.dtype.kind != "f":
+        return data
+    if (times % 1 != 0).any():
+        raise TypeError(
+            f"{name} has an index of float type, on which sktime cannot place a horizon. Use "
+            "pd.to_timedelta or pd.to_datetime, or pass a list, such as [y], and get arrays."
         )
-    return data if data.index.is_monotonic_increasing else data.sort_index()
+    return _with_times(data, times.astype("int64"))
+
+
+def _with_one_row_a_time(data: Any) -> Any:
+    """Average the numbers at each time, and keep the last category."""
+    moments = data.groupby(level=list(range(data.index.nlevels)), observed=True, dropna=False)
+    categorical = set(pd.DataFrame(data).select_dtypes("category"))
+    if not categorical:
+        return moments.mean()
+    if isinstance(data, pd.Series):
+        return moments.agg("last")
+    return moments.agg({name: "last" if name in categorical else "mean" for name in data})
 
 
 def _as_column(column: pd.Series, name: str) -> Any:
@@ -74,17 +100,20 @@ def _as_column(column: pd.Series, name: str) -> Any:
 def tidy_pair(
     y: Any, X: Any, following: Callable[[int], pd.Index] | None = None
 ) -> tuple[Any, Any]:
-    """Both `tidy`. A table of a library without indexes may have no times.
+    """Apply `tidy` to `y` and `X`. A table of a library without indexes may have no times.
 
     The rows of such a `y` get the labels `following` a cutoff, if there is one. Those of such an
     `X` get the labels of `y`, or else those.
     """
-    if is_foreign(y) and not is_collection(y) and has_no_times(y := in_time(y, "y")) and following:
-        y = y.set_axis(following(len(y)))
-    if is_foreign(X) and has_no_times(X := in_time(X, "X")):
-        if isinstance(y, pd.Series | pd.DataFrame) and len(y) == len(X):
+    if is_foreign(y) and not is_collection(y):
+        y = in_time(y, "y")
+        if has_no_times(y) and following:
+            y = y.set_axis(following(len(y)))
+    if is_foreign(X):
+        X = in_time(X, "X")
+        if has_no_times(X) and isinstance(y, pd.Series | pd.DataFrame) and len(y) == len(X):
             X = X.set_axis(y.index)
-        elif y is None and following:
+        elif has_no_times(X) and y is None and following:
             X = X.set_axis(following(len(X)))
     return tidy(y, "y"), tidy(X, "X")
 

@@ -8,24 +8,28 @@ from numpy import ndarray
 
 from sk_nrsde._files.records import record
 
-_SECOND, _A_MONDAY = np.timedelta64(1, "s"), np.datetime64("2001-01-01")
-DAY, YEAR = 86_400.0, 365.2425 * 86_400.0
+_SECOND = np.timedelta64(1, "s")
+_A_MONDAY = np.datetime64("2001-01-01")
+DAY = 86_400.0
+YEAR = 365.2425 * 86_400.0
 _WEEK = 7 * DAY
-_LEAST_FILLED, _MOST_DAYS_A_MONTH, _CHANCE = 0.7, 4, 0.01
+_LEAST_FILLED = 0.7
+_MOST_DAYS_A_MONTH = 4
+_CHANCE = 0.01
 _LAST = 31
 
 
 @record("working week")
 @dataclass(frozen=True)
 class WorkingWeek:
-    """The same times of day on some days of each week. The place of each is a whole number."""
+    """A calendar of the same times of day on some weekdays. Its slots count in whole numbers."""
 
     days: tuple[int, ...]  # from Monday, which is 0
     seconds: tuple[float, ...]  # since midnight
 
     @classmethod
     def find(cls, times: pd.DatetimeIndex) -> "WorkingWeek | None":
-        """That which the sorted local `times` mostly fill, unless its steps are all equal."""
+        """The working week that the sorted local `times` mostly fill, if its steps differ."""
         dates = times.normalize()
         seconds = tuple(np.unique((times - dates) / _SECOND).tolist())
         every_day = pd.date_range(dates[0], dates[-1], unit=dates.unit).day_of_week
@@ -50,19 +54,19 @@ class WorkingWeek:
         return len(self.seconds), week, week * YEAR / _WEEK
 
     def places(self, times: ndarray) -> ndarray:
-        """Those of local datetimes."""
+        """The positions of local datetimes on this calendar."""
         weeks, rest = np.divmod((times - _A_MONDAY) / _SECOND - self._slots[0], _WEEK)
         slots = self._slots - self._slots[0]
         return weeks * (len(slots) - 1) + np.interp(rest, slots, np.arange(len(slots)))
 
     def times(self, places: ndarray) -> pd.DatetimeIndex:
-        """The inverse of `places`."""
+        """The local datetimes at those positions on this calendar."""
         weeks, rest = np.divmod(places, len(self._slots) - 1)
         seconds = weeks * _WEEK + np.interp(rest, np.arange(len(self._slots)), self._slots)
         return pd.Timestamp(_A_MONDAY) + pd.to_timedelta(seconds, unit="s").round("ms")
 
     def offset(self, n: int) -> pd.DateOffset | None:
-        """That of `n` steps, where pandas has one."""
+        """pandas' offset for `n` steps, if it has one."""
         mask = "".join(str(int(x in self.days)) for x in range(7))
         if len(self.seconds) == 1:
             return pd.offsets.CustomBusinessDay(n, weekmask=mask)
@@ -84,7 +88,7 @@ class WorkingWeek:
 @record("month days")
 @dataclass(frozen=True)
 class MonthDays:
-    """Some days of each month. A day that a month lacks is its last."""
+    """A calendar of some days of each month. A day that a month lacks is its last."""
 
     days: tuple[int, ...]
     seconds: float  # since midnight
@@ -92,7 +96,7 @@ class MonthDays:
 
     @classmethod
     def find(cls, times: pd.DatetimeIndex) -> "MonthDays | None":
-        """That on which the sorted local `times` lie."""
+        """The days of the month on which the sorted local `times` lie, if there are few."""
         seconds = np.unique((times - times.normalize()) / _SECOND).tolist()
         if len(seconds) > 1 or len(times) < 3:
             return None
@@ -101,7 +105,8 @@ class MonthDays:
         trials = [cls((x,), seconds[0], business=True) for x in (1, _LAST)]
         trials += [cls(tuple(x), seconds[0]) for x in (days, [*days, _LAST])]
         for trial in (x for x in trials if 0 < len(x.days) <= _MOST_DAYS_A_MONTH):
-            places, size = trial.places(times.to_numpy()), len(trial.days)
+            places = trial.places(times.to_numpy())
+            size = len(trial.days)
             is_filled = size == 1 or len(times) >= max(_LEAST_FILLED * np.ptp(places), 2.5 * size)
             if is_filled and not (places % 1).any():
                 return trial
@@ -113,19 +118,20 @@ class MonthDays:
         return tuple(len(self.days) * x for x in (1.0, 3.0, 12.0))
 
     def places(self, times: ndarray) -> ndarray:
-        """Those of local datetimes."""
+        """The positions of local datetimes on this calendar."""
         months = times[~np.isnat(times)].astype("M8[M]").astype(np.int64)
         return np.interp((times - _A_MONDAY) / _SECOND, *self._anchors(months))
 
     def times(self, places: ndarray) -> pd.DatetimeIndex:
-        """The inverse of `places`."""
+        """The local datetimes at those positions on this calendar."""
         anchors, numbers = self._anchors((places // len(self.days)).astype(np.int64))
         seconds = np.interp(places, numbers, anchors)
         return pd.Timestamp(_A_MONDAY) + pd.to_timedelta(seconds, unit="s").round("ms")
 
     def offset(self, n: int) -> pd.DateOffset | None:
-        """That of `n` steps, where pandas has one."""
-        offsets, (first, *others) = pd.offsets, self.days
+        """pandas' offset for `n` steps, if it has one."""
+        offsets = pd.offsets
+        (first, *others) = self.days
         if self.business:
             return (offsets.BusinessMonthBegin if first == 1 else offsets.BusinessMonthEnd)(n)
         if others == [_LAST] and first <= 27:
@@ -137,7 +143,8 @@ class MonthDays:
     def _anchors(self, months: ndarray) -> tuple[ndarray, ndarray]:
         """The seconds and the places of the days around those months since 1970."""
         numbers = np.arange(months.min() - 1, months.max() + 2)
-        starts, ends = ((numbers + x).astype("M8[M]").astype("M8[D]")[:, None] for x in (0, 1))
+        starts = (numbers + 0).astype("M8[M]").astype("M8[D]")[:, None]
+        ends = (numbers + 1).astype("M8[M]").astype("M8[D]")[:, None]
         dates = np.minimum(starts + np.array(self.days) - 1, ends - 1).ravel()
         if self.business:
             dates = np.busday_offset(dates, 0, "forward" if self.days == (1,) else "backward")
@@ -148,10 +155,14 @@ class MonthDays:
 def wall_times(times: pd.DatetimeIndex) -> pd.DatetimeIndex:
     """Local times without their zone. The hour that comes twice passes at half the speed."""
     local = times.tz_localize(None)
-    early, late = (local.tz_localize(times.tz, np.full(len(times), x)) for x in (True, False))
-    if not (twice := (early != late) & times.notna()).any():
+    early = local.tz_localize(times.tz, np.full(len(times), True))
+    late = local.tz_localize(times.tz, np.full(len(times), False))
+    twice = (early != late) & times.notna()
+    if not twice.any():
         return local
-    fold, moved = abs(late - early)[twice].max(), local.to_numpy("M8[ns]").copy()
-    start, passed = local[twice].floor(fold), (times - early.where(early < late, late))[twice]
+    fold = abs(late - early)[twice].max()
+    moved = local.to_numpy("M8[ns]").copy()
+    start = local[twice].floor(fold)
+    passed = (times - early.where(early < late, late))[twice]
     moved[twice] = start + (local[twice] - start + passed) / 2
     return pd.DatetimeIndex(moved)

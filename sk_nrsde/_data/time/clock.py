@@ -42,7 +42,8 @@ class Clock:
     @classmethod
     def fit(cls, index: pd.Index | None) -> "Clock":
         """The clock for `index`, in which None stands for positions."""
-        if index is None or not len(index := index.dropna()):
+        index = None if index is None else index.dropna()
+        if index is None or not len(index):
             return cls("numbers", 0)
         if isinstance(index, pd.PeriodIndex):
             return cls("periods", index[0])
@@ -53,7 +54,8 @@ class Clock:
             local = times.tz_localize(None).unique().sort_values()
             unit = _calendar(local)
             may_be_uneven = unit in ("days", "seconds") and len(local) > 2
-            if may_be_uneven and (slots := MonthDays.find(local) or WorkingWeek.find(local)):
+            slots = (MonthDays.find(local) or WorkingWeek.find(local)) if may_be_uneven else None
+            if slots:
                 return cls("slots", times.min(), slots)
             return cls("local seconds" if unit == "seconds" and times.tz else unit, times.min())
         return cls("durations" if isinstance(times, pd.TimedeltaIndex) else "numbers", times.min())
@@ -69,7 +71,7 @@ class Clock:
 
     @property
     def cycles(self) -> tuple[float, ...]:
-        """The lengths of the calendar's: of a day, a week, a month or a year."""
+        """The lengths, on the clock, of a day, a week, a month or a year."""
         if self.slots:
             return self.slots.cycles
         days = 1, 7, YEAR / DAY / 12, YEAR / DAY
@@ -85,7 +87,8 @@ class Clock:
 
     def read(self, index: pd.Index) -> ndarray:
         """The times since the origin, with NaN for a missing one."""
-        if not len(known := index.dropna() if index.hasnans else index):
+        known = index.dropna() if index.hasnans else index
+        if not len(known):
             return np.full(len(index), np.nan)
         self.check(Clock.fit(known[:1]))
         if self.unit == "periods":
@@ -108,7 +111,7 @@ class Clock:
         return places[1:] - places[0]
 
     def labels(self, times: ndarray) -> pd.Index:
-        """The inverse of `read`, with datetimes in local time and without their zone."""
+        """Turn times on the clock into labels, with datetimes in local time and no zone."""
         if self.unit == "numbers":
             return pd.Index(self.origin + times)
         if self.unit == "periods":
@@ -140,7 +143,8 @@ class Clock:
         """The offset that moves a datetime on by `step`, if there is one."""
         if self.unit in ("seconds", "local seconds", "durations"):
             return pd.tseries.frequencies.to_offset(pd.Timedelta(seconds=round(step, 6)))
-        if self.unit not in _CALENDARS or step != (n := round(step)):
+        n = round(step)
+        if self.unit not in _CALENDARS or step != n:
             return None
         if self.slots:
             return self.slots.offset(n)
@@ -184,7 +188,7 @@ def _calendar(times: pd.DatetimeIndex) -> str:
 
 
 def typical_step(gaps: ndarray) -> tuple[float, bool]:
-    """The usual one of the `gaps` between values, and whether the values lie on a grid of it."""
+    """The usual gap between values, and whether the values lie on a grid of that step."""
     if not len(gaps):
         return 1.0, True
     least, median = np.quantile(gaps, [0.2, 0.5], method="lower")

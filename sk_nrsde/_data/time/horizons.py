@@ -33,16 +33,14 @@ def as_horizon(fh: Horizon) -> ForecastingHorizon:
 def _check_is_no_past(fh: Any) -> None:
     """``predict(y)`` is a slip for ``predict([y])``, and would take the values for steps."""
     remedy = "To forecast from a series y, pass it in a list, as in predict([y])."
-    is_column = isinstance(fh := as_pandas(fh), pd.Series)
+    fh = as_pandas(fh)
+    is_column = isinstance(fh, pd.Series)
     if isinstance(fh, pd.DataFrame) or (is_column and not has_no_times(fh)):
         raise ValueError(f"The horizon is a table or a series with times of its own. {remedy}")
     if not (is_column or isinstance(fh, list | ndarray)):
         return
-    if (
-        (steps := np.asarray(fh)).ndim != 1
-        or len(steps) < _LEAST_PAST
-        or steps.dtype.kind not in "iuf"
-    ):
+    steps = np.asarray(fh)
+    if steps.ndim != 1 or len(steps) < _LEAST_PAST or steps.dtype.kind not in "iuf":
         return
     gaps = np.diff(steps.astype(np.float64))
     is_uneven = not np.allclose(gaps, gaps[0]) and (is_column or bool((steps % 1).any()))
@@ -56,7 +54,8 @@ def _check_is_no_past(fh: Any) -> None:
 
 def labels_of(fh: ForecastingHorizon, cutoff: pd.Index, reader: HistoryReader) -> pd.Index:
     """The labels of a horizon."""
-    values, last = fh.to_pandas(), cutoff[0]
+    values = fh.to_pandas()
+    last = cutoff[0]
     try:
         if not fh.is_relative:
             labels = values
@@ -75,8 +74,10 @@ def labels_of(fh: ForecastingHorizon, cutoff: pd.Index, reader: HistoryReader) -
 
 
 def _after_steps(steps: pd.Index, cutoff: pd.Index, reader: HistoryReader) -> pd.Index:
-    """On the calendar of fit, in the cutoff's zone."""
-    clock, offset, last = reader.clock, reader.frequency, cutoff[0]
+    """The labels so many `steps` after the cutoff, on the calendar of fit and in its zone."""
+    clock = reader.clock
+    offset = reader.frequency
+    last = cutoff[0]
     if offset is not None:
         labels = pd.Index([last + n * offset if n else last for n in steps.tolist()])
         with contextlib.suppress(ValueError):  # The cutoff may lie off the calendar.
@@ -99,7 +100,8 @@ def index_of(fh: Horizon, past: LabelledHistory, reader: HistoryReader) -> pd.In
         return pd.MultiIndex.from_product(
             [range(past.history.y.n_series), steps], names=["series", "step"]
         )
-    labels, ids = labels_of(fh, past.cutoff, reader), past.ids
+    labels = labels_of(fh, past.cutoff, reader)
+    ids = past.ids
     if ids is None:
         return labels
     levels = [ids.get_level_values(n).repeat(len(labels)) for n in range(ids.nlevels)]
@@ -120,12 +122,13 @@ def place(fh: Horizon, past: LabelledHistory, reader: HistoryReader) -> tuple[Hi
 def place_anywhere(
     fh: Horizon, past: LabelledHistory, reader: HistoryReader
 ) -> tuple[History, ndarray, int]:
-    """The same for any horizon, and how many of its times are not after the cutoff."""
+    """Place a horizon as `place` does, and count its times that are not after the cutoff."""
     history = past.history
     if past.cutoff is None:
         return history, np.nan_to_num(history.y.ends())[:, None] + reader.step * steps_of(fh), 0
     labels = labels_of(as_horizon(fh), past.cutoff, reader)
-    times, now = reader.clock.read(labels), reader.clock.read(past.cutoff)
+    times = reader.clock.read(labels)
+    now = reader.clock.read(past.cutoff)
     _check_future_exogenous(past, labels[times > now], times[times > now], reader)
     known = history.y.where(history.y.times <= now)
     return history._replace(y=known), np.tile(times, (known.n_series, 1)), int((times <= now).sum())
@@ -136,10 +139,12 @@ def _check_future_exogenous(
 ) -> None:
     """Refuse `times` at which a series has no row of X. Warn of missing and of extreme values."""
     needed = {n: x for n, x in enumerate(reader.x_columns) if x.is_needed_ahead}
-    if (X := past.history.X) is None or not needed:
+    X = past.history.X
+    if X is None or not needed:
         return
     position = pd.Index(times).get_indexer(X.times)
-    X, position = X.where(position >= 0), position[position >= 0]
+    X = X.where(position >= 0)
+    position = position[position >= 0]
     present = np.zeros((X.n_series, len(times)), dtype=bool)
     present[X.series, position] = True
     if not present.all():
@@ -149,25 +154,27 @@ def _check_future_exogenous(
             f"X has no row at {labels[point]}{of_series(past, series)}. Pass X for every time in "
             "fh, or name the columns that are not known ahead in past_covariates."
         )
-    doubts = {}
+    problems = {}
     for n, column in needed.items():
-        (low, high), values = column.extent, np.full(present.shape, np.nan)
+        (low, high) = column.extent
+        values = np.full(present.shape, np.nan)
         np.fmax.at(values, (X.series, position), X.values[:, n])
         room = high - low + 1e-9 * max(abs(low), abs(high))
-        if (far := (values < low - room) | (values > high + room)).any():
+        far = (values < low - room) | (values > high + room)
+        if far.any():
             series, point = np.argwhere(far)[0]
-            doubts[column.name] = (
+            problems[column.name] = (
                 f"is {values[series, point]:g} at {labels[point]}{of_series(past, series)}, far "
                 f"outside the {low:g} to {high:g} of training, so its effect there is a guess"
             )
         elif np.isnan(values).any() and not np.isnan(low):
             series, point = np.argwhere(np.isnan(values))[0]
-            doubts[column.name] = (
+            problems[column.name] = (
                 f"is missing at {labels[point]}{of_series(past, series)}, so it is filled in from "
                 "its other values, and the intervals leave out that doubt"
             )
-    for name, doubt in doubts.items():
-        warnings.warn(f"Column {name!r} of the future X {doubt}.", stacklevel=2)
+    for name, problem in problems.items():
+        warnings.warn(f"Column {name!r} of the future X {problem}.", stacklevel=2)
 
 
 def steps_of(fh: Horizon) -> ndarray:

@@ -27,15 +27,15 @@ class Prefixes:
 
     @property
     def rows(self) -> ndarray:
-        """The last of each, in `survey`."""
+        """The row of `survey` at which each prefix ends."""
         return self.survey.starts[self.series] + self.lengths - 1
 
     def take(self, positions: ndarray) -> "Prefixes":
-        """Some of them."""
+        """The prefixes at the given positions."""
         return replace(self, series=self.series[positions], lengths=self.lengths[positions])
 
     def loaded(self) -> Panel:
-        """As series of their own. One of no length is an empty row, with its covariates."""
+        """Copy the prefixes into a panel. One of no length is an empty row, with covariates."""
         panel = self.survey.take(self.series, self.lengths.clip(min=1))
         panel.values[panel.starts[self.lengths == 0]] = np.nan
         return panel
@@ -67,12 +67,12 @@ def as_timed(y: Any, index: SampleIndex) -> pd.Series | pd.DataFrame | None:
 
 
 def ids_of(index: SampleIndex) -> pd.Index:
-    """Those of the series, or else their positions."""
+    """The ids of the series, or else their positions."""
     return pd.RangeIndex(index.size, name="series") if index.ids is None else index.ids
 
 
 def with_times(ids: pd.Index, times: pd.Index) -> pd.MultiIndex:
-    """The pairs of both."""
+    """An index of (id, time) pairs."""
     levels = [ids.get_level_values(n) for n in range(ids.nlevels)]
     return pd.MultiIndex.from_arrays([*levels, times.rename(times.name or "time")])
 
@@ -92,14 +92,17 @@ def labelled(
     `sample_weight` has one for each series, or is indexed by time as `y` is.
     """
     missing = pd.DataFrame(y).isna().to_numpy()
-    if (partly := missing.any(axis=1) & ~missing.all(axis=1)).any():
+    partly = missing.any(axis=1) & ~missing.all(axis=1)
+    if partly.any():
         raise ValueError(
             f"y has only some of its targets at {y.index[partly.argmax()]}. Give all or none at "
             "each time, or fit a model for each."
         )
-    if not len(y := y[~missing.all(axis=1)]):
+    y = y[~missing.all(axis=1)]
+    if not len(y):
         raise ValueError("y has no target: all of its values are missing.")
-    if (timed := as_timed(sample_weight, index)) is None:
+    timed = as_timed(sample_weight, index)
+    if timed is None:
         return y, as_weights(sample_weight, index)[series_of(y.index, index, "y")]
     timed = timed if timed.index.equals(y.index) else timed.reindex(y.index)
     return y, as_weights(as_floats(timed).ravel(), SampleIndex(len(y), None, "targets"))
@@ -109,18 +112,22 @@ def as_moments(at: Any, index: SampleIndex) -> pd.MultiIndex:
     """The (id, time) pairs of an index or of targets. Plain times hold for every series."""
     if isinstance(at, pd.MultiIndex):
         return at
-    if (timed := as_timed(at, index)) is not None:
+    timed = as_timed(at, index)
+    if timed is not None:
         return timed.index
-    ids, times = ids_of(index), pd.Index(at if pd.api.types.is_list_like(at) else [at])
+    ids = ids_of(index)
+    times = pd.Index(at if pd.api.types.is_list_like(at) else [at])
     return with_times(ids.repeat(len(times)), times[np.tile(np.arange(len(times)), len(ids))])
 
 
 def series_of(moments: pd.MultiIndex, index: SampleIndex, name: str) -> ndarray:
-    """The position in X of each one's series."""
-    if not (ids := ids_of(index)).is_unique:
+    """The position in X of the series of each of the `moments`."""
+    ids = ids_of(index)
+    if not ids.is_unique:
         raise ValueError(f"X has an id twice, so the times of {name} cannot be matched to it.")
     codes, owners = moments.droplevel(-1).factorize()
-    if ((places := as_keys(ids).get_indexer(as_keys(owners))) < 0).any():
+    places = as_keys(ids).get_indexer(as_keys(owners))
+    if (places < 0).any():
         raise ValueError(
             f"{name} has the id {owners.tolist()[places.argmin()]!r}, which X has not. Index it "
             "by the ids of X and then by time, and after a split keep only the rows of those ids."
@@ -132,7 +139,8 @@ def prefixes_at(
     panel: Panel, observed: pd.MultiIndex, moments: pd.MultiIndex, index: SampleIndex, name: str
 ) -> Prefixes:
     """What is known at each of the `moments`. `observed` labels the rows that hold a value."""
-    series, known = series_of(moments, index, name), observed.get_level_values(-1)
+    series = series_of(moments, index, name)
+    known = observed.get_level_values(-1)
     wanted = as_time_index(moments.get_level_values(-1), f"the times of {name}")
     if wanted.hasnans:
         raise ValueError(f"{name} has an entry whose time is missing. Give it one, or drop it.")

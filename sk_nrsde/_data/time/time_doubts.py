@@ -35,12 +35,15 @@ def check_numbers(times: pd.Index, where: str, is_new: bool = True) -> None:
         return
     if not (is_new or (len(times) and times.max() >= 10**7)):
         return
-    if (numbers := _whole_numbers(times)) is None:
+    numbers = _whole_numbers(times)
+    if numbers is None:
         return
     for form, digits in (_DATES | _SHORT_FORMS if is_new else _DATES).items():
-        if (spelled := _spelled(numbers, form, digits)) is None:
+        spelled = _spelled(numbers, form, digits)
+        if spelled is None:
             continue
-        gaps, true_gaps = np.diff(np.sort(numbers)), np.diff(spelled[numbers.argsort()].to_numpy())
+        gaps = np.diff(np.sort(numbers))
+        true_gaps = np.diff(spelled[numbers.argsort()].to_numpy())
         # Months differ in length by a tenth.
         is_even = np.allclose(true_gaps / true_gaps[0], gaps / gaps[0], rtol=0.15)
         if is_even and (form != "%Y%m%d" or np.ptp(numbers // 100) == 0):
@@ -62,7 +65,8 @@ def check_horizon(cutoff: pd.Index, labels: pd.Index) -> None:
     if cutoff.dtype.kind not in "iu" or labels.dtype.kind not in "iu":
         return
     for form, digits in (_DATES | {"%Y%m": 6}).items():
-        before, after = (_spelled(x.to_numpy(), form, digits) for x in (cutoff, labels))
+        before = _spelled(cutoff.to_numpy(), form, digits)
+        after = _spelled(labels.to_numpy(), form, digits)
         if before is not None and after is None:
             return warnings.warn(
                 f"The last time, {cutoff[0]}, looks like a date, but the horizon counts on to "
@@ -92,7 +96,8 @@ def _spelled(numbers: ndarray, form: str, digits: int) -> pd.DatetimeIndex | Non
     text = pd.Index(numbers.astype(str)).str.zfill(digits)
     if form == "%YQ":
         months = {"1": "01", "2": "04", "3": "07", "4": "10"}
-        text, form = text.str[:4] + text.str[4].map(lambda x: months.get(x, "00")), "%Y%m"
+        text = text.str[:4] + text.str[4].map(lambda x: months.get(x, "00"))
+        form = "%Y%m"
     text, form = (text + "1", form + "%u") if form == "%G%V" else (text, form)
     times = pd.to_datetime(text, format=form, errors="coerce")
     if times.hasnans or not _YEARS[0] <= times.year.min() <= times.year.max() <= _YEARS[1]:
@@ -103,7 +108,8 @@ def _spelled(numbers: ndarray, form: str, digits: int) -> pd.DatetimeIndex | Non
 
 def _is_likely(form: str, numbers: ndarray, gaps: ndarray, true_gaps: ndarray) -> bool:
     """Whether there is more reason than chance for the short `form`."""
-    kinds, true_kinds = (len(np.unique((x / np.abs(x).min()).round(2))) for x in (gaps, true_gaps))
+    kinds = len(np.unique((gaps / np.abs(gaps).min()).round(2)))
+    true_kinds = len(np.unique((true_gaps / np.abs(true_gaps).min()).round(2)))
     if kinds == 1 and len(gaps) > 1:
         return False
     if not form.startswith("%H"):
@@ -123,7 +129,8 @@ def check_clock(written: pd.Index, times: pd.Index, runs: ndarray, where: str) -
         since = times - times.min().normalize()  # pandas gives a bare clock time a date.
         periods = [24] * (times.max().date() == times.min().date())
     elif times.dtype.kind == "m" and written.dtype.kind != "m":
-        since, periods = times, [12] * (times.min() >= _HOUR) + [24, 60]
+        since = times
+        periods = [12] * (times.min() >= _HOUR) + [24, 60]
     else:
         return
     hours = pd.Series(since / _HOUR)
@@ -132,7 +139,8 @@ def check_clock(written: pd.Index, times: pd.Index, runs: ndarray, where: str) -
         return
     by_run = hours.dropna().groupby(runs[hours.notna()])
     steps = by_run.diff().dropna()
-    wraps, is_backward = steps < -period / 2, (steps % period) > period / 2
+    wraps = steps < -period / 2
+    is_backward = (steps % period) > period / 2
     if not (wraps.any() and is_backward.mean() <= 0.1):
         if times.dtype.kind == "M":
             return

@@ -72,7 +72,8 @@ def _from_objects(times: pd.Index, where: str) -> pd.Index:
         return pd.TimedeltaIndex(times)
     if content in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
         return pd.to_numeric(times)
-    if content == "period" and isinstance(periods := pd.Index(times.tolist()), pd.PeriodIndex):
+    periods = pd.Index(times.tolist()) if content == "period" else None
+    if isinstance(periods, pd.PeriodIndex):
         return periods
     if content == "boolean":
         _refuse(where, times[0])
@@ -93,7 +94,8 @@ def _from_text(text: pd.Index, where: str) -> pd.Index:
         return _from_short_years(text, where)
     forms = {_NUMBER: _from_numbers, _ISO_DATE: _from_iso, _DURATION: _from_durations}
     for pattern, read in forms.items():
-        if (fits := text.str.fullmatch(pattern)).mean() >= 0.5:
+        fits = text.str.fullmatch(pattern)
+        if fits.mean() >= 0.5:
             if not fits.all():
                 _refuse(where, text[~fits][0], text[fits][0])
             return read(text, where)
@@ -107,7 +109,8 @@ def _from_numbers(text: pd.Index, where: str) -> pd.Index:
 
 
 def _from_iso(text: pd.Index, where: str) -> pd.Index:
-    _check_zones(text, zoned := text.str.contains(_ZONE), where)
+    zoned = text.str.contains(_ZONE)
+    _check_zones(text, zoned, where)
     times = pd.to_datetime(text, format="ISO8601", utc=bool(zoned.any()), errors="coerce")
     if times.hasnans:
         _refuse(where, text[times.isna()][0])
@@ -150,11 +153,13 @@ def _from_written_dates(text: pd.Index, where: str) -> pd.Index:
     """Dates such as 25/12/2024, if the whole column leaves no doubt of the order."""
     formats = _guessed_formats(text[:20])
     readings = [pd.to_datetime(text, format=x, utc="%z" in x, errors="coerce") for x in formats]
-    if not (whole := [x for x in readings if not x.hasnans]):
+    whole = [x for x in readings if not x.hasnans]
+    if not whole:
         best = min(readings, key=lambda x: x.isna().sum(), default=None)
         _refuse(where, text[0] if best is None else text[best.isna()][0])
     for other in whole[1:]:
-        if (differ := other != whole[0]).any():
+        differ = other != whole[0]
+        if differ.any():
             raise ValueError(
                 f"In {where} {text[differ][0]!r} may have the day or the month first. Convert it "
                 "with pd.to_datetime(..., dayfirst=True) or dayfirst=False."

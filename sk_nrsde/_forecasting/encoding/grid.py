@@ -30,7 +30,10 @@ class Increments(NamedTuple):
 
     @property
     def weight(self) -> ndarray:
-        """What makes changes over different spans alike. Over a short one, errors dominate."""
+        """The factor that makes changes over different spans alike.
+
+        In a short one, errors dominate.
+        """
         return np.maximum(self.span, 1) ** -0.5
 
 
@@ -60,13 +63,15 @@ class Grid:
         t = np.append(panel.times[real], wanted.times - origins[wanted.series]) / native
 
         order = np.lexsort((t, series))
-        series, t = series[order], t[order]
+        series = series[order]
+        t = t[order]
         begins = np.diff(series, prepend=-1) != 0
         gaps = np.where(begins, 0, np.diff(t, prepend=0))
         most = np.where(t > panel.spans[series] / native, MOST_STEPS_AHEAD, _MOST_STEPS_IN_A_GAP)
         pieces = np.ceil(gaps / longest - _TOLERANCE).clip(1, most).astype(np.int64)
         pieces[~begins & (gaps < _TOLERANCE**1.5)] = 0
-        nodes, channels = int(pieces.sum()), table.values.shape[1]
+        nodes = int(pieces.sum())
+        channels = table.values.shape[1]
         job = f"A grid of {nodes:,} steps and {channels:,} channel(s)"
         check_size(
             nodes * 100 * (1 + channels), job, "Pass fewer series, or split them at long gaps"
@@ -74,17 +79,17 @@ class Grid:
         ends = pieces.cumsum() - 1
         source = np.repeat(np.arange(len(t)), pieces)
         t = t[source] - gaps[source] * (ends[source] - np.arange(len(source))) / pieces[source]
-        series, node = series[source], np.empty_like(ends)
+        series = series[source]
+        node = np.empty_like(ends)
         node[order] = ends
 
         y = np.full((len(t), table.values.shape[1]), np.nan)
-        rows, channels = np.nonzero(~np.isnan(values := panel.values[real]))
+        values = panel.values[real]
+        rows, channels = np.nonzero(~np.isnan(values))
         y[node[rows], channels] = values[rows, channels]
         bounds = np.searchsorted(series, np.arange(len(panel) + 1))
-        points, cycles = (
-            Points(series, origins[series] + t * native),
-            np.divide(table.cycles, native),
-        )
+        points = Points(series, origins[series] + t * native)
+        cycles = np.divide(table.cycles, native)
         return cls(points, t, y, bounds, node[len(values) :], tuple(cycles.tolist()))
 
     @property
@@ -99,12 +104,13 @@ class Grid:
 
     @cached_property
     def increments(self) -> list[Increments]:
-        """Those of each channel."""
+        """The changes between successive values, for each channel."""
         found = []
         for column in self.y.T:
             seen = np.flatnonzero(~np.isnan(column))
             within = self.series[seen[1:]] == self.series[seen[:-1]]
-            before, after = seen[:-1][within], seen[1:][within]
+            before = seen[:-1][within]
+            after = seen[1:][within]
             found.append(
                 Increments(before, after, self.series[after], self.t[after] - self.t[before])
             )

@@ -64,7 +64,7 @@ class HistoryEncoder:
 
 @dataclass(frozen=True)
 class EncodedHistory:
-    """All that a forecasting model reads of some series."""
+    """Series as a forecasting model reads them: transformed, and on a grid."""
 
     encoder: HistoryEncoder
     grid: Grid  # with the transformed values

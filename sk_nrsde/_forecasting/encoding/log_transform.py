@@ -52,7 +52,7 @@ class LogTransform:
 
     @property
     def logged(self) -> ndarray:
-        """For each channel, whether it is in logarithms."""
+        """Whether each channel is in logarithms."""
         return ~np.isnan(self.floor)
 
     def forward(self, y: ndarray) -> ndarray:

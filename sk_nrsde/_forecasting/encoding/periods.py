@@ -20,9 +20,11 @@ _MOST_SERIES = 64
 _MOST_POINTS = 20_000
 _LEAST_CYCLES = 2.5
 _OVERSAMPLING = 16
-_CLEAR_PEAK, _SMOOTH_HARMONICS = 4.0, 3
+_CLEAR_PEAK = 4.0
+_SMOOTH_HARMONICS = 3
 _USUAL_PERIODS = (4, 5, 7, 12, 24, 48, 52, 96, 144, 168, 288)
-_USUAL_DAYS, _CLEAR_WEEK = (24, 48, 96, 144, 288), 10.0
+_USUAL_DAYS = (24, 48, 96, 144, 288)
+_CLEAR_WEEK = 10.0
 # The background is an estimate, so a peak counts as in an F(2, 2 * _FREEDOM) test.
 _FREEDOM = 12.0
 
@@ -55,40 +57,37 @@ def find_harmonics(
     """
     pieces = _even_increments(grid, x, keep_weak)
     found: list[float] = []
-    frequencies, variances = np.empty(0), np.empty(0)
+    frequencies = np.empty(0)
+    variances = np.empty(0)
     for n in range(_MOST_PERIODS if periods is None else len(periods)):
-        if not (pieces := [piece for piece in pieces if piece.std() > 1e-9]):
+        pieces = [piece for piece in pieces if piece.std() > 1e-9]
+        if not pieces:
             break
         spectrum = _Spectrum(pieces, frequencies)
-        if keep_weak and periods is None and n == 1 and _has_week(pieces, found[0], frequencies):
+        if periods is not None:
+            period: float | None = periods[n]
+        elif keep_weak and n == 1 and _has_week(pieces, found[0], frequencies):
             return find_harmonics(grid, x, [found[0], 7 * found[0]], keep_weak)
-        period = _shortest_period(pieces, spectrum, frequencies) if periods is None else periods[n]
+        else:
+            period = _next_period(pieces, spectrum, frequencies, grid.cycles, rounded=keep_weak)
         if period is None:
             break
-        if (
-            keep_weak
-            and periods is None
-            and abs(round(period) / period - 1) < 0.2 * period / spectrum.length
-        ):
-            period = round(period)
-        if periods is None:
-            period = _on_calendar(pieces, period, grid.cycles, frequencies)
+
         own = _harmonics_of(period)
         excess = spectrum.excess(own)
+        is_kept = spectrum.is_new(own)
         if periods is None:
-            clear = excess > np.where(np.arange(len(own)) < _TESTED_HARMONICS, 1, 3)
-            if keep_weak:
-                clear |= (np.arange(len(own)) < _TESTED_HARMONICS) & spectrum.is_new(own)
-            own, excess = own[clear], np.maximum(excess[clear], 0.5)
-        else:
-            own, excess = (a[spectrum.is_new(own)] for a in (own, np.maximum(excess, 0.5)))
+            is_tested = np.arange(len(own)) < _TESTED_HARMONICS
+            is_clear = excess > np.where(is_tested, 1, 3)
+            is_kept = is_clear | (keep_weak & is_tested & is_kept)
+        own = own[is_kept]
+        excess = np.maximum(excess[is_kept], 0.5)
+
         # From the power of a wave's increments to the variance of its coefficients.
         power = excess * spectrum.background(own) / (2 * np.sin(np.pi * own)) ** 2
         found.append(float(period))
-        frequencies, variances = (
-            np.append(frequencies, own),
-            np.append(variances, 2 * power / spectrum.length),
-        )
+        frequencies = np.append(frequencies, own)
+        variances = np.append(variances, 2 * power / spectrum.length)
         pieces = [without_waves(np.arange(len(piece)), piece, frequencies) for piece in pieces]
     return Harmonics(tuple(found), frequencies, variances)
 
@@ -102,9 +101,11 @@ def smooth_season(grid: Grid, x: ndarray) -> Harmonics:
     centered = x - grid.series_means(grid.series[seen], x[seen])[grid.series]
     pieces = _even_increments(grid, np.where(seen, np.nancumsum(centered), np.nan), True)
     none = Harmonics((), np.empty(0), np.empty(0))
-    if not (pieces := [piece for piece in pieces if piece.std() > 1e-9]):
+    pieces = [piece for piece in pieces if piece.std() > 1e-9]
+    if not pieces:
         return none
-    spectrum, periods = _Spectrum(pieces, none.frequencies), np.append(grid.cycles, _USUAL_PERIODS)
+    spectrum = _Spectrum(pieces, none.frequencies)
+    periods = np.append(grid.cycles, _USUAL_PERIODS)
     periods = periods[(periods >= 2) & (periods <= spectrum.length / _LEAST_CYCLES)]
     excess = spectrum.excess(1 / periods)
     if excess.max(initial=0) < _CLEAR_PEAK / spectrum.count**0.5:
@@ -115,13 +116,32 @@ def smooth_season(grid: Grid, x: ndarray) -> Harmonics:
     return Harmonics((period,), own, 2 * power / spectrum.length)
 
 
+def _next_period(
+    pieces: list[ndarray],
+    spectrum: "_Spectrum",
+    taken: ndarray,
+    cycles: Sequence[float],
+    rounded: bool,
+) -> float | None:
+    """The clearest period that is left, as a whole number or one of the calendar's if it may be."""
+    period = _shortest_period(pieces, spectrum, taken)
+    if period is None:
+        return None
+    if rounded and abs(round(period) / period - 1) < 0.2 * period / spectrum.length:
+        period = round(period)
+    return _on_calendar(pieces, period, cycles, taken)
+
+
 def _shortest_period(pieces: list[ndarray], spectrum: "_Spectrum", taken: ndarray) -> float | None:
     """The best period, or a shorter one if that explains as much.
 
     A strong wave leaks into nearby frequencies, where a multiple of its period has harmonics.
     """
     period = spectrum.best_period()
-    while period and (shorter := spectrum.best_period(period / 1.5)):
+    while period:
+        shorter = spectrum.best_period(period / 1.5)
+        if not shorter:
+            break
         removed = np.append(taken, _harmonics_of(shorter))
         rest = _Spectrum([without_waves(np.arange(len(x)), x, removed) for x in pieces], removed)
         own = _harmonics_of(period)[:_TESTED_HARMONICS]
@@ -178,24 +198,24 @@ def without_waves(t: ndarray, values: ndarray, frequencies: ndarray) -> ndarray:
 
 def _even_increments(grid: Grid, x: ndarray, scattered: bool) -> list[ndarray]:
     """The centred increments over each native step, of the series that have the most values."""
-    seen, pieces = ~np.isnan(x), []
+    seen = ~np.isnan(x)
     counts = np.bincount(grid.series[seen], minlength=grid.n_series)
-    order, stride = np.argsort(-counts, kind="stable"), 1
+    longest_first = np.argsort(-counts, kind="stable")
+    stride = 1
     if scattered:  # The very longest are often of one kind.
         stride = max((counts >= counts.max() / 2).sum() // _MOST_SERIES, 1)
-    for n in order[::stride][:_MOST_SERIES]:
-        if counts[n] >= max(4, counts.max() / 4):
-            nodes = slice(*grid.bounds[n : n + 2])
-            t, values = grid.t[nodes][seen[nodes]], x[nodes][seen[nodes]]
-            steps = np.diff(
-                np.interp(
-                    t[-1] - np.arange(int(min(t[-1] - t[0] + 1e-6, _MOST_POINTS)), -1, -1),
-                    t,
-                    values,
-                )
-            )
-            if len(steps) >= 3:
-                pieces.append(steps - steps.mean())
+
+    pieces = []
+    for n in longest_first[::stride][:_MOST_SERIES]:
+        if counts[n] < max(4, counts.max() / 4):
+            continue
+        nodes = slice(*grid.bounds[n : n + 2])
+        t = grid.t[nodes][seen[nodes]]
+        n_steps = int(min(t[-1] - t[0] + 1e-6, _MOST_POINTS))
+        even_times = t[-1] - np.arange(n_steps, -1, -1)
+        steps = np.diff(np.interp(even_times, t, x[nodes][seen[nodes]]))
+        if len(steps) >= 3:
+            pieces.append(steps - steps.mean())
     return pieces
 
 
@@ -203,8 +223,10 @@ class _Spectrum:
     """The mean periodogram of `pieces`, away from the frequencies that are `taken`."""
 
     def __init__(self, pieces: list[ndarray], taken: ndarray) -> None:
-        self.length, self.count = float(np.mean([len(x) for x in pieces])), len(pieces)
-        self._taken, longest = taken, max(map(len, pieces))
+        self.length = float(np.mean([len(x) for x in pieces]))
+        self.count = len(pieces)
+        self._taken = taken
+        longest = max(map(len, pieces))
         size = 2 * next_fast_len(_OVERSAMPLING * longest // 2)
         self._frequencies = np.fft.rfftfreq(size)
         self._power = np.mean([np.abs(np.fft.rfft(x, size)) ** 2 / len(x) for x in pieces], axis=0)
@@ -226,7 +248,7 @@ class _Spectrum:
         return (power / self.background(frequencies) - 1) * self.is_new(frequencies)
 
     def evidence(self, frequencies: ndarray) -> ndarray:
-        """Each harmonic is present or not, with even odds. An absent one counts against it."""
+        """The log Bayes factor for a harmonic at each frequency, which has even prior odds."""
         surprise = _FREEDOM * np.log1p((self.excess(frequencies) + 1) / _FREEDOM)
         return (np.logaddexp(0, surprise - 2.5) - np.log(2)) * (frequencies <= 0.5)
 
@@ -242,7 +264,8 @@ class _Spectrum:
         evidence = self.evidence(frequencies)
         scores = np.where(periods <= longest, evidence.sum(1), -np.inf)
         scores[len(whole) :] -= 0.2
-        best, usual = scores.argmax(), np.isin(periods, _USUAL_PERIODS)
+        best = scores.argmax()
+        usual = np.isin(periods, _USUAL_PERIODS)
         # The more periods are tried, the higher chance alone scores.
         needed = np.where(usual, 5.0, 4.0 + np.log(self.length)) / self.count**0.25
         if scores[best] < needed[best]:

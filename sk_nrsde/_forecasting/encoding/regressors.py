@@ -52,11 +52,13 @@ class Regressors:
         is linear there.
         """
         values = table.at(points)
-        known, wanted = table.series + 1j * table.times, points.series + 1j * points.times
+        known = table.series + 1j * table.times
+        wanted = points.series + 1j * points.times
         order = np.argsort(known)  # Complex numbers sort by series, and then by time.
         shares = np.ones(values.shape)
         for n, column in enumerate(table.values.T):
-            if not len(rows := order[~np.isnan(column[order])]):
+            rows = order[~np.isnan(column[order])]
+            if not len(rows):
                 continue
             after = np.searchsorted(known[rows], wanted + 1j * _NEAR * self.step)
             near = rows[np.stack([after - 1, after]).clip(0, len(rows) - 1)]
@@ -67,12 +69,11 @@ class Regressors:
                 values[:, n] = np.where(usable[0], column[near[0]], np.nan)
             distance = np.where(usable, np.abs(steps), np.inf).min(axis=0)
             shares[:, n] = np.where(distance < _NEAR, 1, self.kept[n] ** distance)
-        values, (low, high) = (
-            np.nan_to_num(_standardized(self.scaler, values)) * shares,
-            self.extent,
-        )
+        values = np.nan_to_num(_standardized(self.scaler, values)) * shares
+        (low, high) = self.extent
         width = np.maximum(high - low, 1e-9)
-        excess = values - (inside := values.clip(low - width, high + width))
+        inside = values.clip(low - width, high + width)
+        excess = values - inside
         return inside + np.sign(excess) * width * np.log1p(np.abs(excess) / width)
 
 

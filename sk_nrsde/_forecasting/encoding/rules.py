@@ -13,7 +13,10 @@ _CLEAR_GAIN = 0.08
 _TELLING_RANGE = 0.15
 _SERIES_TO_READ_AGE = 16
 _LEVEL_BLOCKS = 20
-_LEAST_COUNTS, _MOST_COUNT, _FEW, _MANY_ZEROS = 8, 50, 5, 0.25
+_LEAST_COUNTS = 8
+_MOST_COUNT = 50
+_FEW = 5
+_MANY_ZEROS = 0.25
 
 
 def noise_step(table: Table) -> float:
@@ -21,7 +24,8 @@ def noise_step(table: Table) -> float:
 
     The density of a single step is exact.
     """
-    usual, on_grid = typical_step(gaps := table.gaps())
+    gaps = table.gaps()
+    usual, on_grid = typical_step(gaps)
     return usual if on_grid else float(np.quantile(gaps, 0.8))
 
 
@@ -35,7 +39,8 @@ def distribution(given: str, grid: Grid, channel: int, has_laws: bool) -> str:
 
     Counts belong to periods, so values with irregular times are taken for reals.
     """
-    y, steps = grid.y[:, channel], grid.increments[channel]
+    y = grid.y[:, channel]
+    steps = grid.increments[channel]
     if given != "auto":
         return given
     seen = ~np.isnan(y)
@@ -52,7 +57,8 @@ def distribution(given: str, grid: Grid, channel: int, has_laws: bool) -> str:
 
 def is_dispersed(grid: Grid, channel: int) -> bool:
     """Whether a channel's steps scatter about as much as a Poisson's, or more."""
-    y, steps = grid.y[:, channel], grid.increments[channel]
+    y = grid.y[:, channel]
+    steps = grid.increments[channel]
     change = steps.of(y)
     change = change - grid.series_means(steps.series, change)[steps.series]
     return bool(np.square(change).sum() > 0.5 * (y[steps.before] + y[steps.after]).sum())
@@ -62,8 +68,10 @@ def logarithms(grid: Grid, channel: int, X: ndarray, shift: float, given: bool |
     """These channels' increments are more alike in logarithms. `log_transform` sets all at once."""
     if given != "auto":
         return bool(given)
-    y, steps = grid.y[:, channel], grid.increments[channel]
-    gains, needed = _gains_of_logs(grid, y + shift, X, steps), -_CLEAR_GAIN
+    y = grid.y[:, channel]
+    steps = grid.increments[channel]
+    gains = _gains_of_logs(grid, y + shift, X, steps)
+    needed = -_CLEAR_GAIN
     if shift:
         needed = _CLEAR_GAIN
     elif _range_of_logs(grid, y, steps) < _TELLING_RANGE:
@@ -93,8 +101,10 @@ def _range_of_logs(grid: Grid, y: ndarray, steps: Increments) -> float:
 
 def _gains_of_logs(grid: Grid, y: ndarray, X: ndarray, steps: Increments) -> ndarray:
     """How much better a Laplace random walk explains the logarithms, in nats for each move."""
-    middle, moves = (y[steps.before] + y[steps.after]) / 2, steps.of(y) != 0
-    plain, logged = (_sizes(grid, x, X, steps)[steps.series] for x in (y, np.log(y)))
+    middle = (y[steps.before] + y[steps.after]) / 2
+    moves = steps.of(y) != 0
+    plain = _sizes(grid, y, X, steps)[steps.series]
+    logged = _sizes(grid, np.log(y), X, steps)[steps.series]
     return np.log(np.maximum(plain / middle, 1e-12) / np.maximum(logged, 1e-12))[moves]
 
 
@@ -113,7 +123,8 @@ def reads_level(level: ndarray, least: int = 2 * _LEVEL_BLOCKS, in_panel: bool =
     if in_panel or len(level) < least:
         return in_panel
     means = np.array([x.mean() for x in np.array_split(level, _LEVEL_BLOCKS)])
-    trend = np.polyfit(order := np.arange(_LEVEL_BLOCKS), means, 1)[0] * order
+    order = np.arange(_LEVEL_BLOCKS)
+    trend = np.polyfit(order, means, 1)[0] * order
     return bool(means.var() < 0.65 * level.var() and trend.var() <= 0.6 * means.var())
 
 

@@ -19,7 +19,7 @@ _HEAP = 0.03  # A larger share of values at a bound is a point mass, which a cut
 
 
 class Law(IntEnum):
-    """That of a channel's values."""
+    """The law of a channel's values."""
 
     REAL = 0
     COUNTS = 1  # negative binomial
@@ -41,7 +41,7 @@ class Wall(NamedTuple):
 
     @classmethod
     def fit(cls, y: ndarray, bound: float, whole: bool) -> "Wall | None":
-        """If a few of `y` are at the `bound`, the edge lies beyond it. Many need only a cut."""
+        """Place a wall at `bound`, or beyond it if a few of `y` lie there. Many need only a cut."""
         if not whole and np.mean(y[~np.isnan(y)] == bound) > _HEAP:
             return None
         softness = float(np.nanstd(y)) or 1.0
@@ -70,7 +70,7 @@ class Wall(NamedTuple):
 @record("support")
 @dataclass(frozen=True)
 class Support:
-    """Each but `bounds` has an entry for each channel."""
+    """The values that each channel can take. Every field but `bounds` has an entry for each."""
 
     labels: tuple[Hashable, ...]
     distributions: tuple[str, ...]
@@ -121,17 +121,17 @@ class Support:
 
     @property
     def rounded(self) -> ndarray:
-        """For each channel, whether it is a count that is modelled as a real."""
+        """Whether each channel is a count that is modelled as a real."""
         return (np.array(self.distributions) == "count") & (self.laws == Law.REAL)
 
     @property
     def is_real(self) -> ndarray:
-        """For each channel, whether it holds neither counts nor amounts."""
+        """Whether each channel holds neither counts nor amounts."""
         return np.array(self.distributions) == "real"
 
     @property
     def is_free(self) -> ndarray:
-        """For each channel, whether it is real and has no bound."""
+        """Whether each channel is real and has no bound."""
         return self.is_real & np.isinf(self.bounds).all()
 
     def stretched(self, history: History) -> History:
@@ -180,7 +180,8 @@ def _walls(y: ndarray, low: float, high: float, whole: bool) -> tuple[Wall | Non
 
 
 def _check_bounds(y: ndarray, low: float, high: float, label: Hashable) -> None:
-    if len(outside := y[(y < low) | (y > high)]):
+    outside = y[(y < low) | (y > high)]
+    if len(outside):
         raise ValueError(
             f"Channel {label!r} has {len(outside)} value(s) outside bounds=({low:g}, {high:g}), "
             f"such as {outside[0]:g}. Widen the bounds, or make those values NaN."

@@ -92,7 +92,7 @@ class ValueTransform:
         )
 
     def log_jacobians(self, history: History, grid: Grid, scored: ndarray) -> ndarray:
-        """For each series, the term that turns a model's log density into that of the data.
+        """Each series' log Jacobian, which turns a model's log density into that of the data.
 
         `grid` holds the transformed `history`, and `scored` marks the values that were counted.
         """

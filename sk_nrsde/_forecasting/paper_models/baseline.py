@@ -43,7 +43,7 @@ class Parts(NamedTuple):
 @record("baseline")
 @dataclass(frozen=True)
 class Baseline:
-    """Every array has an entry for each channel."""
+    """The scale, regression, seasons and drift of a fit. Every array has an entry a channel."""
 
     logged: ndarray  # whether its values are logarithms
     own_scale: ndarray  # whether each series has one
@@ -152,7 +152,7 @@ class Baseline:
         }
 
     def warm_up(self, grid: Grid) -> ndarray:
-        """For each node, how long its series takes to learn the season."""
+        """The time that each node's series takes to learn the season."""
         longest = max((max(x.harmonics.periods) for x in self.seasons if x), default=0)
         return np.minimum(longest + 1, grid.t[grid.bounds[grid.series + 1] - 1] / 3) * (longest > 0)
 
@@ -193,11 +193,13 @@ def _regression(
         return np.zeros(X.shape[1])
     table = steps.of(np.column_stack([X, x, grid.t])) * steps.weight[:, None]
     # A season that X happens to share is no effect of X.
-    if len(frequencies := find_harmonics(grid, x, periods).frequencies):
+    frequencies = find_harmonics(grid, x, periods).frequencies
+    if len(frequencies):
         for rows in np.split(np.arange(len(table)), np.flatnonzero(np.diff(steps.series)) + 1):
             table[rows] = without_waves(grid.t[steps.after[rows]], table[rows], frequencies)
     table = np.nan_to_num(table)
-    inputs, change = np.delete(table, -2, axis=1), table[:, -2]
+    inputs = np.delete(table, -2, axis=1)
+    change = table[:, -2]
     gram = inputs.T @ inputs
     inverse = np.linalg.inv(gram + np.diag(1e-6 * gram.diagonal() + 1e-9))
     slopes = inverse @ inputs.T @ change
@@ -218,7 +220,9 @@ def _drift_and_unit(x: ndarray, steps: Increments) -> tuple[float, float]:
     known = ~np.isnan(steps.of(x))
     if not known.any():
         return 0.0, 0.0
-    change, span, weight = steps.of(x)[known], steps.span[known], steps.weight[known]
+    change = steps.of(x)[known]
+    span = steps.span[known]
+    weight = steps.weight[known]
     drift = change.sum() / span.sum()
     size = np.abs(change - drift * span) * weight
     # One glitch must not set the unit.

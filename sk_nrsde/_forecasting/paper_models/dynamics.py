@@ -32,7 +32,8 @@ class Dynamics(nn.Module):
         self.register_buffer("first_mixing", torch.linalg.cholesky(covariance))
         self.remixing = nn.Parameter(torch.zeros(channels, channels))
         drift = torch.linalg.solve(self.first_mixing, blueprint.statistics.drift)
-        self.drift, self.log_scale = nn.Parameter(drift), nn.Parameter(torch.zeros(channels))
+        self.drift = nn.Parameter(drift)
+        self.log_scale = nn.Parameter(torch.zeros(channels))
         self.own = nn.Parameter(torch.zeros(_LINEAR_KINDS + len(SIZE_TIMES), channels))
         self.network = blueprint.mlp(self.memory.n_features, 2 * channels)
 
@@ -56,7 +57,10 @@ class Dynamics(nn.Module):
 
 
 def inverse(mixing: Tensor) -> Tensor:
-    """Unchecked, as a check would wait for the device. A singular one shows in the loss."""
+    """Invert `mixing` with no check, which would wait for the device.
+
+    A failure shows in the loss.
+    """
     return torch.linalg.inv_ex(mixing).inverse
 
 
@@ -69,7 +73,8 @@ class PriorField:
     """`Dynamics` for the stepper. The state is ``w``, ``w`` before the step, and the memory."""
 
     def __init__(self, dynamics: Dynamics) -> None:
-        self.dynamics, self.mixing = dynamics, dynamics.mixing()
+        self.dynamics = dynamics
+        self.mixing = dynamics.mixing()
         self.parts = dynamics.channels, dynamics.channels, dynamics.memory.size
 
     def coefficients(self, w: Tensor, memory: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
@@ -87,7 +92,8 @@ class PriorField:
 
     def jump(self, z: Tensor, u: Tensor, dx: Tensor) -> Tensor:
         w, before, memory = z.split(self.parts, dim=1)
-        drive, rate = self.dynamics.memory.terms(increment := w - before, dx, u)
+        increment = w - before
+        drive, rate = self.dynamics.memory.terms(increment, dx, u)
         return torch.cat([torch.zeros_like(w), increment, drive - rate * memory], dim=1)
 
     def _of_w(self, x: Tensor) -> Tensor:
@@ -97,7 +103,8 @@ class PriorField:
         self, w: Tensor, memory: Tensor, dt: Tensor, u: Tensor, gate: Tensor | None, noise: Tensor
     ) -> Tensor:
         """``w`` at every node. `gate` is that of ``w``, then that of the memory."""
-        first, all_steps = torch.cat([w, memory], dim=1), euler_steps(dt, u, gate, noise)
+        first = torch.cat([w, memory], dim=1)
+        all_steps = euler_steps(dt, u, gate, noise)
         if self._runs_in_kernel(w):
             inputs, steering = u.tensor_split([self.dynamics.memory.inputs], dim=2)
             with torch.no_grad():
@@ -110,7 +117,8 @@ class PriorField:
         path = [w[None]]
         # In blocks, so that a long solve does not keep the memory's path.
         for steps in all_steps.blocks(_BLOCK_STEPS):
-            first = (states := self._states(first, steps))[-1]
+            states = self._states(first, steps)
+            first = states[-1]
             path.append(states[..., : self.parts[0]].clone())
         return torch.cat(path)
 
@@ -138,7 +146,8 @@ def _packed(layer: nn.Linear, inputs: int, outputs: int) -> Tensor:
 
 def _kernel_weights(dynamics: Dynamics) -> PriorWeights:
     """The weights of `dynamics`, as the kernel reads them."""
-    memory, encoder = dynamics.memory, dynamics.memory.encoder
+    memory = dynamics.memory
+    encoder = dynamics.memory.encoder
     layers = [layer for layer in dynamics.network if isinstance(layer, nn.Linear)]
     sizes = [layer.in_features for layer in layers] + [layers[-1].out_features]
     return PriorWeights(

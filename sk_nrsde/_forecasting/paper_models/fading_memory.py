@@ -77,7 +77,8 @@ class Memory(nn.Module):
         """The memory at every node of `path` (steps + 1, rows, channels)."""
         drive, rate = self.terms(path.diff(dim=0) * (dt > 0)[..., None], dt[..., None], u)
         if gate is not None:
-            drive, rate = gate * drive, gate * rate
+            drive = gate * drive
+            rate = gate * rate
         values = torch.cat([(self.start(dt.shape[1]) if first is None else first)[None], drive])
         return recurrence(F.pad(1 - rate, (0, 0, 0, 0, 1, 0)), values)
 
@@ -88,7 +89,8 @@ class Memory(nn.Module):
     def features(self, memory: Tensor, y: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
         """The (..., kinds, channels) features that a field is linear in, and all, squashed."""
         sums, sizes, learned = memory.split(self.parts, dim=-1)
-        level, sums = self.level(y, u), sums * self.sum_scale
+        level = self.level(y, u)
+        sums = sums * self.sum_scale
         sums = sums.clamp(-LARGEST_SUM, LARGEST_SUM)
         log_sizes = (sizes + LEAST_SIZE).log()
         own = torch.cat([level, sums, log_sizes], dim=-1)

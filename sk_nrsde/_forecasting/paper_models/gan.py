@@ -16,7 +16,8 @@ from sk_nrsde.nn.itd import ITDNoise
 from sk_nrsde.nn.stepper import solve
 
 _CRITIC_SIZE = 16
-_WEIGHT_OF_ENDS, _WEIGHT_OF_CRPS = 2.0, 10.0
+_WEIGHT_OF_ENDS = 2.0
+_WEIGHT_OF_CRPS = 10.0
 
 
 class _Reversed(torch.autograd.Function):
@@ -48,7 +49,8 @@ class Critic(nn.Module):
 
     def forward(self, y: Tensor, window: Window, level: Tensor) -> Tensor:
         """The (batch, features) of `y`, which stands still where `window` has no value."""
-        steps, change = len(window.dt), y.diff(dim=0).asinh()
+        steps = len(window.dt)
+        change = y.diff(dim=0).asinh()
         dx = torch.cat([4 * window.dt[..., None].clamp(max=1) / steps, change / steps**0.5], dim=2)
         moved = (y[1:] / steps**0.5).asinh()
         u = torch.cat([change, change.abs(), moved, level, window.u[..., y.shape[2] :]], dim=2)
@@ -78,9 +80,9 @@ class GANModel(SDEModel):
         self.guide.requires_grad_(False)
 
     def forward(self, window: Window, generator: torch.Generator | None = None) -> Tensor:
-        """In training, the critic's loss, whose gradient reaches the generator reversed.
+        """Return the critic's loss, whose gradient reaches the generator reversed.
 
-        That says nothing of quality, so for validation it is minus the log-likelihood.
+        That says nothing of quality, so in validation the loss is minus the log-likelihood.
         """
         if not self.training:
             return super().forward(window, generator)
@@ -104,11 +106,13 @@ class GANModel(SDEModel):
 
     def _made(self, window: Window, draws: FreshDraws) -> Tensor:
         """The generator's (steps, batch, channels) values after each step of `window`."""
-        field, dt = PriorField(self.dynamics), window.dt
+        field = PriorField(self.dynamics)
+        dt = window.dt
         gate = None if self.gate is None else self._prior_gate(dt, draws)[:-1]
         # If the starting value is old, the path has moved on from it.
         first = window.age.sqrt() * draws.normal(dt[:1], window.age.shape[1])[0]
-        first, memory = first @ inverse(field.mixing).T, self.dynamics.memory.start(len(first))
+        first = first @ inverse(field.mixing).T
+        memory = self.dynamics.memory.start(len(first))
         w = field.solve(first, memory, dt, window.u, gate, self._draw_noise(dt, draws))
         return w[1:] @ field.mixing.T
 
@@ -120,5 +124,6 @@ def _squared_gap(real: Tensor, fake: Tensor) -> Tensor:
     give an estimate without bias, which does not reward a generator for too little spread.
     """
     spread = torch.cat([real, fake.detach()]).var(0) + 1e-4
-    gaps, n = (real - fake) * spread.rsqrt(), len(real)
+    gaps = (real - fake) * spread.rsqrt()
+    n = len(real)
     return (gaps.sum(0).square().mean() - gaps.square().sum(0).mean()) / max(n * (n - 1), 1)

@@ -28,8 +28,8 @@ def infer_gate(
     odds = [x[..., None].double().logit(1e-12) for x in gate._transitions(dt)]
     turn_off, stay_off = ((x + evidence).sigmoid() for x in odds)
     state = markov_chain(draws.uniform(dt, evidence.shape[2]), turn_off, stay_off)
-    prior_odds, sign = torch.where(state[:-1] > 0, odds[0], odds[1]), 1 - 2 * state[1:]
-    log_prior, log_proposal = (
-        torch.nn.functional.logsigmoid(sign * x) for x in (prior_odds, prior_odds + evidence)
-    )
+    prior_odds = torch.where(state[:-1] > 0, odds[0], odds[1])
+    sign = 1 - 2 * state[1:]
+    log_prior = torch.nn.functional.logsigmoid(sign * prior_odds)
+    log_proposal = torch.nn.functional.logsigmoid(sign * (prior_odds + evidence))
     return state.to(dt.dtype), (log_prior - log_proposal).sum((0, 2))

@@ -25,7 +25,7 @@ class Statistics(NamedTuple):
 
 @dataclass(frozen=True)
 class Blueprint:
-    """All that a model is built from."""
+    """The sizes, statistics and settings from which a model is built."""
 
     statistics: Statistics
     covariates: int
@@ -57,7 +57,8 @@ class GenerativeModel(nn.Module):
     Results with copies have a row for each series and copy, as `Window.repeated` orders them.
     """
 
-    engine_name, has_prior = "torch", True
+    engine_name = "torch"
+    has_prior = True
     exempt: tuple[str, ...] = ()
     """The parts whose weights have no prior, or one of their own."""
     bytes_a_pair = 0
@@ -65,7 +66,8 @@ class GenerativeModel(nn.Module):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
-        self.gate, self.penalty = blueprint.gate, blueprint.penalty
+        self.gate = blueprint.gate
+        self.penalty = blueprint.penalty
 
     def forward(self, window: Window, generator: torch.Generator | None = None) -> Tensor:
         """Minus the evidence lower bound per value, and in training the weights' prior."""

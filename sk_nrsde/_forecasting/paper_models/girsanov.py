@@ -42,8 +42,10 @@ class GirsanovModel(SDEModel):
         self.log_patience = nn.Parameter(torch.zeros(blueprint.channels))
 
     def _infer(self, window: Window, copies: int, draws: Draws) -> Posterior:
-        window, mixing = window.repeated(copies), self.dynamics.mixing()
-        unmixing, channels = inverse(mixing), len(mixing)
+        window = window.repeated(copies)
+        mixing = self.dynamics.mixing()
+        unmixing = inverse(mixing)
+        channels = len(mixing)
         gate, log_weight = self._infer_gate(window, unmixing, draws.stream(4))
         walk = self._walk(window, mixing, unmixing, gate)
         mean = walk.given(window.y.double(), torch.zeros_like(window.y).double())[0].to(mixing)
@@ -58,7 +60,8 @@ class GirsanovModel(SDEModel):
         normals = draws.stream(5).normal(window.y[..., 0], channels)
         log_spread = self.log_first_spread + error.log() / 2
         field = _PosteriorField(self.dynamics, window.u.shape[2])
-        u, noise = torch.cat([window.u, push, pull], dim=2), normals[1:] * dt.sqrt()
+        u = torch.cat([window.u, push, pull], dim=2)
+        noise = normals[1:] * dt.sqrt()
         memory = self.dynamics.memory.start(len(window.age))
         first = mean[0] + log_spread.exp() * normals[0]
         w = field.solve(first, memory, window.dt, u, None if gate is None else gate[:-1], noise)

@@ -26,8 +26,10 @@ class Walk(NamedTuple):
 
     def given(self, y: Tensor, normals: Tensor) -> tuple[Tensor, Tensor]:
         """Draws of ``w`` given `y`, one for each row of `normals`, and their log density."""
-        stiffness, pull = 1 / self.variance, self.shift / self.variance
-        after, before = (0, 0, 0, 0, 0, 1), (0, 0, 0, 0, 1, 0)
+        stiffness = 1 / self.variance
+        pull = self.shift / self.variance
+        after = (0, 0, 0, 0, 0, 1)
+        before = (0, 0, 0, 0, 1, 0)
         diagonal = self.mixing.T @ (self.precision[..., None] * self.mixing)
         diagonal = diagonal + torch.diag_embed(F.pad(stiffness, after) + F.pad(stiffness, before))
         information = (self.precision * y) @ self.mixing + F.pad(pull, before) - F.pad(pull, after)
@@ -55,10 +57,11 @@ class Guide(nn.Module):
         self.trend = nn.Parameter(torch.zeros(1 + len(_TREND_REACHES), channels))
 
     def forward(self, window: Window, level: Tensor, unmixing: Tensor) -> tuple[Tensor, ...]:
-        """For each step, a drift, a log scale, and a log weight of the value at its end."""
+        """Return each step's drift and log scale, and the log weight of the value at its end."""
         change, span = window.gaps()
         shock = change * span.clamp(min=1e-3).rsqrt()
-        own, real = shock @ unmixing.T, (window.dt > 0)[..., None]
+        own = shock @ unmixing.T
+        real = (window.dt > 0)[..., None]
         features = [shock.asinh(), own.asinh(), own.square().log1p() / 2, span.log1p(), span > 0]
         features += [window.seen[:-1], window.seen[1:], level, shock.square().log1p() / 2]
         features += [window.u[..., level.shape[2] :], window.dt[..., None].clamp(max=1)]

@@ -52,8 +52,10 @@ class KernelSolve:
         return torch.from_numpy(adjoint).to(grad_path.dtype)
 
     def _new_work(self) -> Work:
-        prior, channels = self._prior, len(self._prior.drift)
-        layers, (reads, learned) = (len(prior.sizes), prior.sizes.max()), prior.encoder.shape
+        prior = self._prior
+        channels = len(self._prior.drift)
+        layers = (len(prior.sizes), prior.sizes.max())
+        (reads, learned) = prior.encoder.shape
         shapes: Any = (
             len(prior.own),
             layers,

@@ -33,10 +33,12 @@ class ODEModel(GenerativeModel):
 
     def __init__(self, blueprint: Blueprint, solver: str, engine: str) -> None:
         super().__init__(blueprint)
-        channels, self.memory = blueprint.channels, Memory(blueprint)
+        channels = blueprint.channels
+        self.memory = Memory(blueprint)
         self.size = size = blueprint.hidden_size + 2 * channels
         self.latent = latent = min(_RANK * channels, size)
-        context, width = self.memory.n_features + channels, blueprint.width
+        context = self.memory.n_features + channels
+        width = blueprint.width
         self.prior = blueprint.mlp(context, size + 2 * channels + latent)
         self.linear = blueprint.linear(context, size + 2 * channels + latent, gain=0.1)
         self.start = blueprint.linear(latent, size)
@@ -51,7 +53,8 @@ class ODEModel(GenerativeModel):
             generator=blueprint.generator,
         )
         self.readout = blueprint.linear(size, 3 * channels)
-        self.solver, self._engine = solver, engine
+        self.solver = solver
+        self._engine = engine
 
     @property
     def engine_name(self) -> str:  # type: ignore[override]
@@ -79,17 +82,22 @@ class ODEModel(GenerativeModel):
             - past.times()[..., None].expand_as(held).gather(0, past.latest()[-1:])[0]
             + past.age * ~past.seen[1:].any(0)
         )
-        y, memory, age = (x.repeat_interleave(copies, dim=0) for x in (held[-1], memory[-1], age))
-        future, values = future.repeated(copies), []
+        y = held[-1].repeat_interleave(copies, dim=0)
+        memory = memory[-1].repeat_interleave(copies, dim=0)
+        age = age.repeat_interleave(copies, dim=0)
+        future = future.repeated(copies)
+        values = []
         gate = self._gate(future.dt, draws)
         for n, start in enumerate(range(0, len(future.dt), _BLOCK)):
-            dt, u = (x[start : start + _BLOCK] for x in (future.dt, future.u))
+            dt = future.dt[start : start + _BLOCK]
+            u = future.u[start : start + _BLOCK]
             normals = draws.stream(10 + 2 * n).normal(dt[:1], self.latent)[0]
             own = None if gate is None else gate[start : start + _BLOCK]
             mean, log_scale = self._decode(self._context(memory, y, u[0], age), normals, dt, u, own)
             block = y + mean + log_scale.exp() * draws.stream(11 + 2 * n).normal(dt, y.shape[1])
             memory = self.memory.along(torch.cat([y[None], block]), dt, u, None, memory)[-1]
-            y, age = block[-1], torch.zeros_like(age)
+            y = block[-1]
+            age = torch.zeros_like(age)
             values.append(block)
         return torch.cat(values)
 
@@ -111,7 +119,8 @@ class ODEModel(GenerativeModel):
         self, context: Tensor, normals: Tensor, dt: Tensor, u: Tensor, gate: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """The values' mean change since the block's start, and their errors' log scale."""
-        channels, stages = self.memory.channels, len(SOLVERS[self.solver].b)
+        channels = self.memory.channels
+        stages = len(SOLVERS[self.solver].b)
         center, log_spread, log_size, offset = context.split(
             [self.size, self.latent, channels, channels], dim=1
         )
@@ -136,46 +145,52 @@ class ODEModel(GenerativeModel):
 
     def _reconstruct(self, window: Window, draws: Draws) -> tuple[Tensor, Tensor, Tensor]:
         """Each value's mean and log scale, and each block's ``log prior - log posterior``."""
-        held, memory = self._remember(window)
         steps, rows = window.dt.shape
+        held, memory = self._remember(window)
         times = window.times()[..., None].expand_as(held)
         age = times - times.gather(0, window.latest()) + window.age * (window.latest() == 0)
+
+        # From here on, each block is a row. Its prior reads what is known at its start.
         memory, y, u, age = (x[:steps:_BLOCK].flatten(0, 1) for x in (memory, held, window.u, age))
         context = self._context(memory, y, u, age)
-        dt, u, seen = _blocks(window.dt), _blocks(window.u), _blocks(window.seen[1:].to(y))
+        dt = _blocks(window.dt)
+        u = _blocks(window.u)
+        seen = _blocks(window.seen[1:].to(y))
+
+        # The posterior reads the block's values: as a set of points, and as cosine coefficients.
         log_size = bounded(context[:, self.size + self.latent :][:, : y.shape[1]], 6.0)
         change = (_blocks(held[1:]) - y) * (-log_size).exp() * (dt > 0)[..., None]
         elapsed = (dt.cumsum(0)[..., None] / _BLOCK).clamp(max=2)
         points = self.encoder(torch.cat([change.asinh() * seen, change.asinh(), seen, elapsed], 2))
-        shapes = torch.cos(torch.pi * elapsed * constant(tuple(range(_RANK)), y))
-        moments = torch.einsum("kbr,kbc->brc", shapes, change).flatten(1) / _BLOCK
+        cosines = torch.cos(torch.pi * elapsed * constant(tuple(range(_RANK)), y))
+        coefficients = torch.einsum("kbr,kbc->brc", cosines, change).flatten(1) / _BLOCK
         summary = [
             (points * (dt > 0)[..., None]).sum(0) / _BLOCK,
-            moments.asinh(),
+            coefficients.asinh(),
             context[:, : self.size + self.latent],
         ]
         shift, log_spread = self.posterior(torch.cat(summary, dim=1)).chunk(2, dim=1)
-        starts = window.dt[::_BLOCK]
-        normals, log_spread = (
-            draws.stream(5).normal(starts, self.latent).flatten(0, 1),
-            bounded(log_spread, 5.0),
-        )
-        drawn = shift + moments @ self.projection + log_spread.exp() * normals
-        log_ratio = (log_normal(drawn) - log_normal(normals) + log_spread).sum(1).view_as(
-            starts
-        ) * (starts > 0)
+
+        # Draw each block's start. Under the prior, `drawn` is standard normal.
+        first_dt = window.dt[::_BLOCK]
+        normals = draws.stream(5).normal(first_dt, self.latent).flatten(0, 1)
+        log_spread = bounded(log_spread, 5.0)
+        drawn = shift + coefficients @ self.projection + log_spread.exp() * normals
+        log_ratio = (log_normal(drawn) - log_normal(normals) + log_spread).sum(1)
+        log_ratio = log_ratio.view_as(first_dt) * (first_dt > 0)
+
         gate = self._gate(window.dt, draws)
-        mean, log_scale = self._decode(
-            context, drawn, dt, u, None if gate is None else _blocks(gate)
-        )
-        mean, log_scale = (
-            x.unflatten(1, (-1, rows)).transpose(0, 1).flatten(0, 1)[:steps]
-            for x in (y + mean, log_scale)
-        )
-        return mean, log_scale, log_ratio
+        gate = None if gate is None else _blocks(gate)
+        mean, log_scale = self._decode(context, drawn, dt, u, gate)
+        return _unblocked(y + mean, steps, rows), _unblocked(log_scale, steps, rows), log_ratio
 
 
 def _blocks(x: Tensor) -> Tensor:
-    """(steps, rows, ...) as (block steps, blocks * rows, ...), padded with zeros."""
+    """Reshape (steps, rows, ...) to (block steps, blocks * rows, ...), padded with zeros."""
     x = torch.cat([x, x.new_zeros(-len(x) % _BLOCK, *x.shape[1:])])
     return x.unflatten(0, (-1, _BLOCK)).transpose(0, 1).flatten(1, 2)
+
+
+def _unblocked(x: Tensor, steps: int, rows: int) -> Tensor:
+    """Undo `_blocks`."""
+    return x.unflatten(1, (-1, rows)).transpose(0, 1).flatten(0, 1)[:steps]

@@ -39,11 +39,13 @@ class HiddenSDE(GenerativeModel):
 
     def __init__(self, blueprint: Blueprint, noise: ITDNoise | None, latent: bool) -> None:
         super().__init__(blueprint)
-        covariance, error = blueprint.statistics.covariance, blueprint.statistics.noise
+        covariance = blueprint.statistics.covariance
+        error = blueprint.statistics.noise
         if latent:
             values, vectors = torch.linalg.eigh(covariance - 2 * error.diag())
             covariance = vectors * values.clamp(min=0.05) @ vectors.T
-        self.dynamics, self.guide = Dynamics(blueprint, covariance), Guide(blueprint)
+        self.dynamics = Dynamics(blueprint, covariance)
+        self.guide = Guide(blueprint)
         self.noise = noise
         self.log_error = nn.Parameter(error.log() / 2) if latent else None
         self.error_slopes = nn.Parameter(
@@ -73,7 +75,7 @@ class HiddenSDE(GenerativeModel):
         return (w @ walk.mixing.T).to(mixing)
 
     def _error_variance(self, u: Tensor | None = None) -> Tensor:
-        """The usual one, or that at each node of the steps that `u` belongs to."""
+        """The variance of a value's error: the usual one, or with `u` that at each node."""
         if self.log_error is None:
             return torch.full_like(self.dynamics.drift, _TINY)
         log_error: Tensor = self.log_error
@@ -98,8 +100,10 @@ class HiddenSDE(GenerativeModel):
         return self.dynamics.memory.along(w, window.dt, window.u, own)
 
     def _infer(self, window: Window, copies: int, draws: Draws) -> Posterior:
-        mixing, rows = self.dynamics.mixing(), window.repeated(copies)
-        unmixing, log_det = inverse(mixing), torch.linalg.slogdet(mixing)[1]
+        mixing = self.dynamics.mixing()
+        rows = window.repeated(copies)
+        unmixing = inverse(mixing)
+        log_det = torch.linalg.slogdet(mixing)[1]
         gate, log_weight = self._infer_gate(rows, unmixing, draws.stream(4))
         if self.log_error is None and window.is_complete:
             log_weight = log_weight - (rows.dt > 0).sum(0) * log_det
@@ -135,13 +139,15 @@ class HiddenSDE(GenerativeModel):
     def _walk(self, window: Window, mixing: Tensor, unmixing: Tensor, gate: Tensor | None) -> Walk:
         level = self.dynamics.memory.level(window.y.gather(0, window.latest())[:-1], window.u)
         drift, log_scale, log_weight = self.guide(window, level, unmixing.detach())
-        dt, usual = window.dt[..., None], bounded(self.dynamics.log_scale, MOST_LOG_SCALE)
+        dt = window.dt[..., None]
+        usual = bounded(self.dynamics.log_scale, MOST_LOG_SCALE)
         shift = (self.dynamics.drift + drift) * drift_time(dt)
         # Padding is a free walk that sees nothing, so it does not bear on the real nodes.
         variance = torch.where(dt > 0, dt * torch.exp(2 * (usual + log_scale)) + _TINY, 1)
         if gate is not None:
             off = (dt > 0) & ~self._moves(window, gate)
-            shift, variance = shift.masked_fill(off, 0), variance.masked_fill(off, _TINY)
+            shift = shift.masked_fill(off, 0)
+            variance = variance.masked_fill(off, _TINY)
         precision = window.seen / self._errors(window)
         if self.log_error is not None:
             precision = precision * F.pad(log_weight, (0, 0, 0, 0, 1, 0)).exp()
@@ -158,7 +164,8 @@ class HiddenSDE(GenerativeModel):
         if self.log_error is None:
             return gate, nothing
         change, span = window.gaps()
-        known, change = span.amin(2, keepdim=True), change @ unmixing.T
+        known = span.amin(2, keepdim=True)
+        change = change @ unmixing.T
         error = 2 * unmixing.square() @ self._error_variance()
         # A gap that the state crossed says as much of each of its steps.
         spread = error + known * torch.exp(2 * self.dynamics.log_scale) + _TINY

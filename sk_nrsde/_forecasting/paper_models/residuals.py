@@ -54,9 +54,11 @@ class Residuals:
     @cached_property
     def unforeseen(self) -> ndarray:
         """The (series, channels) size of a step in a channel that did not vary in training."""
-        sizes, base = np.zeros((self.grid.n_series, len(self.baseline.unit))), self.baseline
+        sizes = np.zeros((self.grid.n_series, len(self.baseline.unit)))
+        base = self.baseline
         for n in np.flatnonzero(~base.varies):
-            steps, residual = self.grid.increments[n], self.parts.residual[:, n]
+            steps = self.grid.increments[n]
+            residual = self.parts.residual[:, n]
             change = steps.of(residual)
             whole = np.abs(residual[steps.after]) + np.abs(self.parts.offset[steps.after, n])
             moved = np.abs(change) > _LEAST_MOVE * whole
@@ -66,14 +68,14 @@ class Residuals:
 
     @cached_property
     def latest(self) -> ndarray:
-        """For each node and channel, the node of the series' latest value so far, or else -1."""
+        """The (nodes, channels) node of the series' latest value so far, or else -1."""
         nodes = np.arange(len(self.grid.t))[:, None]
         found = np.maximum.accumulate(np.where(np.isnan(self.parts.residual), -1, nodes))
         return np.where(found >= self.grid.bounds[self.grid.series, None], found, -1)
 
     @cached_property
     def upcoming(self) -> ndarray:
-        """For each node and channel, the node of the next value, which may be of a later series."""
+        """The (nodes, channels) node of the next value, which may be of a later series."""
         nodes = np.arange(len(self.grid.t))[:, None]
         return np.minimum.accumulate(
             np.where(np.isnan(self.parts.residual), len(nodes), nodes)[::-1]
@@ -85,8 +87,10 @@ class Residuals:
         That is the latest value so far. Failing that it is the first in the window, whose age is
         NaN. Failing that it is the training mean, as uncertain as the training values are.
         """
-        base, t = self.baseline, self.grid.t
-        latest, upcoming = self.latest[first], self.upcoming[first]
+        base = self.baseline
+        t = self.grid.t
+        latest = self.latest[first]
+        upcoming = self.upcoming[first]
         node = np.where(latest >= 0, latest, np.where(upcoming <= last[:, None], upcoming, -1))
         mean = (base.center - base.drift * t[first, None]) / base.unit
         origin = np.where(node >= 0, np.take_along_axis(self.parts.residual, node, axis=0), mean)
@@ -102,31 +106,43 @@ class Residuals:
         like: torch.Tensor,
         steps: int = 1,
     ) -> Window:
-        """From `first` to `last`, padded to at least `steps`, as tensors `like` that one."""
-        base, own, device = self.baseline, self.modelled, like.device
+        """Cut the windows from `first` to `last`, of at least `steps`, as tensors `like` that."""
+        base = self.baseline
+        own = self.modelled
+        device = like.device
         if device not in self._on_device:
-            arrays = self.parts.residual[:, own], self.parts.scale[:, own] > 0, self.covariates
-            tables = (self.grid.t, *arrays)
+            has_scale = self.parts.scale[:, own] > 0
+            tables = self.grid.t, self.parts.residual[:, own], has_scale, self.covariates
             self._on_device[device] = [torch.as_tensor(np.array(x), device=device) for x in tables]
-        origin, age = (x[:, own] for x in origins)
+
+        # Each window's starting value, its age, and the standardised level and slope there.
+        origin = origins[0][:, own]
+        age = origins[1][:, own]
         gain = (base.recurs / np.where(base.recurs, base.spread, 1))[own]
         level = (base.unit[own] * origin - base.center[own]) * gain
-        reals = np.stack(np.broadcast_arrays(origin, age, level, base.drift[own] * gain))
-        start, ages, levels, slope = sent(reals, device)
+        in_one_transfer = np.stack(np.broadcast_arrays(origin, age, level, base.drift[own] * gain))
+        start, ages, levels, slope = sent(in_one_transfer, device)
+
+        # A short window repeats its last node, which makes steps of no length.
         wanted = first + np.arange(max(steps, (last - first).max()) + 1)[:, None]
         nodes = sent(np.minimum(wanted, last), device)
-        t, y, has_scale, covariates = (
-            x.index_select(0, nodes.flatten()).unflatten(0, nodes.shape)
-            for x in self._on_device[device]
+        t, y, is_scaled, covariates = (
+            table.index_select(0, nodes.flatten()).unflatten(0, nodes.shape)
+            for table in self._on_device[device]
         )
-        seen = ~y.isnan() & has_scale
+        seen = ~y.isnan() & is_scaled
         seen[1:] &= (nodes.diff(dim=0) > 0)[..., None]
         seen[0] = ~ages.isnan() | ~seen.any(0)
         y = torch.where(seen, y - start, 0)
         y[0] = 0
         u = torch.cat([levels + slope * t[:-1, :, None], covariates[1:]], dim=2)
-        dt, y, u, ages = (x.to(like) for x in (t.diff(dim=0), y, u, ages.nan_to_num()))
-        return Window(dt, y, seen, u, ages)
+        return Window(
+            dt=t.diff(dim=0).to(like),
+            y=y.to(like),
+            seen=seen,
+            u=u.to(like),
+            age=ages.nan_to_num().to(like),
+        )
 
     @cached_property
     def _on_device(self) -> dict[torch.device, list[torch.Tensor]]:
@@ -141,7 +157,8 @@ class Residuals:
         `nodes` is (windows, points), and `origin` (windows, channels). `walks` are Brownian paths
         like `moves`, for the channels that did not vary in training.
         """
-        base, scale = self.baseline, self.parts.scale[nodes]
+        base = self.baseline
+        scale = self.parts.scale[nodes]
         x = np.zeros((*moves.shape[:3], len(base.unit)))
         x[..., self.modelled] = moves * base.varies[self.modelled]
         unforeseen = self.unforeseen[self.grid.series[nodes]]
@@ -161,11 +178,12 @@ class Residuals:
         return np.where((scale == 0) | (constant & has_value), latest, y)
 
     def _highest(self, nodes: ndarray) -> ndarray:
-        """Where a residual in logarithms is cut off, far above all values so far.
+        """The ceiling of a residual in logarithms, far above all values so far.
 
         The exponential of a heavy tail is so large that one path in thousands would decide a mean.
         """
-        base, t = self.baseline, self.grid.t[nodes][..., None]
+        base = self.baseline
+        t = self.grid.t[nodes][..., None]
         if not base.logged.any():
             return np.array(np.inf)
         top = self._tops[self.grid.series[nodes]]
@@ -200,7 +218,7 @@ class Residuals:
         return bottoms
 
     def log_jacobians(self) -> tuple[ndarray, ndarray]:
-        """For each series, the term from the density of its residuals to that of the grid's values.
+        """Each series' log Jacobian, from the density of its residuals to that of its values.
 
         Also return the (nodes, channels) values that have a density.
         """
@@ -216,7 +234,8 @@ class Residuals:
 
     def statistics(self) -> Statistics:
         """What a new model starts from."""
-        base, own = self.baseline, self.modelled
+        base = self.baseline
+        own = self.modelled
         shocks = np.zeros((len(self.grid.t), len(own)))
         noise, drift = np.zeros((2, len(own)))
         settled = self.grid.t >= base.warm_up(self.grid)

@@ -30,7 +30,7 @@ class Gaps:
         self.size = self._sum(torch.ones_like(self.first))
 
     def mean(self, x: Tensor) -> Tensor:
-        """Each step's run's mean of `x` (steps, rows, channels)."""
+        """Replace each step of `x` (steps, rows, channels) by the mean over its run."""
         return self._sum(x) / self.size
 
     def rotated(self, x: Tensor, uniforms: Tensor) -> Tensor:

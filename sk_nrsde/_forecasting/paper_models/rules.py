@@ -9,7 +9,8 @@ _MOVES_TO_COMPARE = 12  # Fewer say too little of a series' scale.
 
 def own_scale(scales: ndarray, moves: ndarray) -> bool:
     """In these channels the series differ over fivefold in scale, so each keeps its own."""
-    if not len(known := scales[moves >= _MOVES_TO_COMPARE]):
+    known = scales[moves >= _MOVES_TO_COMPARE]
+    if not len(known):
         return False
     low, high = np.quantile(np.log(known), [0.1, 0.9])
     return bool(high - low > np.log(_UNLIKE_SCALES))

@@ -18,7 +18,7 @@ _GUIDE_PRIOR = _NOISE_PRIOR = 0.05  # as shares of the precision that the weight
 
 
 class SDEModel(HiddenSDE):
-    """Its loss, likelihood and forecasts."""
+    """A `HiddenSDE` with its loss, its likelihood and its forecasts."""
 
     exempt: tuple[str, ...] = ("noise", "guide")
     bytes_a_pair = 80
@@ -41,7 +41,8 @@ class SDEModel(HiddenSDE):
     def log_weights(self, window: Window, copies: int, draws: Draws) -> Tensor:
         w, gate, log_weight = self._infer(window, copies, draws)
         window = window.repeated(copies)
-        field, memory = PriorField(self.dynamics), self._remember(w, window, gate)
+        field = PriorField(self.dynamics)
+        memory = self._remember(w, window, gate)
         noise, log_scale = self._noise_of(field, w, memory, window)
         if self.noise is None:
             density = log_normal(noise, torch.where(window.dt > 0, window.dt, 1)[..., None])
@@ -61,7 +62,7 @@ class SDEModel(HiddenSDE):
         return shock * (-log_scale).exp(), log_scale
 
     def _calibration(self, field: PriorField, w: Tensor, memory: Tensor, window: Window) -> Tensor:
-        """0, with a share of the gradient of each step's Gaussian log-likelihood.
+        """A term of value 0, with a share of the gradient of the Gaussian log-likelihood.
 
         Under heavy tails the likelihood fits ``f`` and ``g`` to the bulk of the steps. A sum of
         many steps depends on their mean and variance, which this term keeps closer to the data's.
@@ -92,7 +93,8 @@ class SDEModel(HiddenSDE):
         start = (starts * series[:, None] + which).flatten()
         w = w[(past.dt > 0).sum(0).repeat_interleave(copies), start]
 
-        dt, u = (x.repeat_interleave(copies, dim=1) for x in (future.dt, future.u))
+        dt = future.dt.repeat_interleave(copies, dim=1)
+        u = future.u.repeat_interleave(copies, dim=1)
         if self.gate is not None and gate is not None:
             gate = self._prior_gate(dt, draws.stream(1), gate[-1, start])[:-1]
         field = PriorField(self.dynamics)

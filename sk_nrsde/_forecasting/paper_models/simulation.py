@@ -103,7 +103,7 @@ class Simulator:
     def log_likelihood(
         self, history: EncodedHistory, rng: np.random.Generator
     ) -> tuple[ndarray, ndarray]:
-        """Where anything is hidden, this is an importance-weighted lower bound."""
+        """The score is an importance-weighted lower bound, wherever anything is hidden."""
         grid = history.grid
         residuals = Residuals.of(history, self.baseline)
         scores, scored = residuals.log_jacobians()
@@ -190,5 +190,6 @@ def _by_length(
     series = series[np.argsort(-lengths[series], kind="stable")]
     while len(series):
         size = max(cells // (lengths[series[0]] * len(residuals.modelled)), 1)
-        chunk, series = series[:size], series[size:]
+        chunk = series[:size]
+        series = series[size:]
         yield residuals.grid.bounds[chunk], residuals.grid.bounds[chunk + 1] - 1

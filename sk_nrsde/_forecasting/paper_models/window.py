@@ -30,37 +30,40 @@ class Window(NamedTuple):
         return bool(steps_seen and self.seen[0].all() and not self.age.any())
 
     def repeated(self, copies: int) -> "Window":
-        """Each series `copies` times in a row."""
+        """Repeat each series `copies` times in a row."""
         if copies == 1:
             return self
         dt, y, seen, u = (x.repeat_interleave(copies, dim=1) for x in self[:4])
         return Window(dt, y, seen, u, self.age.repeat_interleave(copies, dim=0))
 
     def times(self) -> Tensor:
-        """(steps + 1, batch)."""
+        """The (steps + 1, batch) time of each node since the first."""
         return torch.cat([self.dt.new_zeros(1, self.dt.shape[1]), self.dt.cumsum(0)])
 
     def latest(self) -> Tensor:
-        """For each entry, the node of the channel's latest value so far, or else 0."""
+        """The node of each channel's latest value up to each node, or else 0."""
         node = torch.arange(len(self.y), device=self.y.device)[:, None, None]
         return (node * self.seen).cummax(0).values
 
     def upcoming(self) -> Tensor:
-        """For each step, the node of the channel's next value, or else the last node."""
+        """The node of each channel's next value after each step's start, or else the last."""
         node = torch.arange(len(self.y), device=self.y.device)[:, None, None]
         return torch.where(self.seen, node, len(self.dt)).flip(0).cummin(0).values.flip(0)[1:]
 
     def waits(self) -> Tensor:
         """The time from each step's start to the channel's next value, or infinity."""
-        times, after = self.times()[..., None].expand_as(self.y), self.upcoming()
+        times = self.times()[..., None].expand_as(self.y)
+        after = self.upcoming()
         return torch.where(
             self.seen.gather(0, after), times.gather(0, after) - times[:-1], torch.inf
         )
 
     def gaps(self) -> tuple[Tensor, Tensor]:
         """The change and the time between the values around each step, or else zeros."""
-        before, after = self.latest()[:-1], self.upcoming()
+        before = self.latest()[:-1]
+        after = self.upcoming()
         inside = self.seen.gather(0, before) & self.seen.gather(0, after)
         times = self.times()[..., None].expand_as(self.y)
-        change, span = (x.gather(0, after) - x.gather(0, before) for x in (self.y, times))
+        change = self.y.gather(0, after) - self.y.gather(0, before)
+        span = times.gather(0, after) - times.gather(0, before)
         return change * inside, span * inside

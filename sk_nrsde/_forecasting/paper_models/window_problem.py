@@ -65,7 +65,8 @@ class WindowProblem:
         self, stretches: ndarray, device: torch.device, rng: np.random.Generator | None
     ) -> DeviceDataset:
         """Windows of `stretches`, which `rng` shifts anew each time."""
-        residuals, like = self._residuals, torch.empty(0, device=device)
+        residuals = self._residuals
+        like = torch.empty(0, device=device)
 
         def windows(first: ndarray, last: ndarray) -> Window:
             return residuals.windows(first, last, residuals.origins(first, last), like)

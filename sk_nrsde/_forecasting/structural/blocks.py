@@ -1,4 +1,4 @@
-"""The linear SDE of a few related channels, as the Kalman filter reads it.
+"""The unobserved components of a few related channels, as the Kalman filter reads them.
 
 A channel's value is a level, plus a drift times the time, plus two modes that revert, a damped
 cycle, seasonal waves, a regression and an error. The level's slope reverts too: a damped trend.
@@ -7,7 +7,6 @@ The cycle's noise takes time to show, as does a push on a pendulum, so its path 
 
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import pairwise
 
 import numpy as np
 from numpy import ndarray
@@ -75,13 +74,14 @@ _DEPARTURES: tuple[dict[Setting, float], ...] = (
     {Setting.SEASON: -4, Setting.SEASON_CHANGE: -4, Setting.FAST: 1.5},
 )
 BANK = len(_DEPARTURES)
-_WANDERS, _TAKES_OUTLIERS_FOR_ERRORS = 4, (1, 6, 7)
+_WANDERS = 4
+_TAKES_OUTLIERS_FOR_ERRORS = (1, 6, 7)
 
 
 @record("block")
 @dataclass(frozen=True)
 class Block:
-    """Channels that are filtered together, since they share modes."""
+    """The unobserved components of channels that share modes, and so are filtered together."""
 
     channels: tuple[int, ...]
     settings: ndarray  # (channels, settings)
@@ -105,7 +105,7 @@ class Block:
 
     @property
     def lasting(self) -> ndarray:
-        """For each state, whether it is a drift, a season or a coefficient."""
+        """Whether each state is a drift, a season or a coefficient, which do not decay."""
         place = np.arange(self.bounds[-1]) - self.bounds[self.owners]
         return (place == State.DRIFT) | (
             place >= FIRST_WAVE + _CYCLE_STATES * np.array(self.cycles)[self.owners]
@@ -123,7 +123,7 @@ class Block:
         return bank
 
     def bank_system(self) -> System:
-        """All filters of the bank."""
+        """The state-space system of all filters of the bank."""
         shifts = ~np.isin(np.arange(BANK), _TAKES_OUTLIERS_FOR_ERRORS)
         return self.system(self.bank())._replace(shifts=shifts)
 
@@ -141,79 +141,113 @@ class Block:
         return variances * np.exp(is_later * settings[:, [Setting.LATER_PERIODS]])
 
     def system(self, settings: ndarray) -> System:
-        """One filter for each of the (filters, channels, settings)."""
-        bounds, values, size = self.bounds, np.exp(settings), self.bounds[-1]
-        columns, phases = np.zeros(size, dtype=np.int64), np.zeros(size)
-        frequencies, rates, first, steps = np.zeros((4, len(settings), size))
-        for n, (level, end) in enumerate(pairwise(bounds)):
-            own, harmonics = values[:, n], self.harmonics[n]
-            waves = slice(level + FIRST_WAVE, end - self.regressors)
-            cycle = slice(waves.start, waves.start + _CYCLE_STATES * self.cycles[n])
-            season = slice(cycle.stop, waves.stop)
-            for states, noise, rate in (
-                (slice(level + State.FAST, level + State.SLOW), Setting.FAST, Setting.FAST_RATE),
-                (slice(level + State.SLOW, level + State.DRIFT), Setting.SLOW, Setting.SLOW_RATE),
-                (cycle, Setting.CYCLE, Setting.CYCLE_RATE),
-            ):
-                rates[:, states], steps[:, states] = own[:, [rate]], own[:, [noise]]
-                first[:, states] = own[:, [noise]] / (2 * own[:, [rate]])
-            first[:, level], steps[:, level] = own[:, Setting.FIRST_LEVEL], own[:, Setting.LEVEL]
-            first[:, level + State.DRIFT], columns[level + State.DRIFT] = own[:, Setting.DRIFT], 1
-            frequencies[:, cycle] = own[:, [Setting.FREQUENCY]]
-            frequencies[:, season] = harmonics.frequencies.repeat(2)
-            phases[waves.start + 1 : waves.stop : 2] = -np.pi / 2
-            first[:, season] = own[:, [Setting.SEASON]] * self._strengths(n, settings[:, n]).repeat(
-                2, axis=1
-            )
-            steps[:, season] = self.season_changes(n, settings[:, n]).repeat(2, axis=1)
-            first[:, waves.stop : end] = own[:, [Setting.REGRESSION]]
-            columns[waves.stop : end] = 2 + np.arange(self.regressors)
-
-        prior, noise = (x[:, None] * np.eye(size) for x in (first, steps))
-        loadings = np.tanh(settings[..., Setting.SHARING])
-        correlation = loadings[:, None] * loadings[..., None]
-        correlation[:, *np.diag_indices(len(self.channels))] = 1
-
-        def shared(variances: ndarray) -> ndarray:
-            return correlation * np.sqrt(variances[:, None] * variances[..., None])
-
-        def joint(rows: ndarray, others: ndarray) -> tuple[slice, ndarray, ndarray]:
-            return slice(None), rows[:, None], others
-
-        levels = bounds[:-1]
-        prior[joint(levels, levels)] = shared(first[:, levels])
-        for states in (levels + x for x in (State.LEVEL, State.FAST, State.SLOW)):
-            noise[joint(states, states)] = shared(steps[:, states])
-        for states in (levels + x for x in (State.FAST, State.SLOW)):
-            both = rates[:, None, states] + rates[:, states, None]
-            prior[joint(states, states)] = noise[joint(states, states)] / both
-        prior[joint(levels + State.DRIFT, levels + State.DRIFT)] = shared(
-            first[:, levels + State.DRIFT]
+        """Build the state-space system of one filter for each (channels, settings) table."""
+        values = np.exp(settings)
+        size = self.bounds[-1]
+        system = System(
+            bounds=self.bounds,
+            columns=np.zeros(size, dtype=np.int64),
+            phases=np.zeros(size),
+            start=np.zeros(size) if self.start is None else self.start,
+            frequencies=np.zeros((len(settings), size)),
+            rates=np.zeros((len(settings), size)),
+            prior=np.zeros((len(settings), size, size)),
+            noise=np.zeros((len(settings), size, size)),
+            errors=values[..., Setting.ERROR],
+            shifts=np.ones(len(settings), dtype=bool),
         )
-        # A shock to the slope moves the level's destination, and the way there by the opposite.
-        trends, rate = levels + State.TREND, values[..., Setting.TREND_RATE]
-        rates[:, trends], push = rate, shared(trend_noise(values))
-        for rows, others, sign in (
-            (levels, levels, 1),
-            (levels, trends, -1),
-            (trends, levels, -1),
-            (trends, trends, 1),
-        ):
-            noise[joint(rows, others)] += sign * push
-            prior[joint(rows, others)] += sign * push / (rate[:, None] + rate[..., None])
+        for n in range(len(self.channels)):
+            self._fill_own_states(system, n, settings[:, n], values[:, n])
+        _fill_shared_states(system, np.tanh(settings[..., Setting.SHARING]), values)
         for n in np.flatnonzero(self.cycles).tolist():
-            cycle = levels[n] + FIRST_WAVE + np.arange(_CYCLE_STATES)
-            rates[:, cycle[2:]] = lag_rate(values[:, n, None])
-            pushes = values[:, n, Setting.CYCLE, None, None] * np.kron(
-                [[1, -1], [-1, 1]], np.eye(2)
-            )
-            noise[joint(cycle, cycle)] = pushes
-            prior[joint(cycle, cycle)] = pushes / (rates[:, None, cycle] + rates[:, cycle, None])
-        start = np.zeros(size) if self.start is None else self.start
-        errors, shifts = values[..., Setting.ERROR], np.ones(len(settings), dtype=bool)
-        return System(
-            bounds, columns, phases, start, frequencies, rates, prior, noise, errors, shifts
-        )
+            _fill_cycle(system, system.bounds[n] + FIRST_WAVE, values[:, n])
+        return system
+
+    def _fill_own_states(self, system: System, n: int, settings: ndarray, values: ndarray) -> None:
+        """Set the diagonal for channel `n`, from its (filters, settings) and their exponentials."""
+        level, end = system.bounds[n : n + 2]
+        waves = slice(level + FIRST_WAVE, end - self.regressors)
+        cycle = slice(waves.start, waves.start + _CYCLE_STATES * self.cycles[n])
+        season = slice(cycle.stop, waves.stop)
+        coefficients = slice(waves.stop, end)
+        # Views of the diagonals, as (filters, states).
+        prior = np.einsum("fii->fi", system.prior)
+        noise = np.einsum("fii->fi", system.noise)
+
+        prior[:, level] = values[:, Setting.FIRST_LEVEL]
+        noise[:, level] = values[:, Setting.LEVEL]
+        prior[:, level + State.DRIFT] = values[:, Setting.DRIFT]
+        system.columns[level + State.DRIFT] = 1  # the time since the series began
+        # An Ornstein-Uhlenbeck mode starts in its stationary law.
+        for state, variance, rate in (
+            (level + State.FAST, Setting.FAST, Setting.FAST_RATE),
+            (level + State.SLOW, Setting.SLOW, Setting.SLOW_RATE),
+        ):
+            system.rates[:, state] = values[:, rate]
+            noise[:, state] = values[:, variance]
+            prior[:, state] = values[:, variance] / (2 * values[:, rate])
+
+        # A wave has two states: the coefficients of its cosine and of its sine.
+        system.phases[waves.start + 1 : waves.stop : 2] = -np.pi / 2
+        system.rates[:, cycle] = values[:, [Setting.CYCLE_RATE]]
+        system.frequencies[:, cycle] = values[:, [Setting.FREQUENCY]]
+        system.frequencies[:, season] = self.harmonics[n].frequencies.repeat(2)
+        strengths = self._strengths(n, settings).repeat(2, axis=1)
+        prior[:, season] = values[:, [Setting.SEASON]] * strengths
+        noise[:, season] = self.season_changes(n, settings).repeat(2, axis=1)
+
+        prior[:, coefficients] = values[:, [Setting.REGRESSION]]
+        system.columns[coefficients] = 2 + np.arange(self.regressors)
+
+
+def _fill_shared_states(system: System, loadings: ndarray, values: ndarray) -> None:
+    """Correlate the channels' levels, modes, drifts and trends, through one common factor."""
+    prior = system.prior
+    noise = system.noise
+    rates = system.rates
+    levels = system.bounds[:-1]
+    correlation = loadings[:, None] * loadings[..., None]  # (filters, channels, channels)
+    correlation[:, *np.diag_indices(len(levels))] = 1
+
+    def covariance(variances: ndarray) -> ndarray:
+        return correlation * np.sqrt(variances[:, None] * variances[..., None])
+
+    for states in (levels, levels + State.DRIFT):
+        prior[_between(states, states)] = covariance(prior[:, states, states])
+    for states in (levels, levels + State.FAST, levels + State.SLOW):
+        noise[_between(states, states)] = covariance(noise[:, states, states])
+    for states in (levels + State.FAST, levels + State.SLOW):
+        summed_rates = rates[:, None, states] + rates[:, states, None]
+        prior[_between(states, states)] = noise[_between(states, states)] / summed_rates
+
+    # A shock to the slope moves the level's destination, and the way there by the opposite.
+    trends = levels + State.TREND
+    rate = values[..., Setting.TREND_RATE]
+    rates[:, trends] = rate
+    shock = covariance(trend_noise(values))
+    for rows, columns, sign in (
+        (levels, levels, 1),
+        (levels, trends, -1),
+        (trends, levels, -1),
+        (trends, trends, 1),
+    ):
+        noise[_between(rows, columns)] += sign * shock
+        prior[_between(rows, columns)] += sign * shock / (rate[:, None] + rate[..., None])
+
+
+def _fill_cycle(system: System, first: int, values: ndarray) -> None:
+    """Set a damped cycle: a wave, less a faster one that the same noise drives."""
+    states = first + np.arange(_CYCLE_STATES)
+    system.rates[:, states[2:]] = lag_rate(values[:, None])
+    shocks = values[:, Setting.CYCLE, None, None] * np.kron([[1, -1], [-1, 1]], np.eye(2))
+    summed_rates = system.rates[:, None, states] + system.rates[:, states, None]
+    system.noise[_between(states, states)] = shocks
+    system.prior[_between(states, states)] = shocks / summed_rates
+
+
+def _between(rows: ndarray, columns: ndarray) -> tuple[slice, ndarray, ndarray]:
+    """The index of those rows and columns in each filter's matrix."""
+    return slice(None), rows[:, None], columns
 
 
 def trend_noise(values: ndarray) -> ndarray:
@@ -222,6 +256,6 @@ def trend_noise(values: ndarray) -> ndarray:
 
 
 def lag_rate(values: ndarray) -> ndarray:
-    """That at which the part of the cycle that has yet to show decays."""
+    """The decay rate of the part of the cycle that has yet to show."""
     radians = 2 * np.pi * values[..., Setting.FREQUENCY]
     return values[..., Setting.CYCLE_RATE] + values[..., Setting.LAG_RATE] * radians

@@ -13,13 +13,14 @@ from sk_nrsde._forecasting.structural import rules
 from sk_nrsde._kernels.cpu.kalman import MOVES_FOR_A_SCALE
 
 _SERIES_TO_COMPARE = 4
-_LONE_SERIES_WEIGHT, _MOST_WEIGHT = 2.0, 50.0
+_LONE_SERIES_WEIGHT = 2.0
+_MOST_WEIGHT = 50.0
 
 
 @record("channel")
 @dataclass(frozen=True)
 class ChannelPrior:
-    """The filter sees ``(value - center) / unit``, after any logarithm."""
+    """A channel's centre and scale. The filter sees ``(value - center) / unit``."""
 
     center: float  # NaN if training had no value
     unit: float
@@ -95,7 +96,8 @@ def rough_scales(grid: Grid, channel: int, x: ndarray) -> tuple[ndarray, ndarray
     steps = grid.increments[channel]
     change = np.abs(steps.of(x))
     moved = change > ROUNDING * np.abs(x[steps.after])
-    sizes, moves = change * moved * steps.weight, np.bincount(steps.series, moved, grid.n_series)
+    sizes = change * moved * steps.weight
+    moves = np.bincount(steps.series, moved, grid.n_series)
     # One glitch must not set a scale, so no increment counts for far more than the usual one.
     usual = grid.series_means(steps.series[moved], np.log(sizes[moved]))
     sizes = np.minimum(sizes, 30 * np.exp(usual)[steps.series])

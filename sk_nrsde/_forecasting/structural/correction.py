@@ -15,7 +15,8 @@ from sk_nrsde.nn.fields import seeded_linear
 SUMMARY = 8  # the first features of a channel, which the other channels read too
 DEVIATIONS = VOLATILITY_SIGNS = 5
 _MODES = len(ARRIVAL_TIMES)
-_MOST_SHIFT, _MOST_LOG_GAIN = 4.0, 6.0
+_MOST_SHIFT = 4.0
+_MOST_LOG_GAIN = 6.0
 _CONTEXT_DROPOUT = 0.2
 _ADAPTATION_GAIN = 3.0  # These few weights are well determined, so their prior is wider.
 # How the noise follows each of `Origins.volatility`, for good and in passing.
@@ -27,7 +28,7 @@ _SLOW = 16.0  # the steps, for an output that acts at all horizons
 
 
 class Origins(NamedTuple):
-    """Each begins with (origins, channels). Sizes are in each series' own scale."""
+    """The network's inputs. Most begin with (origins, channels), in each series' own scale."""
 
     features: Tensor
     evidence: Tensor  # (filters, 2): each filter's log-likelihood, in the long run and lately
@@ -42,7 +43,7 @@ class Origins(NamedTuple):
 
 
 class Corrected(NamedTuple):
-    """Each begins with (origins, channels)."""
+    """The network's outputs. Each begins with (origins, channels)."""
 
     weights: Tensor  # (filters,), of their states
     state_gains: Tensor  # (filters,), of their covariances
@@ -56,7 +57,7 @@ class Corrected(NamedTuple):
 
 @dataclass(frozen=True)
 class NetworkShape:
-    """All that the network is built from."""
+    """The sizes and the filters' noise from which the network is built."""
 
     noise: Tensor  # (channels, filters, sources): each filter's variances
     rates: Tensor  # (channels, sources + 1), as `variances` takes them
@@ -82,10 +83,12 @@ class Correction(nn.Module):
 
     def __init__(self, shape: NetworkShape, generator: torch.Generator | None) -> None:
         super().__init__()
-        (channels, filters, _), width = shape.noise.shape, shape.width
+        (channels, filters, _) = shape.noise.shape
+        width = shape.width
         self.register_buffer("noise", shape.noise)
         self.register_buffer("rates", shape.rates)
-        modes, slow = torch.tensor(ARRIVAL_TIMES).clamp(min=1), torch.tensor([_SLOW])
+        modes = torch.tensor(ARRIVAL_TIMES).clamp(min=1)
+        slow = torch.tensor([_SLOW])
         steps = {
             "logits": slow.expand(filters),
             "shifts": modes,
@@ -98,7 +101,8 @@ class Correction(nn.Module):
             "spread": slow,
             "tail": torch.ones(1),
         }
-        self.parts, times = [len(x) for x in steps.values()], torch.cat(list(steps.values()))
+        self.parts = [len(x) for x in steps.values()]
+        times = torch.cat(list(steps.values()))
         self.register_buffer("freedom", shape.values / (shape.values + _VALUES_A_STEP * times))
         outputs = len(times)
         sizes = [shape.features] + [width] * (shape.depth - 1)
@@ -112,26 +116,36 @@ class Correction(nn.Module):
         self.context = _Context(shape, generator) if channels > 1 else None
 
     def forward(self, origins: Origins, generator: torch.Generator | None = None) -> Corrected:
-        """The law at each origin."""
-        hidden, shared = self.layers[0](origins.features) + self.embedding, 0
+        """Return the law at each origin. Indices are origins, channels, filters and sources."""
+        hidden = self.layers[0](origins.features) + self.embedding
+        shared_shifts = 0
         if self.context is not None:
-            mood, shared = self.context(origins.features, generator)
-            hidden = hidden + mood
+            from_others, shared_shifts = self.context(origins.features, generator)
+            hidden = hidden + from_others
         for layer in self.layers[1:]:
             hidden = layer(F.silu(hidden))
-        hidden = F.silu(hidden) * origins.gate[:, None] if origins.gate.shape[1] else F.silu(hidden)
+        hidden = F.silu(hidden)
+        if origins.gate.shape[1]:
+            hidden = hidden * origins.gate[:, None]
         outputs = self.output(hidden) + origins.features @ self.direct * 0.3 + self.usual
-        parts, freedom = (x.split(self.parts, -1) for x in (outputs * self.freedom, self.freedom))
+        # `freedom` shrinks each output towards 0, the more the fewer values there were to fit it.
+        parts = (outputs * self.freedom).split(self.parts, -1)
+        freedom = self.freedom.split(self.parts, -1)
         logits, shifts, pulls, offsets, gains, overall, burst, state, spread, tail = parts
 
+        # The filters' weights. At first they are the posterior ones, from the long-run evidence.
         trust = self.trust * freedom[0][0] + constant((0.5, 0.0), self.trust)
         weights = (2 * logits + (origins.evidence * trust[:, None]).sum(3)).softmax(2)
+
+        # The noise, which follows the recent volatility.
         adaptation = _ADAPTATION_GAIN * self.adaptation + constant(_USUAL_ADAPTATION, trust)
         adapted = (origins.volatility[..., None] * adaptation).sum(2)
-        overall, burst = overall + adapted[..., :1], burst[..., 0] + adapted[..., 1]
+        overall = overall + adapted[..., :1]
+        burst = burst[..., 0] + adapted[..., 1]
         scales = weights * (origins.log_variances + bounded(overall, _MOST_LOG_GAIN)).exp()
         noise = torch.einsum("ocf,cfs->ocs", scales, self.noise)
 
+        # A shift is in deviations of the forecast, at the time that its mode takes to arrive.
         times = constant(ARRIVAL_TIMES, shifts).clamp(min=1)
         added = variances(self.rates[:, None], times.expand(len(self.rates), -1))
         usual = (added * self.noise[:, :1]).sum(2)
@@ -140,16 +154,21 @@ class Correction(nn.Module):
         calm = (torch.einsum("ocf,cfs,cms->ocm", likely, self.noise, added) / usual).clamp(max=1)
         units = (calm * (usual + origins.uncertainty[..., None])).sqrt()
         units = units * (origins.volatility[..., :1] / 4).exp()
+        # A pull moves the forecast a share of the way to a mean of the past.
         pulls = (pulls.unflatten(2, (_MODES, -1)) / 2).tanh() * origins.deviations[:, :, None]
+
         return Corrected(
-            weights,
-            scales * bounded(state, _MOST_LOG_GAIN).exp(),
-            bounded(spread, _MOST_LOG_GAIN).exp()[..., 0],
-            units * bounded((shifts + shared * freedom[1]) / 2, _MOST_SHIFT) + pulls.sum(3),
-            units * bounded(offsets / 2 + 0.03, _MOST_SHIFT),
-            noise * bounded(2 * gains, _MOST_LOG_GAIN).exp(),
-            bounded(burst, _MOST_LOG_GAIN),
-            2 * (tail[..., 0] + (origins.doubt.sqrt() / 2).clamp(0.1, 0.5).logit()).sigmoid(),
+            weights=weights,
+            state_gains=scales * bounded(state, _MOST_LOG_GAIN).exp(),
+            spread_gain=bounded(spread, _MOST_LOG_GAIN).exp()[..., 0],
+            shifts=(
+                units * bounded((shifts + shared_shifts * freedom[1]) / 2, _MOST_SHIFT)
+                + pulls.sum(3)
+            ),
+            offsets=units * bounded(offsets / 2 + 0.03, _MOST_SHIFT),
+            noise=noise * bounded(2 * gains, _MOST_LOG_GAIN).exp(),
+            burst=bounded(burst, _MOST_LOG_GAIN),
+            tail=2 * (tail[..., 0] + (origins.doubt.sqrt() / 2).clamp(0.1, 0.5).logit()).sigmoid(),
         )
 
 
@@ -158,7 +177,8 @@ class _Context(nn.Module):
 
     def __init__(self, shape: NetworkShape, generator: torch.Generator | None) -> None:
         super().__init__()
-        channels, size = len(shape.rates), 2 * shape.width
+        channels = len(shape.rates)
+        size = 2 * shape.width
         self.reader = seeded_linear(channels * SUMMARY, size, generator)
         self.mood = seeded_linear(size, shape.width, generator, gain=0.3)
         self.modes = seeded_linear(size, shape.shared_modes * _MODES, generator)

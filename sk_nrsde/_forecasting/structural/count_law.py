@@ -11,12 +11,15 @@ from sk_nrsde.nn._bounded import bounded
 from sk_nrsde.nn._transfers import constant
 from sk_nrsde.nn.fields import seeded_linear
 
-RATES, COUNT_FEATURES = (
-    6,
-    15,
-)  # An origin's count_features begin with this many fading means, in rising length.
-_ZEROS, _SPREAD_OF_SALES, _SILENCE, _CHANCE = 0, 1, 4, -1  # places among the other count_features
-_SILENCE_TO_STOP, _LEFT_AFTER_STOPPING = 7.0, 0.05  # in nats, and as a share
+RATES = 6  # An origin's count features begin with so many fading means, in rising length.
+COUNT_FEATURES = 15
+# The places of some of the other count features.
+_ZEROS = 0
+_SPREAD_OF_SALES = 1
+_SILENCE = 4
+_CHANCE = -1
+_SILENCE_TO_STOP = 7.0  # in nats
+_LEFT_AFTER_STOPPING = 0.05  # as a share of the mean
 _OF_TARGETS = 4
 _MOST_LOG_GAIN = 4.0
 _VALUES_FOR_FREEDOM = 2000
@@ -25,7 +28,7 @@ _USUAL = (5.0, *[0.0] * RATES, 0.0, 0.0, -4.0)
 
 
 class Counts(NamedTuple):
-    """A value is 0 with the chance `zeros`. Otherwise it has that `mean` and `shape`.
+    """The laws of some values: 0 with the chance `zeros`, and else of that `mean` and `shape`.
 
     Its variance is then ``mean**2 / shape``, plus `mean` for a count.
     """
@@ -80,9 +83,11 @@ class CountHead(nn.Module):
         ahead: Tensor,
         X: Tensor,
     ) -> Counts:
-        """Each argument begins with (targets,). The state's `moments` are in the data's units."""
-        rates, signs = count_features[:, :RATES], count_features[:, RATES:]
-        usual, softness = rates[:, -1], 0.1 * rates[:, -2]
+        """Return each target's law. The state's `moments` are in the data's units."""
+        rates = count_features[:, :RATES]
+        signs = count_features[:, RATES:]
+        usual = rates[:, -1]
+        softness = 0.1 * rates[:, -2]
         first = softness * F.softplus(moments[0] / softness).clamp(min=0.01)
         spread = moments[1] / usual + 1e-6
         own = [(first / usual).log(), spread.log() / 2, ahead.log1p() - 1.5, 1 / (1 + ahead)]
@@ -93,7 +98,8 @@ class CountHead(nn.Module):
         outputs = outputs + self.usual[channels]
         scale = constant((2.0,) * (RATES + 1) + (0.5, 2.0, 3.0), outputs)
         outputs = outputs * scale + constant(_USUAL, outputs)
-        shares, (gain, dispersion, zeros) = outputs[:, :-3].softmax(1), outputs[:, -3:].unbind(1)
+        shares = outputs[:, :-3].softmax(1)
+        (gain, dispersion, zeros) = outputs[:, -3:].unbind(1)
         mean = (shares * torch.cat([first[:, None], rates], 1)).sum(1)
         stopped = (4 * signs[:, _SILENCE] - _SILENCE_TO_STOP).sigmoid() * (1 - _LEFT_AFTER_STOPPING)
         mean = mean * (1 - stopped) * bounded(gain, _MOST_LOG_GAIN).exp()

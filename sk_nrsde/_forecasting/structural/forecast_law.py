@@ -27,7 +27,7 @@ class Limits(NamedTuple):
 
 
 class ForecastLaw(NamedTuple):
-    """All that paths are drawn from. Each field but `ahead` begins with (series, channels)."""
+    """The law from which paths are drawn. Each field but `ahead` begins (series, channels)."""
 
     ahead: ndarray  # (series, points), in native steps
     centers: ndarray  # (points,)
@@ -127,7 +127,7 @@ def _basis(block: Block, sequences: Sequences, rows: ndarray, ahead: ndarray) ->
 
 
 def _square_root(covariance: ndarray) -> ndarray:
-    """Through the correlation, since the variances may lie many orders of magnitude apart."""
+    """A square root of `covariance`, through the correlation, as variances differ widely."""
     sizes = np.sqrt(covariance.diagonal(0, 1, 2).clip(min=1e-100))[..., None]
     values, vectors = np.linalg.eigh((covariance / sizes / sizes.mT).clip(-1, 1))
     return sizes * (vectors * np.sqrt(values.clip(min=0))[:, None]) @ vectors.mT

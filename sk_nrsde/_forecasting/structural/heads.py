@@ -36,10 +36,8 @@ def count_laws(
     if network.counts is None:
         return np.zeros((*shape, 0))
     own, channels, points = np.indices(shape).reshape(3, -1)
-    count_features, laws = (
-        origins.count_features.numpy()[own, channels],
-        np.array(network.laws)[channels],
-    )
+    count_features = origins.count_features.numpy()[own, channels]
+    laws = np.array(network.laws)[channels]
     mean, variance = _sent(network, *(x.ravel() for x in moments))
     targets = _sent(network, count_features, ahead[own, points], X[own, points])
     counts = network.counts(*_sent(network, laws, channels), (mean, variance), *targets)

@@ -1,5 +1,6 @@
 """Find each channel's linear SDE, and the channels that share modes, by their likelihood."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -31,10 +32,15 @@ from sk_nrsde._kernels.cpu.kalman import ForecastRequests, run_filter
 
 NO_SEASON = Harmonics((), np.empty(0), np.empty(0))
 
-_SERIES_TO_BORROW_FROM, _MOST_SERIES_POOLED = 4, 256
-_VALUES_OF_ITS_OWN, _SERIES_FOR_A_BANK, _MOST_SERIES_SCORED = 250, 8, 32
+_SERIES_TO_BORROW_FROM = 4
+_MOST_SERIES_POOLED = 256
+_VALUES_OF_ITS_OWN = 250
+_SERIES_FOR_A_BANK = 8
+_MOST_SERIES_SCORED = 32
 _WIDEST_RATIOS = np.log(100)
-_MOST_IN_A_BLOCK, _MOST_SHARING_STATES, _LEAST_CORRELATION = 4, 64, 0.35
+_MOST_IN_A_BLOCK = 4
+_MOST_SHARING_STATES = 64
+_LEAST_CORRELATION = 0.35
 
 
 def usual_block(number: int, channel: ChannelPrior, regressors: int) -> Block:
@@ -44,10 +50,11 @@ def usual_block(number: int, channel: ChannelPrior, regressors: int) -> Block:
 
 
 def with_vague_level(block: Block, channel: ChannelPrior) -> Block:
-    """Unless the levels are pooled, a series without values may be wherever the others were."""
+    """Widen the prior of the first level to the panel's range, unless levels are pooled."""
     if channel.pooled:
         return block
-    settings, variance = block.settings.copy(), 2 * np.log(channel.spread / channel.usual)
+    settings = block.settings.copy()
+    variance = 2 * np.log(channel.spread / channel.usual)
     settings[0, Setting.FIRST_LEVEL] = min(variance, HIGHEST[Setting.FIRST_LEVEL])
     return replace(block, settings=settings)
 
@@ -70,11 +77,13 @@ def identify(
         # A wandering level explains a season of counts nearly as well, but forecasts far worse.
         needed = 0 if channels[block.channels[0]].holds_counts else CLEAR_GAIN
         best = plain if plain_loss < loss + needed else best
-    if (start := _panel_means(sequences, channels, scales, best)) is not None:
+    start = _panel_means(sequences, channels, scales, best)
+    if start is not None:
         best = likelihood.best(replace(best, start=start))[0]
     # Only ratios matter to a filter. From here on, a usual innovation has a variance of 1.
     run = likelihood.filtered(best, best.settings[None])
-    later, settings = ~np.isnan(run.sizes[0]), best.settings.copy()
+    later = ~np.isnan(run.sizes[0])
+    settings = best.settings.copy()
     if later.any():
         settings[:, VARIANCES] -= np.log(np.median(run.variances[0, later]))
     return _with_own_bank(sequences, channels, scales, replace(best, settings=settings))
@@ -83,24 +92,31 @@ def identify(
 def _with_own_bank(
     sequences: Sequences, channels: Sequence[ChannelPrior], scales: ndarray, block: Block
 ) -> Block:
-    """Where series are long enough to have settings of their own, let the bank cover those."""
+    """Choose the bank's filters to cover the settings of single series, if those are long."""
     counts = np.diff(sequences.observations(block.channels).bounds)
-    if len(long := np.flatnonzero(counts >= _VALUES_OF_ITS_OWN)) < _SERIES_FOR_A_BANK:
+    long = np.flatnonzero(counts >= _VALUES_OF_ITS_OWN)
+    if len(long) < _SERIES_FOR_A_BANK:
         return block
+    scored = long[:: math.ceil(len(long) / _MOST_SERIES_SCORED), None]
     likelihoods = [
         AheadLikelihood(sequences.take(n), channels, scales[n], block, 2 * _VALUES_OF_ITS_OWN)
-        for n in long[:: -(-len(long) // _MOST_SERIES_SCORED), None]
+        for n in scored
     ]
+
+    # The candidates are the usual bank, and the best settings of some single series.
     # The filters of a bank share their rates.
     free = {x for x in likelihoods[0].free(block) if not x.name.endswith(("RATE", "FREQUENCY"))}
-    some = likelihoods[:: round(2 * len(channels) ** 0.5)]
-    own = [x.best(block, free - {Setting.FIRST_LEVEL})[0].settings for x in some]
+    fitted = likelihoods[:: round(2 * len(channels) ** 0.5)]
+    own = [x.best(block, free - {Setting.FIRST_LEVEL})[0].settings for x in fitted]
     candidates = np.vstack([block.bank(), own])
-    losses, chosen = np.array([x.misfit(block, candidates) for x in likelihoods]), [0]
+
+    # Greedily add the candidate that most lowers the sum of each series' best loss.
+    losses = np.array([x.misfit(block, candidates) for x in likelihoods])  # (series, candidates)
+    chosen = [0]
     while len(chosen) < BANK:
-        together = np.minimum(losses, losses[:, chosen].min(axis=1, keepdims=True)).sum(0)
-        together[chosen] = np.inf
-        chosen.append(int(together.argmin()))
+        totals = np.minimum(losses, losses[:, chosen].min(axis=1, keepdims=True)).sum(0)
+        totals[chosen] = np.inf
+        chosen.append(int(totals.argmin()))
     return replace(block, departures=candidates[chosen] - block.settings)
 
 
@@ -112,13 +128,15 @@ def _panel_means(
     # Where a scale follows its series' magnitude, no one drift or season suits them all.
     if len(known) < _SERIES_TO_BORROW_FROM or channels[block.channels[0]].scale_power > 0.5:
         return None
-    known = known[:: -(-len(known) // _MOST_SERIES_POOLED)]
-    sample, system = sequences.take(known), block.system(block.settings[None])
+    known = known[:: math.ceil(len(known) / _MOST_SERIES_POOLED)]
+    sample = sequences.take(known)
+    system = block.system(block.settings[None])
     none = np.zeros(0, dtype=np.int64)
     ends = ForecastRequests(
         np.arange(len(known) + 1), sample.bounds[1:] - 1, 0 * sample.bounds, none, none
     )
-    seen, firsts = sample.observations(block.channels), first_scales(channels, block, len(known))
+    seen = sample.observations(block.channels)
+    firsts = first_scales(channels, block, len(known))
     run = run_filter(system, sample.times, sample.inputs, seen, firsts, ends, covariances=True)
     # A series' estimate is its own value times the share of the prior's variance that it removed.
     learned = (1 - run.covariances[0].diagonal(0, 1, 2) / system.prior[0].diagonal()).clip(0.02, 1)
@@ -135,15 +153,20 @@ def _panel_means(
 
 def _with_static_effects(start: ndarray, sample: Sequences, block: Block) -> ndarray:
     """A constant regressor can be told from the level only by comparing the series."""
-    X, seen = sample.inputs[:, 2:], sample.observations(block.channels)
-    high, low = (x.reduceat(X, sample.bounds[:-1]) for x in (np.maximum, np.minimum))
-    if not (static := (high - low < 1e-9).all(axis=0) & (np.ptp(high, axis=0) > 0)).any():
+    X = sample.inputs[:, 2:]
+    seen = sample.observations(block.channels)
+    high = np.maximum.reduceat(X, sample.bounds[:-1])
+    low = np.minimum.reduceat(X, sample.bounds[:-1])
+    static = (high - low < 1e-9).all(axis=0) & (np.ptp(high, axis=0) > 0)
+    if not static.any():
         return start
-    start, places = start.copy(), len(start) - X.shape[1] + np.arange(X.shape[1])
+    start = start.copy()
+    places = len(start) - X.shape[1] + np.arange(X.shape[1])
     rest = seen.values - X[seen.rows] @ (start[places] * ~static)
     levels = np.add.reduceat(rest, seen.bounds[:-1]) / np.diff(seen.bounds)
     between = BayesianRidge().fit(high[:, static], levels)
-    start[State.LEVEL], start[places[static]] = between.intercept_, between.coef_
+    start[State.LEVEL] = between.intercept_
+    start[places[static]] = between.coef_
     return start
 
 
@@ -154,30 +177,43 @@ def joined(
     blocks: list[Block],
     correlation: ndarray,
 ) -> list[Block]:
-    """`blocks` of one channel each, of which those with like surprises are merged, if that pays."""
-    strength, left, merged = np.abs(correlation - np.eye(len(blocks))), set(range(len(blocks))), []
+    """Merge `blocks` of one channel each whose surprises are alike, where the likelihood gains."""
+    strength = np.abs(correlation - np.eye(len(blocks)))
     for a, b in np.argwhere(strength >= _LEAST_CORRELATION):
         # Shared modes pass a move from one channel to another at one ratio for all series.
-        if np.ptp(np.quantile(np.log(scales[:, a] / scales[:, b]), [0.02, 0.98])) > _WIDEST_RATIOS:
+        ratios = np.quantile(np.log(scales[:, a] / scales[:, b]), [0.02, 0.98])
+        if np.ptp(ratios) > _WIDEST_RATIOS:
             strength[a, b] = 0
+
+    alone = set(range(len(blocks)))
+    merged = []
     while strength.max() >= _LEAST_CORRELATION:
-        group = [int(n) for n in np.unravel_index(strength.argmax(), strength.shape)]
-        while len(group) < _MOST_IN_A_BLOCK:
-            ties = strength[group].min(axis=0)
-            if ties.max() < max(_LEAST_CORRELATION, strength[*group[:2]] / 2):
-                break
-            group.append(int(ties.argmax()))
+        group = _strongest_group(strength)
+        strength[group] = 0
+        strength[:, group] = 0
         while len(group) > 1 and sum(blocks[n].bounds[-1] for n in group) > _MOST_SHARING_STATES:
-            strength[group[-1]] = strength[:, group.pop()] = 0
-        strength[group] = strength[:, group] = 0
+            group.pop()
+        if len(group) == 1:
+            continue
         group.sort()
         parts = [blocks[n] for n in group]
-        if len(group) > 1 and (
-            block := _merged(sequences, channels, scales, parts, correlation[np.ix_(group, group)])
-        ):
+        block = _merged(sequences, channels, scales, parts, correlation[np.ix_(group, group)])
+        if block:
             merged.append(block)
-            left -= set(group)
-    return sorted(merged + [blocks[n] for n in left], key=lambda x: x.channels)
+            alone -= set(group)
+    return sorted(merged + [blocks[n] for n in alone], key=lambda block: block.channels)
+
+
+def _strongest_group(strength: ndarray) -> list[int]:
+    """The most correlated pair of channels, and further ones that are tied to all of the group."""
+    group = [int(n) for n in np.unravel_index(strength.argmax(), strength.shape)]
+    needed = max(_LEAST_CORRELATION, strength.max() / 2)
+    while len(group) < _MOST_IN_A_BLOCK:
+        ties = strength[group].min(axis=0)
+        if ties.max() < needed:
+            break
+        group.append(int(ties.argmax()))
+    return group
 
 
 def _merged(
@@ -187,6 +223,7 @@ def _merged(
     parts: list[Block],
     correlation: ndarray,
 ) -> Block | None:
+    """One block of the `parts`, if shared modes clearly raise their likelihood."""
     apart = Block(
         tuple(x.channels[0] for x in parts),
         np.vstack([x.settings for x in parts]),

@@ -45,16 +45,20 @@ _CALMER_COUNTS = -4.0 * np.isin(
     list(Setting), [*_OTHER_MODES, Setting.DRIFT, Setting.SEASON_CHANGE]
 )
 
-_WORK, _LEAST_VALUES, _MOST_VALUES = 8e6, 2500, 12_000
+_WORK = 8e6  # the values of a sample times the squared states, which sets the time of a fit
+_LEAST_VALUES = 2500
+_MOST_VALUES = 12_000
 _MOST_ITERATIONS = 30
-_SCALE_WEIGHT = 4.0
+_SCALE_WEIGHT = 4.0  # the values that the prior of a series' scale is worth
 _GOLDEN = 0.6180339887  # Its multiples spread evenly, without a random generator.
-_FURTHEST, _SHARE_AHEAD = 48, 0.7
-CLEAR_GAIN, _LEAST_GAIN_A_VALUE = 5.0, 0.005  # in nats
+_FURTHEST = 48
+_SHARE_AHEAD = 0.7
+CLEAR_GAIN = 5.0  # in nats, like the next
+_LEAST_GAIN_A_VALUE = 0.005
 
 
 def first_scales(channels: Sequence[ChannelPrior], block: Block, series: int) -> ndarray:
-    """`run_filter`'s argument of that name."""
+    """The (series, channels) scale by which a filter judges a first value against the panel."""
     return np.tile([channels[n].pooled * channels[n].usual for n in block.channels], (series, 1))
 
 
@@ -85,7 +89,8 @@ class Likelihood:
         longest = max((x for y in block.harmonics for x in y.periods), default=0)
         each = max(most // min(len(order), 8), int(3 * longest), 1)
         chosen = np.sort(order[: np.searchsorted(counts[order].clip(max=each).cumsum(), most) + 1])
-        self.channels, self.sequences = channels, sequences.take(chosen)
+        self.channels = channels
+        self.sequences = sequences.take(chosen)
         self.observations = seen = self.sequences.observations(block.channels, each)
         owners = np.repeat(np.arange(len(chosen)), np.diff(seen.bounds))
         self._groups = owners * len(block.channels) + seen.channels
@@ -106,43 +111,56 @@ class Likelihood:
 
     def __call__(self, block: Block, settings: ndarray) -> ndarray:
         """The loss of each of the (filters, channels, settings)."""
-        counts = [[self.channels[n].holds_counts] for n in block.channels]
-        prior = (((settings - PRIOR_CENTERS - counts * _CALMER_COUNTS) / _DEVIATIONS) ** 2).sum(
-            (1, 2)
-        ) / 2
-        return self.misfit(block, settings) + prior
+        are_counts = [[self.channels[n].holds_counts] for n in block.channels]
+        departures = (settings - PRIOR_CENTERS - are_counts * _CALMER_COUNTS) / _DEVIATIONS
+        return self.misfit(block, settings) + (departures**2).sum((1, 2)) / 2
 
     def misfit(self, block: Block, settings: ndarray) -> ndarray:
-        """That loss without the prior."""
-        run, groups, size = self.filtered(block, settings), self._groups, len(self._scales)
-        raw, first = np.abs(run.innovations) / np.sqrt(run.variances), np.isnan(run.sizes[0])
-        sizes = np.where(first, 0, run.sizes) / self._scales[groups]
-        squares = np.array([np.bincount(groups, x**2, size) for x in sizes])
-        counts = np.bincount(groups, ~first, size)
-        # The scale that all series share is free too, within a wide prior.
+        """Minus the log-likelihood of each of the (filters, channels, settings).
+
+        It is the prediction error decomposition, with each series' scale integrated out.
+        """
+        run = self.filtered(block, settings)  # Its arrays are (filters, observations).
+        groups = self._groups  # one for each series and channel
+        n_groups = len(self._scales)
+        standardized = np.abs(run.innovations) / np.sqrt(run.variances)
+        is_first = np.isnan(run.sizes[0])
+
+        # The (filters, groups) squared scales, each drawn towards the one that all series share.
+        sizes = np.where(is_first, 0, run.sizes) / self._scales[groups]
+        squares = np.array([np.bincount(groups, x**2, n_groups) for x in sizes])
+        counts = np.bincount(groups, ~is_first, n_groups)
         weights = counts / (counts + _SCALE_WEIGHT)
         logs = np.log(squares / np.maximum(counts, 1) + 1e-12)
         common = np.exp((logs * weights).sum(1, keepdims=True) / (weights.sum() + 1e-9))
         own = (squares + _SCALE_WEIGHT * common) / (counts + _SCALE_WEIGHT)
-        losses = np.log(own) @ (counts + _SCALE_WEIGHT) - _SCALE_WEIGHT * size * np.log(
-            common[:, 0]
-        )
-        later = np.log(run.variances * np.maximum(raw / (run.sizes + 1e-300), 1) ** 2)
-        relative = raw[:, first] ** 2 / (own * self._scales**2)[:, groups[first]]
-        starts = np.log(run.variances[:, first] * own[:, groups[first]]) + 9 * np.log1p(
-            relative / 8
-        )
-        losses += later[:, ~first].sum(1) + starts @ self._pooled[first]
+        of_prior = _SCALE_WEIGHT * n_groups * np.log(common[:, 0])
+        losses = np.log(own) @ (counts + _SCALE_WEIGHT) - of_prior
+
+        # An outlier was cut back to its size, which counts as a larger variance.
+        inflation = np.maximum(standardized / (run.sizes + 1e-300), 1) ** 2
+        of_later = np.log(run.variances * inflation)[:, ~is_first]
+        # A first value has Student's t law with 8 degrees of freedom, where levels are pooled.
+        relative = standardized[:, is_first] ** 2 / (own * self._scales**2)[:, groups[is_first]]
+        first_variances = run.variances[:, is_first] * own[:, groups[is_first]]
+        of_first = np.log(first_variances) + 9 * np.log1p(relative / 8)
+        losses += of_later.sum(1) + of_first @ self._pooled[is_first]
         return losses / 2
 
     def free(self, block: Block) -> set[Setting]:
         """The settings that matter to a lone channel."""
         free = set(Setting) - {Setting.SHARING}
-        free -= set() if any(block.cycles) else OF_CYCLES
-        free -= set() if any(x.periods for x in block.harmonics) else OF_SEASONS
-        free -= set() if any(x.periods[1:] for x in block.harmonics) else {Setting.LATER_PERIODS}
-        free -= set() if block.regressors else {Setting.REGRESSION}
-        return free - (set() if self._pooled.any() else {Setting.FIRST_LEVEL})
+        if not any(block.cycles):
+            free -= OF_CYCLES
+        if not any(x.periods for x in block.harmonics):
+            free -= OF_SEASONS
+        if not any(x.periods[1:] for x in block.harmonics):
+            free -= {Setting.LATER_PERIODS}
+        if not block.regressors:
+            free -= {Setting.REGRESSION}
+        if not self._pooled.any():
+            free -= {Setting.FIRST_LEVEL}
+        return free
 
     def best(self, block: Block, free: set[Setting] | None = None) -> tuple[Block, float]:
         """`block` with its `free` settings at the nearest optimum, and the loss there."""
@@ -182,9 +200,11 @@ class Likelihood:
         # The cycle either joins the other modes, or takes their place.
         trials[1::2, 0, _OTHER_MODES] -= 3
         trials[:, 0, Setting.CYCLE] = usual + np.tile([-3, -1], len(trials) // 2)
-        trials[:, 0, Setting.FREQUENCY], trials[:, 0, Setting.CYCLE_RATE] = frequencies, frequencies
+        trials[:, 0, Setting.FREQUENCY] = frequencies
+        trials[:, 0, Setting.CYCLE_RATE] = frequencies
         cyclic = replace(plain, cycles=(True,))
-        losses = self(cyclic, trials := trials.clip(_LOWEST, HIGHEST))
+        trials = trials.clip(_LOWEST, HIGHEST)
+        losses = self(cyclic, trials)
         if losses.min() > loss and not wanted:
             return plain, loss
         cyclic, lower = self.best(replace(cyclic, settings=trials[losses.argmin()]))
@@ -200,11 +220,12 @@ class Likelihood:
 
 
 class AheadLikelihood(Likelihood):
-    """That of one series, which also counts forecasts of up to `_FURTHEST` values ahead."""
+    """The loss of one series, which also counts forecasts up to `_FURTHEST` values ahead."""
 
     def misfit(self, block: Block, settings: ndarray) -> ndarray:
-        """The mean of the two losses."""
-        sample, seen = self.sequences, self.observations
+        """A weighted mean of the one-step loss and of a Laplace loss further ahead."""
+        sample = self.sequences
+        seen = self.observations
         origins = np.arange(len(seen.rows) // 3, len(seen.rows) - 1, 4)
         steps = 1 + (np.arange(4 * len(origins)) * _GOLDEN % 1 * _FURTHEST).astype(np.int64)
         targets = np.minimum(origins.repeat(4) + steps, len(seen.rows) - 1)
@@ -215,7 +236,8 @@ class AheadLikelihood(Likelihood):
             seen.rows[targets],
             0 * targets,
         )
-        system, scales = block.system(settings), first_scales(self.channels, block, 1)
+        system = block.system(settings)
+        scales = first_scales(self.channels, block, 1)
         run = run_filter(system, sample.times, sample.inputs, seen, scales, requests)
         ahead = sample.times[seen.rows[targets]] - sample.times[seen.rows[origins]].repeat(4)
         # A wave's two states have one variance between them.

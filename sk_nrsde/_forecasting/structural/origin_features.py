@@ -250,7 +250,8 @@ def _shrunk(
 ) -> ndarray:
     """A series' squared scale, from the mean of its `n` `squares` and from the panel's `prior`."""
     # A series that has shown itself far calmer than the panel owes it nothing more.
-    weight, least = channel.scale_weight, prior * (0.1 if channel.pooled else 0)
+    weight = channel.scale_weight
+    least = prior * (0.1 if channel.pooled else 0)
     has_scale = moves > MOVES_FOR_A_SCALE - 0.5
     least = np.where(has_scale, np.minimum(least, 1000 * squares), least)
     prior = np.where(has_scale, np.minimum(prior, 25 * squares), prior)

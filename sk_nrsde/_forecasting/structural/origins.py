@@ -17,7 +17,7 @@ from sk_nrsde._kernels.cpu.kalman import ForecastRequests, run_filter
 
 
 def bytes_an_origin(structure: Structure) -> int:
-    """Roughly the memory that `OriginDescriber` needs for one origin."""
+    """An estimate of the memory that `OriginDescriber` needs for one origin."""
     states = max(block.bounds[-1] for block in structure.blocks)
     return 4 * len(structure.channels) * (n_features(structure) + 4 * BANK) + 8 * BANK * states
 

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from sk_nrsde.nn._transfers import constant, rows_at
 
-LAGS, FEATURES_A_COVARIATE = 4, 6  # of each covariate: its last values, and two fading means
+LAGS = 4
+FEATURES_A_COVARIATE = LAGS + 2  # its last values, and two fading means
 _HORIZONS = (1.0, 2.0, 3.0, 4.0, 6.0, 9.0, 14.0, 24.0, 48.0)
 _GAIN = 2.0
 
@@ -21,7 +22,7 @@ class PastCovariateEffects(nn.Module):
         self.spreads = nn.Parameter(torch.zeros(channels, len(_HORIZONS)))
 
     def forward(self, features: Tensor, channels: Tensor, ahead: Tensor) -> tuple[Tensor, Tensor]:
-        """For each target, the shift in deviations of its forecast, and the factor."""
+        """Return each target's shift, in deviations of its forecast, and the factor."""
         knots = constant(_HORIZONS, ahead)
         passed = ((ahead[:, None] - knots[:-1]) / knots.diff()).clamp(0, 1)
         # Beyond the last horizon, the effect fades.

@@ -22,7 +22,8 @@ from sk_nrsde.nn._draws import Draws, SharedDraws
 
 _MOST_COPIES = 2000
 _BLOCK_STATES = 2**20
-_BYTES_A_VALUE, _BYTES_A_DRAW = 24, 90
+_BYTES_A_VALUE = 24
+_BYTES_A_DRAW = 90
 _MOST_VALUES = 2**20  # More at a time would only leave the cache.
 
 
@@ -71,12 +72,10 @@ class PathSampler:
     def __init__(
         self, structure: Structure, maker: PathMaker, n_samples: int, draws: Draws
     ) -> None:
-        self._structure, self._maker, self._n_samples, self._draws = (
-            structure,
-            maker,
-            n_samples,
-            draws,
-        )
+        self._structure = structure
+        self._maker = maker
+        self._n_samples = n_samples
+        self._draws = draws
         numbers = {c: n for n, block in enumerate(structure.blocks) for c in block.channels}
         self._blocks = [numbers[c] for c in range(len(numbers))]
         self._shared_draws = lru_cache(4)(self._draw)
@@ -105,11 +104,10 @@ class PathSampler:
 
     def _moves(self, law: ForecastLaw, ahead: tuple[float, ...], done: int) -> ndarray:
         """The (copies, series, channels, points) departures from the centre, in `scales`."""
-        copies, shared = (
-            min(self._n_samples - done, _MOST_COPIES),
-            isinstance(self._draws, SharedDraws),
-        )
-        series, states = 1 if shared else len(law.ahead), law.starts.shape[3]
+        copies = min(self._n_samples - done, _MOST_COPIES)
+        shared = isinstance(self._draws, SharedDraws)
+        series = 1 if shared else len(law.ahead)
+        states = law.starts.shape[3]
         normals, unit = (self._shared_draws if shared else self._draw)(
             ahead, series, copies, states, done
         )
@@ -121,7 +119,8 @@ class PathSampler:
         moves = torch.einsum("snck,scpk->nscp", normals, starts)
         moves += torch.einsum("snpck,sck->nscp", unit.sources, noise) * bursts
         moves += unit.offsets.transpose(0, 1)[..., None] * offsets
-        if shocks := self._maker.shocks:
+        shocks = self._maker.shocks
+        if shocks:
             scores = unit.volatility_scores.transpose(1, 2)
             tails = tails * torch.from_numpy(self._structure.laws == Law.REAL).to(like)
             moves *= path_volatility(tails, scores, shocks.volatility_scores).permute(2, 0, 1)[
@@ -134,7 +133,9 @@ class PathSampler:
         self, ahead: tuple[float, ...], series: int, copies: int, states: int, done: int
     ) -> tuple[Tensor, UnitPaths]:
         """Normal numbers for the starts, and unit paths. Each begins with (series, copies)."""
-        draws, like, rows = self._draws, self._maker.rates, series * copies
+        draws = self._draws
+        like = self._maker.rates
+        rows = series * copies
         if isinstance(draws, SharedDraws):
             draws = SharedDraws(draws.seed, copies).stream(done)
         times, order = torch.tensor(ahead, dtype=torch.float64, device=like.device).unique(

@@ -24,10 +24,12 @@ from sk_nrsde.nn.itd import ITDNoise
 
 _COMBINATIONS = 64
 # The weight of the mean's error, and the values that give it half. Few would be overfitted.
-_ACCURACY, _VALUES_FOR_ACCURACY = 3.0, 50_000
+_ACCURACY = 3.0
+_VALUES_FOR_ACCURACY = 50_000
 _OVERLAP = 5.0  # The futures of neighbouring origins overlap, so that this many are worth one.
 _MOST_SURPRISE = 15.0  # in nats, beyond which a loss grows as its logarithm
-_ORTHOGONALITY, _NOISE_PRIOR = 0.1, 0.05
+_ORTHOGONALITY = 0.1
+_NOISE_PRIOR = 0.05
 
 
 class FutureValues(NamedTuple):
@@ -44,7 +46,7 @@ class FutureValues(NamedTuple):
 
 
 class OriginBatch(NamedTuple):
-    """What a training step reads."""
+    """The origins of one training step, and the values that follow them."""
 
     origins: Origins
     targets: FutureValues
@@ -63,11 +65,11 @@ class Prediction(NamedTuple):
 
     @property
     def variance(self) -> Tensor:
-        """That of all parts."""
+        """The sum of the parts' variances."""
         return self.normal + self.offset.square() + self.steps + self.error
 
     def moved(self, shift: Tensor, factor: Tensor) -> "Prediction":
-        """By `shift` deviations, and with `factor` times the deviation."""
+        """Shift the mean by `shift` deviations, and multiply the deviation by `factor`."""
         return self._replace(
             mean=self.mean + shift * (self.variance + 1e-12).sqrt(),
             offset=self.offset * factor,
@@ -82,7 +84,8 @@ class StructuralNetwork(nn.Module):
     of the weights which join the channels.
     """
 
-    engine_name, has_prior = "torch", True
+    engine_name = "torch"
+    has_prior = True
 
     def __init__(
         self,
@@ -93,14 +96,17 @@ class StructuralNetwork(nn.Module):
         generator: torch.Generator | None,
     ) -> None:
         super().__init__()
-        self.correction, self.noise = Correction(shape, generator), noise
-        channels, self.laws = len(shape.laws), shape.laws
+        self.correction = Correction(shape, generator)
+        self.noise = noise
+        channels = len(shape.laws)
+        self.laws = shape.laws
         self.leads = (
             PastCovariateEffects(channels, shape.past_covariates) if shape.past_covariates else None
         )
         sizes = channels, shape.regressors, shape.width, shape.values
         self.counts = CountHead(*sizes, generator) if any(shape.laws) else None
-        self.penalty, self.context_penalty = penalty, context_penalty
+        self.penalty = penalty
+        self.context_penalty = context_penalty
         self.accuracy = _ACCURACY * shape.values / (shape.values + _VALUES_FOR_ACCURACY)
 
     def forward(self, examples: OriginBatch, generator: torch.Generator | None = None) -> Tensor:
@@ -117,7 +123,8 @@ class StructuralNetwork(nn.Module):
         width = prediction.variance.log() / 2
         if self.counts:
             is_real = self._laws_of(targets.channels, width) == Law.REAL
-            width, error = width * is_real, error * is_real
+            width = width * is_real
+            error = error * is_real
         surprise = -density - width
         excess = (surprise / _MOST_SURPRISE - 1).relu()
         softened = surprise.clamp(max=_MOST_SURPRISE) + _MOST_SURPRISE * excess.log1p()
@@ -142,7 +149,8 @@ class StructuralNetwork(nn.Module):
         if self.noise is None or shocks is None:
             return loss
         # Draws each law towards the normal one.
-        means, logs = (x[:-1] for x in (shocks.laws.means, shocks.laws.variances.log() / 2))
+        means = shocks.laws.means[:-1]
+        logs = (shocks.laws.variances.log() / 2)[:-1]
         spread = means.square().sum() + (logs - logs.mean(2, keepdim=True)).square().sum()
         loss = loss + self.penalty * _NOISE_PRIOR * spread / 2
         return loss + _ORTHOGONALITY * self.noise.orthogonality_penalty()
@@ -151,13 +159,15 @@ class StructuralNetwork(nn.Module):
         """The moments that `law` gives the targets."""
         index = targets.origins * law.tail.shape[1] + targets.channels
         own = Corrected(*(rows_at(x.flatten(0, 1), index) for x in law))
-        rates, shares = self.correction.rates[targets.channels], arrived(targets.ahead)
+        rates = self.correction.rates[targets.channels]
+        shares = arrived(targets.ahead)
         mean = (own.weights * targets.means).sum(1)
         spread = (own.weights * (targets.means - mean[:, None]).square()).sum(1)
         state = (own.state_gains * targets.variances).sum(1) + own.spread_gain * spread
         added = own.noise * variances(rates, targets.ahead)
         added = added * (own.burst * passing(targets.ahead)).exp()[:, None]
-        steps, rates = added[:, : Source.SEASON], rates[:, : Source.SEASON]
+        steps = added[:, : Source.SEASON]
+        rates = rates[:, : Source.SEASON]
         parts = steps.detach() / steps.detach().sum(1, keepdim=True).clamp(min=1e-30)
         count = 1 / (parts.square() / effective_steps(rates, targets.ahead).clamp(min=1e-3)).sum(1)
         prediction = Prediction(
@@ -181,7 +191,7 @@ class StructuralNetwork(nn.Module):
         targets: FutureValues,
         combinations: Combinations | None,
     ) -> Tensor:
-        """That of each target: of a real in its series' scale, and of a count as it came."""
+        """The log density of each target: a real in its series' scale, a count as it came."""
         density = real_log_density(prediction, targets, combinations)
         if self.counts is None:
             return density
@@ -201,24 +211,25 @@ class StructuralNetwork(nn.Module):
 def real_log_density(
     prediction: Prediction, targets: FutureValues, combinations: Combinations | None
 ) -> Tensor:
-    """Given the mask of every draw, a value is normal. So its law is a mixture over the masks."""
-    error, total = targets.values - prediction.mean, prediction.variance + 1e-12
+    """The log density of real targets: a mixture over ITD's masks, each of which is normal."""
+    error = targets.values - prediction.mean
+    total = prediction.variance + 1e-12
     if combinations is None:
         return log_normal(error, total)
-    channels, unit = targets.channels, total.rsqrt()
+    channels = targets.channels
+    unit = total.rsqrt()
     sums = combinations.sums_of(channels, prediction.n_steps)
-    errors, offsets = (
-        [rows_at(x, channels) for x in law] for law in (combinations.errors, combinations.offsets)
-    )
-    steps, of_error = ((x / total + 1e-12).sqrt() for x in (prediction.steps, prediction.error))
-    mean, variance = error.new_zeros(()), (prediction.normal / total + 1e-6)[:, None]
+    errors = [rows_at(x, channels) for x in combinations.errors]
+    offsets = [rows_at(x, channels) for x in combinations.offsets]
+    steps = (prediction.steps / total + 1e-12).sqrt()
+    of_error = (prediction.error / total + 1e-12).sqrt()
+    mean = error.new_zeros(())
+    variance = (prediction.normal / total + 1e-6)[:, None]
     for size, (means, variances_) in zip(
         (steps, of_error, prediction.offset * unit), (sums, errors, offsets), strict=True
     ):
-        mean, variance = (
-            mean + size[:, None] * means,
-            variance + size.square()[:, None] * variances_,
-        )
+        mean = mean + size[:, None] * means
+        variance = variance + size.square()[:, None] * variances_
     volatility = path_volatility(prediction.tail, rows_at(combinations.volatility_scores, channels))
     return log_mixture(error * unit, mean * volatility, variance * volatility.square()) + unit.log()
 

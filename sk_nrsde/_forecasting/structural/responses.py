@@ -40,7 +40,7 @@ def lasting_time(rates: Tensor, time: Tensor) -> Tensor:
 
 
 def lagged_variance(rate: Tensor, lag: Tensor, time: Tensor) -> Tensor:
-    """That of a mode less a faster one, which the same unit noise has driven for `time`."""
+    """The variance of a mode less a faster one, which one unit noise has driven for `time`."""
     own = lasting_time(2 * rate, time) + lasting_time(2 * lag, time)
     return (own - 2 * lasting_time(rate + lag, time)).clamp(min=0)
 
@@ -59,6 +59,7 @@ def variances(rates: Tensor, ahead: Tensor) -> Tensor:
 
 
 def effective_steps(rates: Tensor, ahead: Tensor) -> Tensor:
-    """For each source, how many equal steps would average out as much as its own do."""
-    ahead, rates = ahead[..., None], rates.clamp(min=1e-6)
+    """The number of equal steps that would average out as much as each source's own do."""
+    ahead = ahead[..., None]
+    rates = rates.clamp(min=1e-6)
     return (rates * ahead.clamp(min=1)).tanh() / rates.tanh() * ahead.clamp(max=1)

@@ -47,7 +47,7 @@ class Sequences:
         return np.searchsorted(self.bounds, rows, side="right") - 1
 
     def standardized(self, rows: ndarray, channels: ndarray) -> ndarray:
-        """Those values, as the filter sees them."""
+        """The values at those rows and channels, as the filter sees them."""
         return (self.values[rows, channels] - self.centers[channels]) / self.units[channels]
 
     def spans(self, first: ndarray, end: ndarray) -> "Sequences":
@@ -60,13 +60,14 @@ class Sequences:
         return replace(self, bounds=np.append(0, np.cumsum(end - first)), **parts)
 
     def take(self, series: ndarray) -> "Sequences":
-        """Some of the series."""
+        """The series at the given positions."""
         return self.spans(self.bounds[series], self.bounds[series + 1])
 
     def observations(self, channels: tuple[int, ...], most: int | None = None) -> Observations:
         """The values of `channels`, or each one's last `most` in every series."""
         values = self.values[:, channels]
-        seen, moved = ~np.isnan(values), np.zeros(values.shape, dtype=bool)
+        seen = ~np.isnan(values)
+        moved = np.zeros(values.shape, dtype=bool)
         for n, column in enumerate(values.T):
             rows = np.flatnonzero(seen[:, n])
             moved[rows[1:], n] = np.abs(np.diff(column[rows])) > ROUNDING * np.abs(column[rows[1:]])
@@ -80,6 +81,6 @@ class Sequences:
 
 
 def ranges(first: ndarray, end: ndarray) -> ndarray:
-    """All numbers from each of `first` up to its `end`."""
+    """Concatenate the numbers from each of `first` up to its `end`."""
     lengths = end - first
     return np.arange(lengths.sum()) + np.repeat(first - (lengths.cumsum() - lengths), lengths)

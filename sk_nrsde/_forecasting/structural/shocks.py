@@ -12,7 +12,8 @@ from sk_nrsde.nn.itd import ITDNoise
 
 # A sum of steps takes the law of the nearest of these counts.
 _STEP_COUNTS = (0.125, 0.25, 0.5, 1, 2, 3, 4, 6, 9, 16, 32)
-_REACH, _KNOTS = 4.5, 91  # of the normal numbers for which quantiles are tabulated
+_REACH = 4.5  # of the normal numbers for which quantiles are tabulated
+_KNOTS = 91
 _BISECTIONS = 16
 
 
@@ -32,12 +33,12 @@ class Mixture(NamedTuple):
     variances: Tensor
 
     def at(self, *index: object) -> "Mixture":
-        """Index both."""
+        """Index the means and the variances alike."""
         return Mixture(self.means[index], self.variances[index])  # type: ignore[index]
 
 
 class Shocks:
-    """Those of all channels, at the present weights of `noise`."""
+    """The laws of all channels' draws, at the present weights of `noise`."""
 
     def __init__(self, noise: ITDNoise) -> None:
         means, scales = (x.unflatten(0, (len(Shock), -1)) for x in noise.components())
@@ -47,7 +48,8 @@ class Shocks:
 
     def combinations(self, size: int, generator: torch.Generator | None) -> "Combinations":
         """A Latin hypercube of `size` ways to pick a mask for each draw of a path."""
-        masks, device = self.laws.means.shape[2], self.laws.means.device
+        masks = self.laws.means.shape[2]
+        device = self.laws.means.device
         source = device if generator is None else generator.device
         ranks = torch.rand(
             len(Shock) + _STEP_COUNTS[-1], max(size, masks), generator=generator, device=source
@@ -65,7 +67,8 @@ class Shocks:
     def _sums(self, picks: Tensor, uniforms: Tensor) -> Mixture:
         counts = constant(_STEP_COUNTS, self.laws.means)[:, None]
         means, variances = (x.cumsum(1) for x in self.laws.at(Shock.STEP, slice(None), picks))
-        last, part = (counts[:, 0].ceil() - 1).long(), counts.clamp(max=1)
+        last = (counts[:, 0].ceil() - 1).long()
+        part = counts.clamp(max=1)
         drawn, calm = self.part_variances(part[None])
         happens = uniforms < part
         means = happens * drawn.sqrt() * means[:, last]
@@ -84,16 +87,19 @@ class Shocks:
         return 1 - least + part * least, part * least
 
     def quantiles(self, are_normal: Tensor) -> Tensor:
-        """For `drawn`: each law's (shocks, channels, knots) quantiles, at normal ones."""
-        means, scales = self.laws.means[:, :, None].double(), self.laws.variances[:, :, None].sqrt()
+        """Tabulate each law's (shocks, channels, knots) quantiles, at normal ones, for `drawn`."""
+        means = self.laws.means[:, :, None].double()
+        scales = self.laws.variances[:, :, None].sqrt()
         knots = torch.linspace(-_REACH, _REACH, _KNOTS).to(means)
         each = means + scales * knots[:, None]
-        low, high = each.amin(3), each.amax(3)
+        low = each.amin(3)
+        high = each.amax(3)
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
             share = torch.special.ndtr((middle[..., None] - means) / scales).mean(3)
             below = share < torch.special.ndtr(knots)
-            low, high = torch.where(below, middle, low), torch.where(below, high, middle)
+            low = torch.where(below, middle, low)
+            high = torch.where(below, high, middle)
         low[Shock.VOLATILITY] = (
             self.volatility_scores.double().quantile(torch.special.ndtr(knots), 1).T
         )

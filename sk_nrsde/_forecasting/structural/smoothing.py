@@ -22,7 +22,7 @@ def smoothed(
     sequences: Sequences,
     rng: np.random.Generator | None,
 ) -> ndarray:
-    """The (rows, channels) centre of each missing value after any logarithm, or a draw of it.
+    """The (rows, channels) centre of each missing value, or with `rng` a draw of it.
 
     `state` is that at each series' end, and weighs the smoothers.
     """
@@ -30,33 +30,44 @@ def smoothed(
     for block in structure.blocks:
         if not np.isnan(sequences.values[:, block.channels]).any():
             continue
-        cells, bank = _all_cells(block, sequences), block.bank_system()
-        series, channels = sequences.series_of(cells.rows), np.array(block.channels)[cells.channels]
-        levels = _own_levels(structure, block, sequences)[series, cells.channels]
-        cells, total = cells._replace(values=cells.values - levels), levels
-        dt = np.diff(sequences.times[cells.rows], prepend=0)[:, None].clip(min=0)
-        never = np.full((len(sequences), len(block.channels)), np.inf)
+        cells = _all_cells(block, sequences)
+        series = sequences.series_of(cells.rows)
+        channels = np.array(block.channels)[cells.channels]
+        total = _own_levels(structure, block, sequences)[series, cells.channels]
+        cells = cells._replace(values=cells.values - total)
+
+        bank = block.bank_system()
         for n in range(BANK):
             system = System(*bank[:4], *(x[n : n + 1] for x in bank[4:]))
-            run = partial(run_filter, system, sequences.times, sequences.inputs, cells, never)
-            first = run()
-            jumps = (
-                _spread_jumps(first, cells, sequences.times, len(block.channels)) * system.shifts[0]
-            )
-            gains = (run(jumps=jumps) if jumps.any() else first).gains[0]
-            kept, weights = (
-                np.exp(-dt * system.rates),
-                state.corrected.weights.numpy()[series, channels, n],
-            )
-            kept[cells.bounds[:-1]] = 0
-            center = smooth(gains, kept, 0 * kept, 0 * weights)
+            center, departure = _smoothed_by(system, sequences, cells, rng)
+            weights = state.corrected.weights.numpy()[series, channels, n]
             total = total + weights * center
-            if rng:
-                draw = smooth(gains, kept, *_noise(system, cells, dt, jumps, rng)) - center
+            if departure is not None:
                 variances = weights * np.exp(state.log_variances[series, channels, n])
-                total += draw * np.sqrt(variances) * state.scales[series, channels]
+                total += departure * np.sqrt(variances) * state.scales[series, channels]
         filled[cells.rows, channels] = total
     return sequences.centers + sequences.units * filled
+
+
+def _smoothed_by(
+    system: System, sequences: Sequences, cells: Observations, rng: np.random.Generator | None
+) -> tuple[ndarray, ndarray | None]:
+    """One smoother's mean of each cell, and with `rng` a draw's departure from it."""
+    n_channels = len(system.bounds) - 1
+    first_scales = np.full((len(sequences), n_channels), np.inf)  # No first value is an outlier.
+    run = partial(run_filter, system, sequences.times, sequences.inputs, cells, first_scales)
+    # The first pass finds the jumps. A second one lets each fall anywhere in the gap before it.
+    first_pass = run()
+    jumps = _spread_jumps(first_pass, cells, sequences.times, n_channels) * system.shifts[0]
+    gains = (run(jumps=jumps) if jumps.any() else first_pass).gains[0]
+
+    dt = np.diff(sequences.times[cells.rows], prepend=0)[:, None].clip(min=0)
+    kept = np.exp(-dt * system.rates)
+    kept[cells.bounds[:-1]] = 0
+    center = smooth(gains, kept, np.zeros(kept.shape), np.zeros(len(kept)))
+    if not rng:
+        return center, None
+    return center, smooth(gains, kept, *_noise(system, cells, dt, jumps, rng)) - center
 
 
 def _all_cells(block: Block, sequences: Sequences) -> Observations:
@@ -74,7 +85,8 @@ def _spread_jumps(run: Filtered, cells: Observations, times: ndarray, channels: 
 
     It is (cells, channels), and a row's share goes to its first cell.
     """
-    seen, jumps = ~np.isnan(cells.values), np.zeros((len(cells.values), channels))
+    seen = ~np.isnan(cells.values)
+    jumps = np.zeros((len(cells.values), channels))
     found = np.zeros(len(seen))
     found[seen] = run.gains[0, seen, 1, -1] - run.variances[0, seen]
     dt = np.diff(times, prepend=np.inf).clip(min=1e-9)
@@ -87,7 +99,8 @@ def _spread_jumps(run: Filtered, cells: Observations, times: ndarray, channels: 
 
 def _own_levels(structure: Structure, block: Block, sequences: Sequences) -> ndarray:
     """The (series, channels) mean where the panel says nothing of a series' level, and else 0."""
-    own, starts = list(block.channels), sequences.bounds[:-1]
+    own = list(block.channels)
+    starts = sequences.bounds[:-1]
     values = (sequences.values[:, own] - sequences.centers[own]) / sequences.units[own]
     counts = np.add.reduceat(~np.isnan(values), starts, dtype=np.int64)
     means = np.add.reduceat(np.nan_to_num(values), starts) / counts.clip(min=1)

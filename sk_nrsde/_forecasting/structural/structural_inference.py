@@ -137,7 +137,7 @@ class StructuralInference:
     def log_likelihood(
         self, history: EncodedHistory, rng: np.random.Generator
     ) -> tuple[ndarray, ndarray]:
-        """It is the sum of the values' log densities, each given those before it."""
+        """The score is the sum of the values' log densities, each given those before it."""
         sequences = Sequences.of(history, self.structure.channels)
         row_bytes = 3 * bytes_an_origin(self.structure)
         scores = np.zeros(len(sequences))
@@ -206,7 +206,7 @@ class StructuralInference:
         return [run for run in runs if len(run)]
 
     def _bytes_an_origin(self, points: int) -> int:
-        """Roughly the memory of one origin's state, and of its law at so many `points`."""
+        """An estimate of the memory of one origin's state, and of its law at `points` times."""
         structure = self.structure
         sizes = [block.bounds[-1] for block in structure.blocks]
         channels = len(structure.channels)

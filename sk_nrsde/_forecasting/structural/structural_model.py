@@ -38,7 +38,7 @@ class StructuralModel:
 
     @property
     def longest_step(self) -> float:
-        """Any length will do, since the equation is solved exactly."""
+        """The equation is solved exactly, so a step may have any length."""
         return np.inf
 
     def measure(
@@ -52,7 +52,7 @@ class StructuralModel:
     def network(
         self, measured: Structure, plan: Tree, generator: torch.Generator
     ) -> StructuralNetwork:
-        """Untrained, it gives the Bayesian average of the bank of filters."""
+        """Build the network. Untrained, it gives the Bayesian average of the bank of filters."""
         noise, rates = map(torch.from_numpy, measured.sources())
         shape = NetworkShape(
             noise=noise,

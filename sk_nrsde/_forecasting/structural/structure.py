@@ -103,7 +103,7 @@ class Structure:
 
     @property
     def varies(self) -> ndarray:
-        """For each channel, whether it was anything but a constant or a line."""
+        """Whether each channel was anything but a constant or a line."""
         return np.array([x.varies for x in self.channels])
 
     @property
@@ -134,7 +134,8 @@ class Structure:
         noise, rates = np.zeros((2, *values.shape[:2], len(Source)))
         for source in set(Source) - {Source.SEASON}:
             noise[..., source] = values[..., Setting[source.name]]
-            if (name := f"{source.name}_RATE") in Setting.__members__:
+            name = f"{source.name}_RATE"
+            if name in Setting.__members__:
                 rates[..., source] = values[..., Setting[name]]
         noise[..., Source.TREND] = trend_noise(values)
         noise[..., Source.SEASON] = values[..., Setting.SEASON_CHANGE]
@@ -156,7 +157,7 @@ def _scales(grid: Grid, number: int, channel: ChannelPrior) -> ndarray:
 def _season(
     grid: Grid, number: int, x: ndarray, X: ndarray, periods: Sequence[float] | None
 ) -> Harmonics:
-    """Those of `x`, where what `X` explains would hide them."""
+    """The seasonal harmonics of `x`, or failing that of what a regression on `X` leaves."""
     found = find_harmonics(grid, x, periods, keep_weak=True)
     if X.shape[1] and not found.periods:
         steps = grid.increments[number]
@@ -168,17 +169,20 @@ def _season(
 def _calibrated(
     sequences: Sequences, channels: list[ChannelPrior], block: Block, surprises: ndarray
 ) -> tuple[ChannelPrior, Block]:
-    """With the usual scale of the filter's innovations, which go standardised into `surprises`."""
-    seen, channel = sequences.observations(block.channels), channels[block.channels[0]]
+    """Measure the usual size of the innovations, and write them standardised into `surprises`."""
+    seen = sequences.observations(block.channels)
+    channel = channels[block.channels[0]]
     firsts = first_scales(channels, block, len(sequences))
     system = block.system(block.settings[None])
     run = run_filter(system, sequences.times, sequences.inputs, seen, firsts)
-    later, series = ~np.isnan(run.sizes[0]), sequences.series_of(seen.rows)
+    later = ~np.isnan(run.sizes[0])
+    series = sequences.series_of(seen.rows)
     if not later.any():
         return channel, block
     magnitudes = np.bincount(series, np.abs(sequences.values[seen.rows, block.channels[0]]))
     expected = channel.prior_scales(magnitudes / np.bincount(series).clip(min=1))
-    series, sizes = series[later], run.sizes[0, later]
+    series = series[later]
+    sizes = run.sizes[0, later]
     own = np.sqrt(np.bincount(series, sizes**2) / np.bincount(series).clip(min=1)) + 1e-300
     moves = np.bincount(series, seen.moved[later])
     signed = np.sign(run.innovations[0, later]) * sizes / own[series]
@@ -193,9 +197,10 @@ def _calibrated(
 
 
 def _correlation(surprises: ndarray) -> ndarray:
-    """Between the channels, over the rows that have both. What chance could give is 0."""
+    """The correlation of the channels' surprises. What chance could give is set to 0."""
     seen = (surprises != 0).astype(surprises.dtype)
-    squares, counts = np.square(surprises).T @ seen, seen.T @ seen
+    squares = np.square(surprises).T @ seen
+    counts = seen.T @ seen
     correlation = surprises.T @ surprises / np.sqrt(squares * squares.T + 1e-30)
     clear = correlation**2 * counts > _CLEAR_CORRELATION**2
     return np.where(np.eye(len(counts), dtype=bool), 1.0, correlation * clear)

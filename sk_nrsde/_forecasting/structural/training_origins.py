@@ -18,7 +18,8 @@ from sk_nrsde._kernels.cpu import chains
 from sk_nrsde.nn import RenewalGate
 
 _ROWS_AN_ORIGIN = 4
-_TARGETS_AN_ORIGIN, _MOST_HORIZONS = 96, 8
+_TARGETS_AN_ORIGIN = 96
+_MOST_HORIZONS = 8
 _LEAST_BATCHES = 8
 _BYTES_A_TARGET = 4 * (2 * BANK + 7)
 
@@ -100,7 +101,8 @@ def _of_block(
 
 def _of_observations(filtered: Pass, rows: ndarray, places: ndarray) -> tuple[ndarray, ndarray]:
     """The (values, filters) innovations of those values, and their variances."""
-    size, seen = len(filtered.block.channels), filtered.observations
+    size = len(filtered.block.channels)
+    seen = filtered.observations
     index = np.searchsorted(seen.rows * size + seen.channels, rows * size + places)
     return filtered.run.innovations[:, index].T, filtered.run.variances[:, index].T
 
@@ -131,8 +133,13 @@ class OriginSampler:
         gate: RenewalGate | None = None,
         units: int = 0,
     ) -> None:
-        self._structure, self._sequences, self._stretches = structure, sequences, stretches
-        self._window, self._rng, self._gate, self._units = window, rng, gate, units
+        self._structure = structure
+        self._sequences = sequences
+        self._stretches = stretches
+        self._window = window
+        self._rng = rng
+        self._gate = gate
+        self._units = units
         in_a_row = np.mean(~np.isnan(sequences.values)) * len(structure.channels)
         self._horizons = int(np.clip(_TARGETS_AN_ORIGIN / in_a_row, 2, _MOST_HORIZONS))
         each = bytes_an_origin(structure) + _BYTES_A_TARGET * in_a_row * self._horizons
@@ -151,10 +158,12 @@ class OriginSampler:
         return self.at(chosen)
 
     def at(self, positions: ndarray) -> OriginBatch:
-        """Those of the present filling."""
+        """The batch of the origins at `positions` among those that are filtered already."""
         assert self._filling is not None
-        first, end = self._bounds[positions], self._bounds[positions + 1]
-        origins, index = torch.from_numpy(positions), torch.from_numpy(ranges(first, end))
+        first = self._bounds[positions]
+        end = self._bounds[positions + 1]
+        origins = torch.from_numpy(positions)
+        index = torch.from_numpy(ranges(first, end))
         targets = FutureValues._make(x.index_select(0, index) for x in self._filling.targets)
         numbers = torch.from_numpy(np.repeat(np.arange(len(positions)), end - first))
         return OriginBatch(

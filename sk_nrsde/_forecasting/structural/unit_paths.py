@@ -50,7 +50,7 @@ class _Decay:
         return (lasting_time(2 * self.rates, u[:1]) / u[:1]).sqrt()
 
     def path(self, z: Tensor, steps: Steps) -> Tensor:
-        """That from `z`. The loop does less arithmetic, and the scan has far fewer launches."""
+        """The path from `z`. The loop does less arithmetic, and the scan has fewer launches."""
         if z.is_cpu:
             return whole_path(self, z, steps, "euler", "torch", adjoint=False)
         return self._scanned(z, steps)
@@ -77,44 +77,49 @@ class PathMaker:
 
     @property
     def states(self) -> int:
-        """Those of one path."""
+        """The number of states of one path."""
         return len(self.rates) * len(_SOURCES) + 2 * len(self.waves.channels)
 
     def __call__(self, ahead: Tensor, rows: int, draws: Draws, block: int) -> UnitPaths:
         """Draw `rows` paths at the rising times `ahead`, `block` steps at a time."""
+        # Cut each gap into equal steps, of at most one native step.
         gaps = ahead.diff(prepend=ahead.new_zeros(1))
         pieces = (gaps - 1e-4).ceil().clamp(min=1).long()
-        all_dt, wanted = (gaps / pieces).clamp(min=1e-9).repeat_interleave(pieces), pieces.cumsum(0)
-        all_dt, rates = all_dt.to(self.rates), self.rates[:, _SOURCES].T
+        all_dt = (gaps / pieces).clamp(min=1e-9).repeat_interleave(pieces).to(self.rates)
+        wanted = pieces.cumsum(0)  # the steps up to each time
+        rates = self.rates[:, _SOURCES].T
         field = _Decay(torch.cat([rates.flatten(), rates.new_zeros(2 * len(self.waves.channels))]))
-        z, found = self.rates.new_zeros(rows, self.states), []
-        for first in range(0, len(all_dt), block):
-            dt = all_dt[first : first + block, None].expand(-1, rows)
-            steps = euler_steps(dt, dt[..., None], None, self._noise(dt, draws.stream(10 + first)))
-            path = field.path(z, steps)
-            here = (first < wanted) & (wanted <= first + block)
-            found.append(self._read(path[wanted[here] - first], ahead[here]))
-            z = path[-1]
-        # Drawn for every step, so that an error does not depend on which times are asked for.
-        normals = [
-            self._shared(
-                all_dt[n : n + block, None].expand(-1, rows),
-                1,
-                self.error_loadings,
-                draws.stream(11 + n),
-            )[wanted[(n < wanted) & (wanted <= n + block)] - n - 1, :, 0]
-            for n in range(0, len(all_dt), block)
+        blocks = [
+            (first, all_dt[first : first + block, None].expand(-1, rows))
+            for first in range(0, len(all_dt), block)
         ]
+
+        z = self.rates.new_zeros(rows, self.states)
+        sources = []
+        for first, dt in blocks:
+            noise = self._noise(dt, draws.stream(10 + first))
+            path = field.path(z, euler_steps(dt, dt[..., None], None, noise))
+            here = (first < wanted) & (wanted <= first + block)
+            sources.append(self._read(path[wanted[here] - first], ahead[here]))
+            z = path[-1]
+
+        # Drawn for every step, so that an error does not depend on which times are asked for.
+        normals = []
+        for first, dt in blocks:
+            each_step = self._shared(dt, 1, self.error_loadings, draws.stream(11 + first))
+            here = (first < wanted) & (wanted <= first + block)
+            normals.append(each_step[wanted[here] - first - 1, :, 0])
         errors = self._shaped(Shock.ERROR, torch.cat(normals))
+
         once = self._shared(z.new_ones(1, rows), 2, self.step_loadings, draws.stream(0))[0]
         return UnitPaths(
-            torch.cat([torch.cat(found), errors[..., None]], dim=3).transpose(0, 1),
-            self._shaped(Shock.OFFSET, once[:, 0]),
-            self._shaped(Shock.VOLATILITY, once[:, 1]),
+            sources=torch.cat([torch.cat(sources), errors[..., None]], dim=3).transpose(0, 1),
+            offsets=self._shaped(Shock.OFFSET, once[:, 0]),
+            volatility_scores=self._shaped(Shock.VOLATILITY, once[:, 1]),
         )
 
     def _shared(self, dt: Tensor, count: int, loadings: Tensor, draws: Draws) -> Tensor:
-        """(steps, rows, count, channels) standard normal numbers, correlated between channels."""
+        """Draw (steps, rows, count, channels) normal numbers, correlated between channels."""
         normals = draws.normal(dt, count * sum(loadings.shape)).unflatten(2, (count, -1))
         common, own = normals.split(list(loadings.shape), dim=3)
         return common @ loadings + own * (1 - loadings.square().sum(0)).clamp(min=0).sqrt()
@@ -124,10 +129,8 @@ class PathMaker:
 
     def _noise(self, dt: Tensor, draws: Draws) -> Tensor:
         """The (steps, rows, states) increments, of variance `dt`."""
-        normals, part = (
-            self._shared(dt, _DRAWS, self.step_loadings, draws.stream(0)),
-            dt[..., None, None],
-        )
+        normals = self._shared(dt, _DRAWS, self.step_loadings, draws.stream(0))
+        part = dt[..., None, None]
         noise = self._shaped(Shock.STEP, normals)
         if self.shocks is None or bool((dt[:, 0] > 0.999).all()):
             noise = noise * part.sqrt()
@@ -147,13 +150,15 @@ class PathMaker:
 
     def _lag_share(self, dt: Tensor) -> Tensor:
         """How much of the cycle's draw its lag takes, so that a step has the exact variance."""
-        rate, lag = self.rates[:, Source.CYCLE], self.rates[:, -1]
+        rate = self.rates[:, Source.CYCLE]
+        lag = self.rates[:, -1]
         wanted = lasting_time(2 * rate, dt).sqrt() - lagged_variance(rate, lag, dt).sqrt()
         return wanted / lasting_time(2 * lag, dt).sqrt()
 
     def _read(self, z: Tensor, ahead: Tensor) -> Tensor:
         """The (points, rows, channels, sources) values of states (points, rows, states)."""
-        waves, channels = self.waves, len(self.rates)
+        waves = self.waves
+        channels = len(self.rates)
         own, seasons = z.tensor_split([channels * len(_SOURCES)], dim=2)
         states, lags = own.unflatten(2, (-1, channels)).tensor_split([_DRAWS], dim=2)
         level, fast, slow = states[:, :, :-3].unbind(2)

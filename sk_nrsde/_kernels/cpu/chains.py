@@ -39,16 +39,19 @@ def uniforms(seed: int, shape: tuple[int, ...], first: int = 0) -> ndarray:
 def _fill_chain(gate: ndarray, state: ndarray, turn_off: ndarray, stay_off: ndarray) -> None:
     for step in range(len(gate)):
         for row in range(gate.shape[1]):
-            slot, now = gate[step, row], state[row]
-            if_on, if_off = turn_off[step, row], stay_off[step, row]
+            slot = gate[step, row]
+            now = state[row]
+            if_on = turn_off[step, row]
+            if_off = stay_off[step, row]
             for unit in range(len(now)):
-                draw, on = slot[unit], now[unit]
+                draw = slot[unit]
+                on = now[unit]
                 slot[unit] = on
                 now[unit] = draw >= (if_on if on > 0 else if_off)
 
 
 def markov_chain(draws: ndarray, turn_off: ndarray, stay_off: ndarray) -> ndarray:
-    """On/off chains that start on, from (steps, batch, size) uniform numbers, which it overwrites.
+    """Turn (steps, batch, size) uniform numbers into on/off chains that start on, in place.
 
     `turn_off` and `stay_off` are (steps, batch) probabilities of being off after a step.
     """
@@ -60,17 +63,20 @@ def markov_chain(draws: ndarray, turn_off: ndarray, stay_off: ndarray) -> ndarra
 def _fill_gate(
     gate: ndarray, dt: ndarray, seed: np.uint64, period: int, rate: float, off_share: float
 ) -> None:
-    size, length, if_on, if_off = gate.shape[2], 0.0, np.float32(0), np.float32(1)
+    size = gate.shape[2]
+    length = 0.0
+    if_on = np.float32(0)
+    if_off = np.float32(1)
     for step in range(len(gate) - 1):
         for row in range(gate.shape[1]):
             if dt[step, row] != length:
                 length = dt[step, row]
                 mixed = -math.expm1(-rate * length)
-                if_on, if_off = (
-                    np.float32(off_share * mixed),
-                    np.float32(1 - (1 - off_share) * mixed),
-                )
-            now, after, first = gate[step, row], gate[step + 1, row], step * period + row % period
+                if_on = np.float32(off_share * mixed)
+                if_off = np.float32(1 - (1 - off_share) * mixed)
+            now = gate[step, row]
+            after = gate[step + 1, row]
+            first = step * period + row % period
             for unit in range(size):
                 draw = _uniform(seed, first * size + unit)
                 after[unit] = draw >= (if_on if now[unit] > 0 else if_off)
@@ -83,7 +89,8 @@ def renewal_gate(
 
     Its numbers are ``uniforms(seed, (steps, period, size))``, which repeat along the rows of `dt`.
     """
-    gate, rate = np.empty((*dt.shape, size), np.float32), sum(rates)
+    gate = np.empty((*dt.shape, size), np.float32)
+    rate = sum(rates)
     gate[:1] = 1
     fill = compiled(_fill_gate, gate.dtype)
     fill(gate, *plain(dt), np.uint64(seed), period, rate, rates[0] / rate)

@@ -53,6 +53,6 @@ def compiled(
 
 
 def plain(*arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-    """In one layout, so that a kernel is compiled once."""
+    """Give the arrays one layout and width, so that a kernel is compiled once."""
     types = {"b": np.bool_, "i": np.int64, "f": np.float64}
     return tuple(np.require(x, types[x.dtype.kind], ["C", "W"]) for x in arrays)

@@ -17,7 +17,9 @@ def _fade(
     counts: ndarray,
     work: ndarray,
 ) -> None:
-    total, weight, k = work[0], work[1], 0
+    total = work[0]
+    weight = work[1]
+    k = 0
     for n in range(len(ends)):
         if n == 0 or begins[n] != begins[n - 1]:
             k = begins[n]
@@ -26,10 +28,12 @@ def _fade(
         while k < ends[n]:
             for i in range(len(kept)):
                 if not math.isnan(values[k, i]):
-                    total[i], weight[i] = kept[i] * total[i] + values[k, i], kept[i] * weight[i] + 1
+                    total[i] = kept[i] * total[i] + values[k, i]
+                    weight[i] = kept[i] * weight[i] + 1
             k += 1
         for i in range(len(kept)):
-            means[n, i], counts[n, i] = total[i] / max(weight[i], 1.0), weight[i]
+            means[n, i] = total[i] / max(weight[i], 1.0)
+            counts[n, i] = weight[i]
 
 
 def fading_means(

@@ -65,7 +65,7 @@ def sigmoid(of_state: Vector, of_data: Vector) -> tuple[Vector]:
 
 
 def sigmoid_backward(grad: Vector, factor: Vector, value: Vector) -> tuple[Vector]:
-    """For the sigmoid `value`, given the gradient of ``value * factor``."""
+    """The gradient before the sigmoid `value`, given that of ``value * factor``."""
     return (grad * factor * value * (1 - value),)
 
 
@@ -73,7 +73,8 @@ def cell_change(
     of_state: Vector, of_data: Vector, keep: Vector, z: Vector, amount: RowNumber
 ) -> tuple[Vector, Vector]:
     """The candidate, and ``min((1 - keep) * amount, 1) * (candidate - z)``."""
-    candidate, share = (of_state + of_data).tanh(), (1 - keep) * amount
+    candidate = (of_state + of_data).tanh()
+    share = (1 - keep) * amount
     return candidate, share.where(">", 1, 1, share) * (candidate - z)
 
 

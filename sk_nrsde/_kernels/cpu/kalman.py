@@ -14,7 +14,8 @@ from sk_nrsde._kernels.cpu.compiling import compiled, inlined, plain
 
 # A surprise is an outlier beyond this many usual ones, unless the series has had its like before.
 _OUTLIER = 5.0
-_USUAL_KEPT, _RECORD_KEPT = 0.9, 0.998
+_USUAL_KEPT = 0.9
+_RECORD_KEPT = 0.998
 MOVES_FOR_A_SCALE = 3
 _VAGUE = 1e3
 
@@ -55,7 +56,7 @@ class ForecastRequests(NamedTuple):
 
 
 class Filtered(NamedTuple):
-    """Each has a first axis of settings. Variances are for a series whose scale is 1."""
+    """The filter's results. Most begin with the settings, and variances are for a scale of 1."""
 
     innovations: ndarray  # (observations,)
     variances: ndarray  # of the innovations
@@ -91,7 +92,8 @@ def _project(
     for j in range(len(gain)):
         gain[j] = 0.0
     for i in range(first, end):
-        weight, row = basis[i], covariance[i]
+        weight = basis[i]
+        row = covariance[i]
         for j in range(len(gain)):
             gain[j] += weight * row[j]
     value = variance = 0.0
@@ -126,7 +128,8 @@ def _advance(
                 covariance[i, j] *= kept[i]
                 covariance[j, i] *= kept[i]
     for n in range(len(pairs)):
-        i, j = pairs[n, 0], pairs[n, 1]
+        i = pairs[n, 0]
+        j = pairs[n, 1]
         rate = rates[i] + rates[j]
         covariance[i, j] += noise[i, j] * ((1 - kept[i] * kept[j]) / rate if rate > 0 else dt)
 
@@ -134,13 +137,20 @@ def _advance(
 @inlined
 def _counted(size: float, moved: bool, past: ndarray) -> float:
     """`size`, cut back if it is an outlier. `past` is the channel's record of surprises."""
-    total, weight, record, previous, moves = past[1], past[2], past[3], past[4], past[5]
+    total = past[1]
+    weight = past[2]
+    record = past[3]
+    previous = past[4]
+    moves = past[5]
     counted = size
     if moves >= MOVES_FOR_A_SCALE and total > 0:
         counted = min(size, max(_OUTLIER * math.sqrt(total / weight), record))
-    past[1], past[2] = _USUAL_KEPT * total + counted**2, _USUAL_KEPT * weight + 1
+    past[1] = _USUAL_KEPT * total + counted**2
+    past[2] = _USUAL_KEPT * weight + 1
     # The way back from a spike comes too soon to have the spike as its precedent.
-    past[3], past[4], past[5] = max(_RECORD_KEPT * record, previous), size, moves + moved
+    past[3] = max(_RECORD_KEPT * record, previous)
+    past[4] = size
+    past[5] = moves + moved
     return counted
 
 
@@ -149,8 +159,10 @@ def _record(
     out: ndarray, basis: ndarray, first: int, end: int, gain: ndarray, value: float, variance: float
 ) -> None:
     for i in range(len(gain)):
-        out[0, i], out[1, i] = basis[i] if first <= i < end else 0.0, gain[i]
-    out[0, len(gain)], out[1, len(gain)] = value, variance
+        out[0, i] = basis[i] if first <= i < end else 0.0
+        out[1, i] = gain[i]
+    out[0, len(gain)] = value
+    out[1, len(gain)] = variance
 
 
 @inlined
@@ -198,7 +210,8 @@ def _filter(
         gains,
     ) = out
     mean, basis, gain, kept, covariance, past = work
-    size, n_channels = len(start), len(levels) - 1
+    size = len(start)
+    n_channels = len(levels) - 1
     for setting in range(len(rates)):
         kept[size] = 0.0
         for series in range(len(bounds) - 1):
@@ -209,7 +222,9 @@ def _filter(
             for i in range(n_channels):
                 for j in range(past.shape[1]):
                     past[i, j] = 0.0
-            k, origin, now = bounds[series], origin_bounds[series], math.nan
+            k = bounds[series]
+            origin = origin_bounds[series]
+            now = math.nan
             while k < bounds[series + 1] or origin < origin_bounds[series + 1]:
                 observes = k < bounds[series + 1] and (
                     origin == origin_bounds[series + 1] or rows[k] <= origins[origin]
@@ -229,7 +244,8 @@ def _filter(
                         moments = _project(basis, levels[c], levels[c + 1], mean, covariance, gain)
                         uncertainties[origin, c] = moments[1]
                     for n in range(target_bounds[origin], target_bounds[origin + 1]):
-                        c, then = target_channels[n], times[target_rows[n]]
+                        c = target_channels[n]
+                        then = times[target_rows[n]]
                         _basis(system, setting, c, then, then - now, inputs[target_rows[n]], basis)
                         moments = _project(basis, levels[c], levels[c + 1], mean, covariance, gain)
                         predictions[setting, n, 0], predictions[setting, n, 1] = moments
@@ -237,7 +253,8 @@ def _filter(
                     continue
 
                 c = channels[k]
-                level, end = levels[c], levels[c + 1]
+                level = levels[c]
+                end = levels[c + 1]
                 for a in range(jumps.shape[1]):
                     if jumps[k, a] > 0:
                         shared = noise[setting, levels[a]]
@@ -248,27 +265,35 @@ def _filter(
                     _record(gains[setting, k], basis, level, end, gain, predicted, math.inf)
                     k += 1
                     continue
-                surprise, variance = values[k] - predicted, variance + errors[setting, c]
-                innovations[setting, k], variances[setting, k] = surprise, variance
-                raw, excess, shifted = abs(surprise) / math.sqrt(variance), 0.0, shifts[setting]
+                surprise = values[k] - predicted
+                variance = variance + errors[setting, c]
+                innovations[setting, k] = surprise
+                variances[setting, k] = variance
+                raw = abs(surprise) / math.sqrt(variance)
+                excess = 0.0
+                shifted = shifts[setting]
                 if past[c, 0] > 0:
                     sizes[setting, k] = counted = _counted(raw, moved[k], past[c])
                     if counted < raw and not len(jumps):
                         excess = variance * (min(raw / counted, 1e4) ** 2 - 1)
                 else:
-                    past[c, 0], sizes[setting, k] = 1.0, math.nan
+                    past[c, 0] = 1.0
+                    sizes[setting, k] = math.nan
                     if raw >= _OUTLIER * first_scales[series, c]:  # A series unlike the panel's.
                         mean[level] += surprise
                         covariance[level, level] += _VAGUE
                         gain[level] += _VAGUE
-                        surprise, variance, shifted = 0.0, variance + _VAGUE, False
+                        surprise = 0.0
+                        variance = variance + _VAGUE
+                        shifted = False
                 if excess > 0 and shifted:
                     _add_jump(excess, noise[setting, level], levels, level, covariance, gain)
                 variance += excess
                 if gains.shape[1]:
                     _record(gains[setting, k], basis, level, end, gain, surprise, variance)
                 for i in range(size):
-                    weight, line = gain[i] / variance, covariance[i]
+                    weight = gain[i] / variance
+                    line = covariance[i]
                     mean[i] += weight * surprise
                     for j in range(size):
                         line[j] -= weight * gain[j]
@@ -306,7 +331,9 @@ def run_filter(
     requests = requests or ForecastRequests(
         0 * observations.bounds, none, np.zeros(1, int), none, none
     )
-    (settings, size), n, origins = system.rates.shape, len(observations.rows), len(requests.rows)
+    (settings, size) = system.rates.shape
+    n = len(observations.rows)
+    origins = len(requests.rows)
     innovations, variances, sizes, offsets = np.empty((4, settings, n))
     out = Filtered(
         innovations,

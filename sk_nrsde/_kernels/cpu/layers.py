@@ -23,9 +23,13 @@ class Dense:
     def __init__(
         self, program: Program, name: str, rows: slice, columns: slice, has_bias: bool = True
     ) -> None:
-        self._program, self._name, self._part = program, name, (rows, columns)
-        weight, bias = program.given[f"{name}.weight"], program.given[f"{name}.bias"]
-        outputs, inputs = (weight := weight[rows, columns]).shape
+        self._program = program
+        self._name = name
+        self._part = (rows, columns)
+        weight = program.given[f"{name}.weight"]
+        bias = program.given[f"{name}.bias"]
+        weight = weight[rows, columns]
+        outputs, inputs = weight.shape
         self.weight = program.copy(program.matrix(inputs, outputs), weight.T)
         self.bias = program.copy(program.matrix(1, outputs), bias[rows]) if has_bias else None
         if "grad weights" in program.given:
@@ -38,7 +42,9 @@ class Dense:
 
     def learn(self, x: ndarray, grad: ndarray) -> None:
         """Add to the gradients, for the input `x` and the output's `grad`."""
-        program, of_weight, of_bias = self._program, self._sums[:-1], self._sums[-1:]
+        program = self._program
+        of_weight = self._sums[:-1]
+        of_bias = self._sums[-1:]
         program.product([of_weight], of_weight, x.T, grad)
         if self.bias is not None:
             program.product([of_bias], of_bias, program.constant(1), grad)
@@ -50,14 +56,16 @@ class Dense:
 
     def hand_over(self) -> None:
         """Copy the gradients out."""
-        program, (rows, columns) = self._program, self._part
+        program = self._program
+        (rows, columns) = self._part
         program.copy(self._gradient("weight")[rows, columns], self._sums[:-1].T)
         if self.bias is not None:
             program.copy(self._gradient("bias")[rows], self._sums[-1])
 
     def _gradient(self, part: str) -> ndarray:
-        """Those of all weights lie end to end, in the order in which the weights are given."""
-        given, name = self._program.given, f"{self._name}.{part}"
+        """This layer's part of the gradients, which lie end to end in the weights' order."""
+        given = self._program.given
+        name = f"{self._name}.{part}"
         start = sum(given[x].size for x in takewhile(name.__ne__, given))
         return given["grad weights"][start : start + given[name].size].reshape(given[name].shape)
 
@@ -90,8 +98,11 @@ class Network:
     def __init__(
         self, program: Program, size: int, depth: int, geometric: bool, kept: bool
     ) -> None:
-        self._program, self._geometric, self._kept = program, geometric, kept
-        whole, channels = slice(None), program.given["dx"].shape[2]
+        self._program = program
+        self._geometric = geometric
+        self._kept = kept
+        whole = slice(None)
+        channels = program.given["dx"].shape[2]
         reads_data = program.given["u"].shape[2] > 0
         self._of_data = Dense(program, "0", whole, slice(size, None)) if reads_data else None
         self._hidden = [Dense(program, "0", whole, slice(size), has_bias=not reads_data)]
@@ -101,7 +112,9 @@ class Network:
         self.layers = [*filter(None, [self._of_data]), *self._hidden, *self._columns]
 
     def __call__(self, z: ndarray, drive: Drive, stage: int) -> tuple[ndarray, PullBack]:
-        program, dx, hidden = self._program, drive.dx[:, stage], [z]
+        program = self._program
+        dx = drive.dx[:, stage]
+        hidden = [z]
         for n, layer in enumerate(self._hidden):
             start = layer.bias
             if n == 0 and self._of_data:  # The copies of a series share this part.
@@ -111,7 +124,8 @@ class Network:
             if drive.masks:
                 program.apply(f.multiply, [x], x, drive.masks[n])
         field = program.matrix(*z.shape, kept=self._kept and self._geometric)
-        columns, so_far = [], program.matrix(z.shape[1])
+        columns = []
+        so_far = program.matrix(z.shape[1])
         scratch = program.matrix(*z.shape)
         for n, layer in enumerate(self._columns):
             is_needed = self._kept or "grad z0" in program.given
@@ -137,7 +151,8 @@ class Network:
         self, grad: ndarray, columns: list[ndarray], x: ndarray, drive: Drive, stage: int
     ) -> ndarray:
         """The gradient of the last hidden layer `x`, before its ReLU."""
-        program, total = self._program, None
+        program = self._program
+        total = None
         scratch = program.matrix(*grad.shape)
         for n, (layer, column) in enumerate(zip(self._columns, columns, strict=True)):
             if "grad dx" in program.given:
@@ -174,27 +189,32 @@ class Cell:
     """
 
     def __init__(self, program: Program, size: int, is_jump: bool, kept: bool) -> None:
-        self._program, self._is_jump, self._kept = program, is_jump, kept
+        self._program = program
+        self._is_jump = is_jump
+        self._kept = kept
         parts = (slice(n, n + size) for n in np.arange(3) * size)
         self.layers = [Dense(program, "cell", rows, slice(None)) for rows in parts]
 
     def __call__(self, z: ndarray, drive: Drive, stage: int) -> tuple[ndarray, PullBack]:
-        program, layers = self._program, self.layers
-        data, amount = drive.projections[stage], drive.amounts[:, stage]
+        program = self._program
+        layers = self.layers
+        data = drive.projections[stage]
+        amount = drive.amounts[:, stage]
 
         def new(kept: bool = False) -> ndarray:
             return program.matrix(*z.shape, kept=kept and self._kept)
 
-        reset, keep = (
-            program.apply(f.sigmoid, [new(kept=True)], layers[n](z), data[n]) for n in (RESET, KEEP)
-        )
+        reset = program.apply(f.sigmoid, [new(kept=True)], layers[RESET](z), data[RESET])
+        keep = program.apply(f.sigmoid, [new(kept=True)], layers[KEEP](z), data[KEEP])
         if self._is_jump:
             between = layers[CANDIDATE](z, self._kept)
             of_state = program.apply(f.multiply, [new()], reset, between)
         else:
             between = program.apply(f.multiply, [new(kept=True)], reset, z)
             of_state = layers[CANDIDATE](between)
-        candidate, change = outputs = new(kept=True), new()
+        candidate = new(kept=True)
+        change = new()
+        outputs = candidate, change
         program.apply(f.cell_change, outputs, of_state, data[CANDIDATE], keep, z, amount)
 
         def pull_back(grad: ndarray) -> ndarray:

@@ -13,7 +13,8 @@ def _fill_steps(
 ) -> None:
     channels = knots.shape[2]
     for series in range(len(knots)):
-        x, length = knots[series], lengths[series]
+        x = knots[series]
+        length = lengths[series]
         for c in range(1, channels):
             last = -1
             for row in range(length + 1):
@@ -51,9 +52,11 @@ def linear_steps(
     With `reads_ahead` the inputs are those at the end of a step.
     """
     knots = np.concatenate([times[..., None], values], axis=2, dtype=np.float64)
-    shape, channels = (max(lengths.max() - 1, 1), len(knots)), knots.shape[2]
+    shape = (max(lengths.max() - 1, 1), len(knots))
+    channels = knots.shape[2]
     inputs = 0 if lags is None else channels + len(lags) * (channels - 1)
-    dx, u = np.zeros((*shape, channels)), np.zeros((*shape, inputs))
+    dx = np.zeros((*shape, channels))
+    u = np.zeros((*shape, inputs))
     given = plain(knots, lengths, np.zeros(0) if lags is None else lags)
     compiled(_fill_steps, dx.dtype)(dx, u, *given, int(reads_ahead))
     return given[0][:, 0], dx, u

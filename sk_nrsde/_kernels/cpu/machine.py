@@ -19,9 +19,12 @@ from numpy import ndarray
 from sk_nrsde._kernels.cpu.formulas import AFTER_A_PRODUCT, ENTRYWISE, Formula
 from sk_nrsde._kernels.cpu.vectors import VECTOR_BYTES, RowNumber, Vector
 
-COPY, ROW_SUMS = "copy", "row sums"
+COPY = "copy"
+ROW_SUMS = "row sums"
 OPERATIONS = (COPY, ROW_SUMS, *AFTER_A_PRODUCT, *ENTRYWISE)
-HEAD, OPERAND, MOST_OPERANDS = 4, 5, 9
+HEAD = 4
+OPERAND = 5
+MOST_OPERANDS = 9
 # The rows of a product that are taken at once. Their sums fill at most half of the registers.
 TILE_ROWS = (8, 4, 2, 1) if VECTOR_BYTES == 128 else (4, 2, 1)
 
@@ -41,16 +44,21 @@ class _Emitter:
     def __init__(
         self, builder: ir.IRBuilder, code: ir.Value, starts: ir.Value, number: ir.Type, size: int
     ) -> None:
-        self.builder, self._code, self._starts = builder, code, starts
-        self._number, self._vector = number, ir.VectorType(number, VECTOR_BYTES // size)
-        self._size, self._lanes = _INDEX(size), _INDEX(self._vector.count)
+        self.builder = builder
+        self._code = code
+        self._starts = starts
+        self._number = number
+        self._vector = ir.VectorType(number, VECTOR_BYTES // size)
+        self._size = _INDEX(size)
+        self._lanes = _INDEX(self._vector.count)
 
     def field(self, index: int) -> ir.Value:
         return self.builder.load(self.builder.gep(self._code, [_INDEX(index)]))
 
     def _operands(self, count: int) -> list[list[ir.Value]]:
         """The address and the three strides of each."""
-        builder, operands = self.builder, []
+        builder = self.builder
+        operands = []
         for first in range(HEAD, HEAD + OPERAND * count, OPERAND):
             array, offset, *strides = map(self.field, range(first, first + OPERAND))
             start = builder.load(builder.gep(self._starts, [array]))
@@ -94,7 +102,8 @@ class _Emitter:
 
     def entrywise(self, formula: Formula) -> None:
         outputs, kinds = signature(formula)
-        operands, columns = self._operands(outputs + len(kinds)), self.field(3)
+        operands = self._operands(outputs + len(kinds))
+        columns = self.field(3)
         with self._loop(self.field(2)) as row, self._loop(columns, self._lanes) as column:
             self._apply(formula, operands, (row, column))
 
@@ -104,7 +113,8 @@ class _Emitter:
         Every entry is summed in the same order, so a row's result does not depend on the other
         rows, to the last bit.
         """
-        builder, (outputs, kinds) = self.builder, signature(formula)
+        builder = self.builder
+        (outputs, kinds) = signature(formula)
         *operands, start, left, right, ahead = self._operands(outputs + len(kinds) + 3)
         inner, rows, columns = map(self.field, (1, 2, 3))
         sums = [cgutils.alloca_once(builder, self._vector) for _ in range(TILE_ROWS[0])]
@@ -118,7 +128,8 @@ class _Emitter:
             # register, where it would otherwise reach the rows by a chain of additions.
             offsets = [builder.xor(builder.mul(row, left[2]), left[1]) for row, _ in own]
             with self._loop(inner) as k:
-                self._prefetch(line := builder.load(cursor))
+                line = builder.load(cursor)
+                self._prefetch(line)
                 builder.store(builder.gep(line, [ahead[-1]]), cursor)
                 weights = self._load(right, Vector, k, column)
                 for offset, (_, total) in zip(offsets, own, strict=True):
@@ -143,8 +154,9 @@ class _Emitter:
         self.builder.call(function, arguments)
 
     def copy(self) -> None:
-        """Of three axes with any strides. Where it can, it moves whole vectors."""
-        builder, (target, source) = self.builder, self._operands(2)
+        """Copy an array of three axes with any strides, by whole vectors where it can."""
+        builder = self.builder
+        (target, source) = self._operands(2)
         groups, rows, columns = map(self.field, (1, 2, 3))
         dense = (builder.icmp_signed("==", x[-1], self._size) for x in (target, source))
         whole = builder.and_(columns, builder.neg(self._lanes))
@@ -154,12 +166,15 @@ class _Emitter:
                 vector = self._load(source, Vector, group, row, column)
                 self._store(target, vector, group, row, column)
             with self._loop(columns, start=whole) as column:
-                to, of = (self._at(x, self._number, group, row, column) for x in (target, source))
+                to = self._at(target, self._number, group, row, column)
+                of = self._at(source, self._number, group, row, column)
                 builder.store(builder.load(of, align=1), to, align=1)
 
     def row_sums(self) -> None:
-        builder, (target, source) = self.builder, self._operands(2)
-        total, columns = cgutils.alloca_once(builder, self._vector), self.field(3)
+        builder = self.builder
+        (target, source) = self._operands(2)
+        total = cgutils.alloca_once(builder, self._vector)
+        columns = self.field(3)
         with self._loop(self.field(2)) as row:
             builder.store(self._vector(None), total)
             with self._loop(columns, self._lanes) as column:
@@ -176,7 +191,8 @@ def _execute(
     def emit(context: Any, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]) -> None:
         arrays = zip((instruction, starts), values, strict=False)
         code, addresses = (context.make_array(x)(context, builder, y).data for x, y in arrays)
-        number, size = context.get_value_type(like.dtype), like.dtype.bitwidth // 8
+        number = context.get_value_type(like.dtype)
+        size = like.dtype.bitwidth // 8
         emitter = _Emitter(builder, code, addresses, number, size)
         cases: list[Callable[[], None]] = [emitter.copy, emitter.row_sums]
         cases += [partial(emitter.product, formula) for formula in AFTER_A_PRODUCT]
@@ -184,7 +200,8 @@ def _execute(
         end = builder.append_basic_block("end")
         switch = builder.switch(emitter.field(0), end)
         for operation, case in enumerate(cases):
-            switch.add_case(operation, block := builder.append_basic_block())
+            block = builder.append_basic_block()
+            switch.add_case(operation, block)
             builder.position_at_end(block)
             case()
             builder.branch(end)
@@ -199,11 +216,13 @@ def run(code: ndarray, loop: ndarray, places: ndarray, steps: int, like: ndarray
     `places` has each array's address, and then how far that moves with a step. `like` gives the
     type of the numbers.
     """
-    position, starts = 0, places[0]
+    position = 0
+    starts = places[0]
     while position < len(code):
         _execute(code[position], starts, like)
         position += 1
         if position == loop[1] and steps > 1:
-            position, steps = loop[0], steps - 1
+            position = loop[0]
+            steps = steps - 1
             for n in range(len(starts)):
                 starts[n] += places[1, n]

@@ -16,7 +16,7 @@ _PADDING = 8  # Rows that lie a power of two apart would compete for the same li
 
 @record("memory units")
 class Units(NamedTuple):
-    """Each channel drives ``dz = rate * z dt + dX`` for every rate, and units read the states.
+    """The memory's oscillators, ``dz = rate * z dt + dX``, and the units that read them.
 
     A channel's states are the real and imaginary part of each ``z``, its value, and its last change
     per `step`. They move at the channel's own observations, along a linear ``X``, and are held in
@@ -57,9 +57,15 @@ def _pool_block(
 ) -> None:
     rows = len(times)
     for n in range(len(units.picks)):
-        a, b, c = path[units.picks[n, 0]], path[units.picks[n, 1]], path[units.picks[n, 2]]
-        u, v, w = units.weights[n, 0], units.weights[n, 1], units.weights[n, 2]
-        bias, peak, slope = units.biases[n], units.windows[n, 0], units.windows[n, 1]
+        a = path[units.picks[n, 0]]
+        b = path[units.picks[n, 1]]
+        c = path[units.picks[n, 2]]
+        u = units.weights[n, 0]
+        v = units.weights[n, 1]
+        w = units.weights[n, 2]
+        bias = units.biases[n]
+        peak = units.windows[n, 0]
+        slope = units.windows[n, 1]
         for t in range(rows):
             activity[t + 1] = min(max(u * a[t] + v * b[t] + w * c[t] + bias, 0.0), 1.0)
         activity[0] = activity[1] if times[0] == 0 else sums[4, n]
@@ -89,29 +95,38 @@ def _advance(
     only_states: bool,
     out: ndarray,
 ) -> None:
-    (z, states, seen_at, sums), (factors, path, durations, activity) = memory, work
-    size, solved_gap = z.shape[1], -1.0
+    (z, states, seen_at, sums) = memory
+    (factors, path, durations, activity) = work
+    size = z.shape[1]
+    solved_gap = -1.0
     for e in range(len(ends)):
         while row < ends[e]:
             if times[row] == 0:
-                states[:], seen_at[:], sums[:], solved_gap = 0.0, -1.0, 0.0, -1.0
-            first, stop = row, min(ends[e], row + _BLOCK)
+                states[:] = 0.0
+                seen_at[:] = -1.0
+                sums[:] = 0.0
+                solved_gap = -1.0
+            first = row
+            stop = min(ends[e], row + _BLOCK)
             while row < stop:
                 if row > first and times[row] == 0:
                     break
                 for i in range(values.shape[1]):
-                    value, level = values[row, i], 2 * size * (i + 1) - 2
+                    value = values[row, i]
+                    level = 2 * size * (i + 1) - 2
                     if math.isnan(value):
                         continue
                     if seen_at[i] >= 0:
-                        gap, change = times[row] - seen_at[i], value - states[level]
+                        gap = times[row] - seen_at[i]
+                        change = value - states[level]
                         if abs(gap - solved_gap) > 1e-12 * gap:
                             _solve_for(gap, units.rates, factors)
                             solved_gap = gap
                         for k in range(size - 1):
                             z[i, k] = factors[0, k] * z[i, k] + factors[1, k] * change
                         states[level + 1] = change * units.step / max(gap, units.step)
-                    states[level], seen_at[i] = value, times[row]
+                    states[level] = value
+                    seen_at[i] = times[row]
                 for n in range(len(read)):
                     path[n, row - first] = states[read[n]]
                 durations[row - first] = times[row] - times[row - 1] if times[row] else units.step
@@ -130,11 +145,13 @@ class Oscillators:
     """
 
     def __init__(self, values: ndarray, times: ndarray, units: Units, first_row: int = 0) -> None:
-        self._rows, self._row = plain(values, times), first_row
+        self._rows = plain(values, times)
+        self._row = first_row
         # Of many channels, the units read only some states.
         self._read, picks = np.unique(units.picks.astype(np.int64), return_inverse=True)
         rates, *arrays = plain(units.rates, picks.reshape(-1, 3), *units[3:])
-        self._units, channels = Units(rates, float(units.step), *arrays), values.shape[1]
+        self._units = Units(rates, float(units.step), *arrays)
+        channels = values.shape[1]
         z = np.zeros((channels, units.channel_states // 2), dtype=np.complex128)
         sums = np.zeros((5, len(units.picks)))
         self._memory = z, z.view(np.float64).ravel(), np.zeros(channels), sums
@@ -148,7 +165,7 @@ class Oscillators:
         return self._memory[1:]
 
     def sums(self, ends: ndarray) -> ndarray:
-        """(ends, 4, units), each over its series so far.
+        """The (ends, 4, units) sums of the units' activity over each series so far.
 
         They are the activity's integral, its total variation, its integral under the window, and
         the window's own integral. A row lasts for the time since the one before it.

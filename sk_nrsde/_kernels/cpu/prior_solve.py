@@ -10,8 +10,12 @@ from numpy import ndarray
 
 from sk_nrsde._kernels.cpu.compiling import inner
 
-SUMS, SIZES = 4, 3
-LARGEST_SUM, LEAST_SIZE, SHORTEST_STEP, MOST_LOG_SCALE = 30.0, 0.05, 1e-3, 7.0
+SUMS = 4
+SIZES = 3
+LARGEST_SUM = 30.0
+LEAST_SIZE = 0.05
+SHORTEST_STEP = 1e-3
+MOST_LOG_SCALE = 7.0
 _OWN = 1 + SUMS + SIZES
 
 
@@ -74,7 +78,8 @@ def _linear_backward(grad_x: ndarray, grad_out: ndarray, weight: ndarray) -> Non
 
 @inner
 def _read_features(z: ndarray, u: ndarray, prior: PriorWeights, work: Work) -> None:
-    n, x = len(prior.drift), work.before[0]
+    n = len(prior.drift)
+    x = work.before[0]
     for c in range(n):
         level = u[c]
         for other in range(n):
@@ -93,17 +98,21 @@ def _read_features(z: ndarray, u: ndarray, prior: PriorWeights, work: Work) -> N
 def _fill_terms(
     z: ndarray, k: int, row: int, prior: PriorWeights, given: StepInputs, work: Work
 ) -> None:
-    n, dt, u = len(prior.drift), given.dt[k, row], given.u[k, row]
+    n = len(prior.drift)
+    dt = given.dt[k, row]
+    u = given.u[k, row]
     _read_features(z, u, prior, work)
     for layer in range(len(prior.layers)):
         for i in range(prior.sizes[layer]):
             x = work.before[layer, i]
             share = 1 / (1 + math.exp(-x)) if layer else 1.0
-            work.after[i], work.slopes[layer, i] = x * share, share * (1 + x * (1 - share))
+            work.after[i] = x * share
+            work.slopes[layer, i] = share * (1 + x * (1 - share))
         out = work.before[layer + 1][: prior.sizes[layer + 1]]
         _linear(out, work.after[: prior.sizes[layer]], prior.layers[layer])
     for c in range(n):
-        drift, raw = prior.drift[c], prior.log_scale[c] + work.before[-1, n + c]
+        drift = prior.drift[c]
+        raw = prior.log_scale[c] + work.before[-1, n + c]
         for i in range(c, (1 + SUMS) * n, n):
             drift += prior.own[i] * work.own[i]
         for i in range((1 + SUMS) * n + c, _OWN * n, n):
@@ -116,7 +125,8 @@ def _fill_terms(
         change = drift * min(dt, 1.0) + scale * given.noise[k, row, c]
         work.increment[c] = given.gate[k, row, c] * change
         shock = work.increment[c] / math.sqrt(max(dt, SHORTEST_STEP))
-        work.shock[c], work.shock[n + c] = math.asinh(shock), math.log1p(abs(shock))
+        work.shock[c] = math.asinh(shock)
+        work.shock[n + c] = math.log1p(abs(shock))
     for i in range(n, len(u)):
         work.shock[n + i] = u[i]
     _linear(work.learned, work.shock, prior.encoder)
@@ -129,13 +139,15 @@ def forward(path: ndarray, prior: PriorWeights, given: StepInputs, work: Work) -
     n = len(prior.drift)
     for k in range(len(path) - 1):
         for row in range(path.shape[1]):
-            z, out = path[k, row], path[k + 1, row]
+            z = path[k, row]
+            out = path[k + 1, row]
             _fill_terms(z, k, row, prior, given, work)
             root = math.sqrt(max(given.dt[k, row], SHORTEST_STEP))
             for c in range(n):
                 out[c] = z[c] + work.increment[c]
             for i in range(n, len(z)):
-                rate, drive = given.rate[k, row, i - n], work.increment[i % n]
+                rate = given.rate[k, row, i - n]
+                drive = work.increment[i % n]
                 if i >= (1 + SUMS) * n:
                     drive = rate * (
                         abs(drive) / root if i < _OWN * n else work.learned[i - _OWN * n]
@@ -155,12 +167,14 @@ def _through_memory(
     grad: Work,
 ) -> None:
     """Carry the next state's adjoint to this memory and to the increment."""
-    n, root = len(prior.drift), math.sqrt(max(given.dt[k, row], SHORTEST_STEP))
+    n = len(prior.drift)
+    root = math.sqrt(max(given.dt[k, row], SHORTEST_STEP))
     for c in range(n):
         back[c] += later[c]
         grad.increment[c] = later[c]
     for i in range(n, len(later)):
-        rate, of_drive = given.rate[k, row, i - n], given.gate[k, row, i] * later[i]
+        rate = given.rate[k, row, i - n]
+        of_drive = given.gate[k, row, i] * later[i]
         back[i] += later[i] - rate * of_drive
         if i < (1 + SUMS) * n:
             grad.increment[i % n] += of_drive
@@ -188,13 +202,15 @@ def _through_coefficients(
     n = len(prior.drift)
     for c in range(n):
         of_change = given.gate[k, row, c] * grad.increment[c]
-        of_drift, scale = of_change * min(given.dt[k, row], 1.0), math.exp(work.log_scale[c])
+        of_drift = of_change * min(given.dt[k, row], 1.0)
+        scale = math.exp(work.log_scale[c])
         if given.steering.shape[2]:
             back[c] -= of_drift * given.steering[k, row, n + c]
             of_drift = 0.0
         of_scale = of_change * given.noise[k, row, c] + of_drift * work.before[-1, c]
         of_raw = of_scale * scale * (1 - (work.log_scale[c] / MOST_LOG_SCALE) ** 2)
-        grad.before[-1, c], grad.before[-1, n + c] = of_drift * scale, of_raw
+        grad.before[-1, c] = of_drift * scale
+        grad.before[-1, n + c] = of_raw
         for i in range(c, _OWN * n, n):
             grad.own[i] = prior.own[i] * (of_drift if i < (1 + SUMS) * n else of_raw)
     for layer in range(len(prior.layers) - 1, -1, -1):
@@ -210,7 +226,8 @@ def _through_coefficients(
 def _through_features(
     back: ndarray, z: ndarray, prior: PriorWeights, work: Work, grad: Work
 ) -> None:
-    n, of_x = len(prior.drift), grad.before[0]
+    n = len(prior.drift)
+    of_x = grad.before[0]
     for c in range(n):
         if prior.level_range[0, c] < work.own[c] < prior.level_range[1, c]:
             for other in range(n):

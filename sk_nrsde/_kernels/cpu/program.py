@@ -33,9 +33,12 @@ class Program:
     """
 
     def __init__(self, dtype: np.dtype, layouts: Sequence[Layout]) -> None:
-        self.dtype, self._constants = dtype, np.zeros(_MOST_CONSTANTS, dtype)
+        self.dtype = dtype
+        self._constants = np.zeros(_MOST_CONSTANTS, dtype)
         self._homes: dict[int, tuple[ndarray, int, int]] = {}
-        self._bytes, self._known, self._loop = [0, 0], [0.0], np.zeros(2, np.int64)
+        self._bytes = [0, 0]
+        self._known = [0.0]
+        self._loop = np.zeros(2, np.int64)
         self._instructions: list[list[int]] = []
         self._constant_row = self._stand_in(self._constants.shape, None, _CONSTANTS, 0)
         self.given = {
@@ -45,7 +48,7 @@ class Program:
 
     @property
     def tape_bytes(self) -> int:
-        """Those that it keeps of a step."""
+        """The bytes that the program keeps of a step, for the reverse sweep."""
         return self._bytes[_TAPE]
 
     def matrix(self, *shape: int, kept: bool = False) -> ndarray:
@@ -99,8 +102,9 @@ class Program:
         formula: Formula = formulas.linear,
         *inputs: ndarray,
     ) -> ndarray:
-        """Likewise, where the formula's first input is ``start + left @ right``."""
-        (rows, columns), inner = outputs[0].shape, len(right)
+        """Apply a formula whose first input is ``start + left @ right``."""
+        (rows, columns) = outputs[0].shape
+        inner = len(right)
         start = self.matrix(columns) if start is None else start
         views = [
             *self._operands(formula, outputs, inputs),
@@ -132,7 +136,8 @@ class Program:
         """
         assert tape.shape[1] == self.tape_bytes
         work = on_cache_lines(np.zeros, self._bytes[_WORK])
-        first, move = tape.ctypes.data, tape.strides[0]
+        first = tape.ctypes.data
+        move = tape.strides[0]
         own = [work.ctypes.data, first, first + move, self._constants_at], [0, move, move, 0]
         places = np.concatenate([own, places], axis=1)
         compiled(machine.run, self.dtype)(
@@ -150,14 +155,16 @@ class Program:
         products = []
         for instruction in self._instructions[slice(*self._loop)]:
             operation, inner, rows, columns = instruction[: machine.HEAD]
-            if (formula := machine.OPERATIONS[operation]) in formulas.AFTER_A_PRODUCT:
+            formula = machine.OPERATIONS[operation]
+            if formula in formulas.AFTER_A_PRODUCT:
                 outputs, inputs = machine.signature(formula)
                 place = machine.HEAD + machine.OPERAND * (outputs + len(inputs) + 2)
                 tiles = (
                     math.ceil(rows / machine.TILE_ROWS[0]) * self._whole(columns) // self._whole(1)
                 )
                 products.append((instruction, place, inner * tiles))
-        pace, done = math.ceil(self.tape_bytes / sum(rounds for *_, rounds in products)), 0
+        pace = math.ceil(self.tape_bytes / sum(rounds for *_, rounds in products))
+        done = 0
         for instruction, place, rounds in products:
             instruction[place : place + machine.OPERAND] = _NEXT_TAPE, done, 0, 0, pace
             done += pace * rounds
@@ -193,7 +200,8 @@ class Program:
     def _operands(
         self, formula: Formula, outputs: Sequence[ndarray], inputs: Sequence[ndarray]
     ) -> list[ndarray]:
-        shape, (count, kinds) = outputs[0].shape, machine.signature(formula)
+        shape = outputs[0].shape
+        (count, kinds) = machine.signature(formula)
         assert (len(outputs), len(inputs)) == (
             count,
             len(kinds) - (formula in formulas.AFTER_A_PRODUCT),
@@ -217,13 +225,14 @@ class Program:
 @lru_cache(256)
 def written(write: Writer, plan: Hashable, dtype: np.dtype, layouts: Sequence[Layout]) -> Program:
     """What ``write(program, plan)`` writes for arrays of those `layouts`."""
-    write(program := Program(dtype, layouts), plan)
+    program = Program(dtype, layouts)
+    write(program, plan)
     program._finish()
     return program
 
 
 def on_cache_lines(make: Callable[..., ndarray], size: int) -> ndarray:
-    """So many bytes from `make`. A vector across two lines takes twice as long to load."""
+    """Allocate aligned bytes with `make`. A vector across two cache lines loads slowly."""
     memory = make(size + _CACHE_LINE, np.uint8)
     shift = -memory.ctypes.data % _CACHE_LINE
     return memory[shift : shift + size]

@@ -25,8 +25,11 @@ def _filter(
     covariance: ndarray,
     work: ndarray,
 ) -> float:
-    size, loss = len(prior), 0.0
-    state, basis, gain = work[0], work[1], work[2]
+    size = len(prior)
+    loss = 0.0
+    state = work[0]
+    basis = work[1]
+    gain = work[2]
     for series in range(len(starts) - 1):
         for i in range(size):
             state[i] = 0.0
@@ -34,21 +37,25 @@ def _filter(
                 covariance[i, j] = prior[i] if i == j else 0.0
         latest = math.nan
         for row in range(starts[series], starts[series + 1]):
-            basis[0], basis[1] = 1.0, times[row] - times[starts[series]]
+            basis[0] = 1.0
+            basis[1] = times[row] - times[starts[series]]
             offsets[row] = 0.0
             for k in range(len(frequencies)):
                 angle = 2 * math.pi * frequencies[k] * times[row]
-                basis[2 * k + 2], basis[2 * k + 3] = math.cos(angle), math.sin(angle)
+                basis[2 * k + 2] = math.cos(angle)
+                basis[2 * k + 3] = math.sin(angle)
             for i in range(2, size):
                 offsets[row] += basis[i] * state[i]
             if math.isnan(values[row]):
                 continue
             if math.isnan(latest):
-                state[0], latest = values[row], times[row]
+                state[0] = values[row]
+                latest = times[row]
             covariance[0, 0] += step_variance * (times[row] - latest)
             for i in range(size):
                 covariance[i, i] += drift[i] * (times[row] - latest)
-            latest, spread = times[row], error_variance
+            latest = times[row]
+            spread = error_variance
             for i in range(size):
                 gain[i] = 0.0
                 for j in range(size):
@@ -105,8 +112,10 @@ def follow(
     """
     seasonal = np.repeat(variances, 2)
     prior = np.append([1e4 * (seasonal.sum() + sum(noise)), sum(noise)], seasonal)
-    drift, size = np.append([0, 0], change * seasonal), len(prior)
-    offsets, patterns = np.empty(len(times)), np.empty((len(starts) - 1, size - 2))
+    drift = np.append([0, 0], change * seasonal)
+    size = len(prior)
+    offsets = np.empty(len(times))
+    patterns = np.empty((len(starts) - 1, size - 2))
     inputs = (
         np.require(x, np.float64, ["C", "W"]) for x in (times, values, frequencies, prior, drift)
     )

@@ -16,14 +16,17 @@ from sk_nrsde._kernels.operands import Form, Operands
 # Past this size the reverse sweep recomputes each step's activations, which bounds the memory.
 MAX_TAPE_BYTES = 24 * 2**20
 # A block packs the weights for itself, so it takes more rows if there are few steps.
-_BLOCK_ROWS, _MOST_BLOCK_ROWS, _BLOCK_ROW_STEPS = 32, 128, 2048
+_BLOCK_ROWS = 32
+_MOST_BLOCK_ROWS = 128
+_BLOCK_ROW_STEPS = 2048
 _MOST_GRADIENT_BLOCKS = 16  # Each has gradients of the weights of its own.
 # A smaller solve, in multiplications, ends before a thread wakes up.
 _LEAST_SHARED_WORK = 5e6
 _COST_OF_CONTEST = 40  # OpenMP's threads spin for milliseconds after each of torch's operations.
 # With fewer multiplications in a row's step, half blocks lose more than a second thread gains.
 _LEAST_HALVED_WORK = 2**14
-_OF_SERIES, _DRAWN = ("u", "dx", "projections", "amounts"), ("gate", "jump_gate", "noise")
+_OF_SERIES = ("u", "dx", "projections", "amounts")
+_DRAWN = ("gate", "jump_gate", "noise")
 
 Arrays = dict[str, ndarray]
 
@@ -47,15 +50,17 @@ class FusedSolve:
     """
 
     def __init__(self, form: Form, given: Operands, threads: int, contested: bool = False) -> None:
-        self._z0, self._dtype, layers = given.z0, given.z0.dtype, len(given.network) // 2
+        self._z0 = given.z0
+        self._dtype = given.z0.dtype
+        layers = len(given.network) // 2
         names = [f"{n}.{part}" for n in [*range(layers), "cell"] for part in ("weight", "bias")]
         weights = zip(names, [*given.network, given.cell_weight, given.cell_bias], strict=True)
         self._weights = {name: np.asarray(x, self._dtype) for name, x in weights if x is not None}
         named = given._asdict() | form._asdict()
         self._drive = {
-            name: np.ascontiguousarray(x, self._dtype)
+            name: np.ascontiguousarray(named[name], self._dtype)
             for name in (*_OF_SERIES, *_DRAWN, "masks")
-            if (x := named[name]) is not None
+            if named[name] is not None
         }
         self._steps, self._series = (given.dx if layers else given.amounts).shape[:2]
         tableau = tuple(map(tuple, form.tableau.tolist()))
@@ -79,10 +84,12 @@ class FusedSolve:
         """
         rows, size = self._z0.shape
         self._readout = np.empty((rows, size if shares is None else 3 * size), self._dtype)
-        fixed, stepped = {"readout": self._readout}, {}
+        fixed = {"readout": self._readout}
+        stepped = {}
         self._shares = None if shares is None else shares.astype(self._dtype, "C")[..., None]
         if self._shares is not None:
-            fixed["first share"], stepped["shares"] = self._shares[0], self._shares[1:]
+            fixed["first share"] = self._shares[0]
+            stepped["shares"] = self._shares[1:]
         self._forward(training, fixed, stepped)
         return self._readout
 
@@ -90,11 +97,14 @@ class FusedSolve:
         """The gradients of a loss, given that of what the solve returned."""
         grad = np.ascontiguousarray(grad, self._dtype)
         if self._readout is None:
-            fixed, stepped = {"grad readout": grad[-1]}, {"grad path": grad[:-1]}
+            fixed = {"grad readout": grad[-1]}
+            stepped = {"grad path": grad[:-1]}
         else:
-            fixed, stepped = {"grad readout": grad, "readout": self._readout}, {}
+            fixed = {"grad readout": grad, "readout": self._readout}
+            stepped = {}
             if self._shares is not None:
-                fixed["last share"], stepped["shares"] = self._shares[-1], self._shares[:-1]
+                fixed["last share"] = self._shares[-1]
+                stepped["shares"] = self._shares[:-1]
         skipped = ["u"] * (not wanted.u) + ["dx"] * (not wanted.dx)
         names = (x for x in (*_OF_SERIES, "noise") if x in self._drive and x not in skipped)
         grads: dict[str, Any] = {name: np.empty_like(self._drive[name]) for name in names}
@@ -106,7 +116,8 @@ class FusedSolve:
             *self._prepared(sweeps.backward, fixed, backwards), [x[::-1] for x in self._tapes]
         )
 
-        total, weights = parts.sum(0) if len(parts) > 1 else parts[0], self._weights.values()
+        total = parts.sum(0) if len(parts) > 1 else parts[0]
+        weights = self._weights.values()
         starts = accumulate((x.size for x in weights), initial=0)
         network = [
             total[n : n + x.size].reshape(x.shape) for n, x in zip(starts, weights, strict=False)
@@ -116,7 +127,8 @@ class FusedSolve:
         return Operands(**grads, network=network)
 
     def _forward(self, training: bool, fixed: Arrays, stepped: Arrays) -> None:
-        self._blocks, stepped = self._split(training), self._drive | stepped
+        self._blocks = self._split(training)
+        stepped = self._drive | stepped
         for keeps_all in [True] * training + [False]:
             self._plan = self._plan._replace(keeps_states=training, keeps_activations=keeps_all)
             jobs, places = self._prepared(sweeps.forward, fixed, stepped)
@@ -130,7 +142,8 @@ class FusedSolve:
         self._run(jobs, places, self._tapes)
 
     def _split(self, training: bool) -> _Blocks:
-        rows, copies = len(self._z0), len(self._z0) // self._series
+        rows = len(self._z0)
+        copies = len(self._z0) // self._series
         most = min(max(_BLOCK_ROW_STEPS // self._steps, _BLOCK_ROWS), _MOST_BLOCK_ROWS)
         halved = rows > _BLOCK_ROWS // 2 and self._work >= _LEAST_HALVED_WORK
         count = max(math.ceil(self._series / math.ceil(most / copies)), 1 + halved)
@@ -162,12 +175,15 @@ def _jobs(
     write: Writer, plan: sweeps.Plan, dtype: np.dtype, layouts: tuple[Layout, ...], blocks: _Blocks
 ) -> list[tuple[Program, ndarray]]:
     """Each block's program, and where its part of each array begins. Equal blocks share one."""
-    jobs, rows = [], blocks.series * blocks.copies
+    jobs = []
+    rows = blocks.series * blocks.copies
     for number, (start, stop) in enumerate(blocks.runs):
-        own, offsets = list(layouts), np.zeros((2, len(layouts)), np.int64)
+        own = list(layouts)
+        offsets = np.zeros((2, len(layouts)), np.int64)
         for n, (name, shape, strides) in enumerate(layouts):
             if name == "grad weights":
-                own[n], offsets[0, n] = (name, shape[1:], strides[1:]), number * strides[0]
+                own[n] = (name, shape[1:], strides[1:])
+                offsets[0, n] = number * strides[0]
             elif not ("." in name or (name in _DRAWN and shape[0] < rows)):  # Those are shared.
                 axis = int(name == "masks")
                 each, rest = divmod(shape[axis], blocks.series)

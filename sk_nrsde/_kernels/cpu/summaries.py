@@ -31,14 +31,17 @@ def _summarize(
             for i in range(values.shape[1]):
                 if math.isnan(scores[row, i]):
                     continue
-                own, score = state[i], scores[row, i]
+                own = state[i]
+                score = scores[row, i]
                 signals = values[row, i], score, max(score - HINGE, 0.0), max(-score - HINGE, 0.0)
                 for k in range(2):
-                    at, x = marks + k * len(MARKS), signals[k]
+                    at = marks + k * len(MARKS)
+                    x = signals[k]
                     if own[counts] == 0:
                         own[at] = own[at + 2] = own[at + 3] = x
                     own[at + 1] = x
-                    own[at + 2], own[at + 3] = min(own[at + 2], x), max(own[at + 3], x)
+                    own[at + 2] = min(own[at + 2], x)
+                    own[at + 3] = max(own[at + 3], x)
                 for n in range(len(rates)):
                     count = own[counts + n] * math.exp(rates[n] * (own[-1] - times[row])) + 1
                     own[counts + n] = count
@@ -63,11 +66,9 @@ class Summaries:
     def __init__(
         self, values: ndarray, scores: ndarray, times: ndarray, rates: ndarray, first_row: int = 0
     ) -> None:
-        self._rows, self._row, (self._rates,) = (
-            plain(values, scores, times),
-            first_row,
-            plain(rates),
-        )
+        self._rows = plain(values, scores, times)
+        self._row = first_row
+        (self._rates,) = plain(rates)
         size = (len(SIGNALS) + 1) * len(rates) + 2 * len(MARKS) + 1
         self._held = np.zeros((values.shape[1], size))
 
@@ -77,7 +78,7 @@ class Summaries:
         return (self._held,)
 
     def states(self, ends: ndarray) -> ndarray:
-        """(ends, channels, state)."""
+        """The (ends, channels, state) summaries of each series so far."""
         out = np.empty((len(ends), *self._held.shape))
         compiled(_summarize, out.dtype)(
             *self._rows, self._row, *plain(ends), self._rates, self._held, out

@@ -30,9 +30,11 @@ class Plan(NamedTuple):
 
 def forward(program: Program, plan: Plan) -> None:
     """Write the sweep from ``z0``."""
-    given, stepper = program.given, _Stepper(program, plan)
+    given = program.given
+    stepper = _Stepper(program, plan)
     z = program.copy(stepper.new(), given["z0"])
-    if pools := "shares" in given:
+    pools = "shares" in given
+    if pools:
         pooled = mean, lost, top = stepper.new(), stepper.new(), program.copy(stepper.new(), z)
         program.apply(f.pool, pooled, *pooled, z, stepper.by_row("first share")[:, 0])
     with program.each_step():
@@ -49,7 +51,8 @@ def forward(program: Program, plan: Plan) -> None:
 
 def backward(program: Program, plan: Plan) -> None:
     """Write the reverse sweep. A step's ``shares`` and ``grad path`` are those of its start."""
-    given, stepper = program.given, _Stepper(program, plan)
+    given = program.given
+    stepper = _Stepper(program, plan)
     pools = "shares" in given
     parts = np.hsplit(given["grad readout"], 3 if pools else 1)
     grad_z, *of_pools = (program.copy(stepper.new(), part) for part in parts)
@@ -76,7 +79,9 @@ def backward(program: Program, plan: Plan) -> None:
 
 class _Stepper:
     def __init__(self, program: Program, plan: Plan) -> None:
-        self._program, self._plan, kept = program, plan, plan.keeps_activations
+        self._program = program
+        self._plan = plan
+        kept = plan.keeps_activations
         self._rows, self._size = program.given["z0"].shape
         fields: list[Network | Cell] = []
         if plan.depth:
@@ -102,7 +107,9 @@ class _Stepper:
         return self.add(self.new(self._plan.keeps_states), z, zeros)
 
     def drive(self) -> Drive:
-        program, given, rows = self._program, self._program.given, self._rows
+        program = self._program
+        given = self._program.given
+        rows = self._rows
 
         def vectors(source: ndarray, is_drawn: bool = True) -> ndarray:
             if len(source) == rows:
@@ -117,7 +124,8 @@ class _Stepper:
                     rows, *dx.shape[1:]
                 )
         if "amounts" in given:
-            amounts, stages = self.by_row("amounts"), given["projections"].transpose(1, 2, 0, 3)
+            amounts = self.by_row("amounts")
+            stages = given["projections"].transpose(1, 2, 0, 3)
             projections = [[vectors(part, is_drawn=False) for part in stage] for stage in stages]
         masks = [vectors(mask) for mask in given.get("masks", ())]
         drawn = (vectors(given[x]) if x in given else None for x in ("gate", "jump_gate", "noise"))
@@ -125,7 +133,9 @@ class _Stepper:
 
     def step(self, out: ndarray, z: ndarray, drive: Drive) -> PullBack:
         """Set `out` to the state after `z`. The result carries a gradient back, in place."""
-        program, (*a, b), kept = self._program, self._plan.tableau, self._plan.keeps_activations
+        program = self._program
+        (*a, b) = self._plan.tableau
+        kept = self._plan.keeps_activations
         assert self._field is not None
         slopes: list[ndarray] = []
         stages = []
@@ -151,7 +161,8 @@ class _Stepper:
             later: list[ndarray] = []
             for stage in reversed(range(len(a))):
                 # A slope feeds the next state through b, and later stages through a column of a.
-                weights, grad = [row[stage] for row in (*a[stage + 1 :], b)], grad_z
+                weights = [row[stage] for row in (*a[stage + 1 :], b)]
+                grad = grad_z
                 if weights != [1]:
                     zeros = program.matrix(self._size)
                     grad = self._combined(self.new(), zeros, [*later, grad_z], weights)
@@ -163,7 +174,8 @@ class _Stepper:
         return step_back
 
     def _through_noise(self, grad_z: ndarray, z: ndarray, drive: Drive) -> None:
-        program, grad = self._program, self._gated(grad_z, drive.gate)
+        program = self._program
+        grad = self._gated(grad_z, drive.gate)
         program.copy(
             program.given["grad noise"], self._gated(grad, z) if self._plan.proportional else grad
         )

@@ -37,7 +37,8 @@ def _helpers(process: int) -> _Helpers:
 
 def run_each(task: Callable[[int], object], count: int, threads: int) -> None:
     """Call `task` with each number below `count`, on this thread and up to ``threads - 1`` more."""
-    numbers, others = iter(range(count)), []
+    numbers = iter(range(count))
+    others = []
 
     def work() -> None:
         for number in numbers:

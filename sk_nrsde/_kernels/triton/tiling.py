@@ -8,7 +8,8 @@ _USUAL_TILE_BYTES = 2**15
 _BYTES_A_WARP = 2**12
 # Training waits for one step after another, so its rows spread over as many multiprocessors as
 # they can. Prediction has rows to spare, which share the loads of the weights.
-_TRAINING_ROWS, _PREDICTION_ROWS = 1, 4
+_TRAINING_ROWS = 1
+_PREDICTION_ROWS = 4
 _INTERPRETED_ROWS = 64  # The interpreter runs one program after another, in Python.
 
 
@@ -17,7 +18,7 @@ def _padded(size: int) -> int:
 
 
 class Sizes(NamedTuple):
-    """Those of a network, and of its numbers in bytes."""
+    """The sizes of a network, and of its numbers in bytes."""
 
     hidden: int
     width: int
@@ -27,13 +28,15 @@ class Sizes(NamedTuple):
 
     @property
     def tile_bytes(self) -> int:
-        """Those of the largest matrix that a program must hold whole."""
-        hidden, width = _padded(self.hidden), _padded(self.width)
+        """The bytes of the largest matrix that a program must hold whole."""
+        hidden = _padded(self.hidden)
+        width = _padded(self.width)
         return self.itemsize * width * max(hidden, width if self.depth > 1 else 0)
 
     def constants(self, training: bool, interpreted: bool) -> dict[str, int]:
         """What the kernels are compiled for. It does not depend on the batch, nor does rounding."""
-        hidden, width = _padded(self.hidden), _padded(self.width)
+        hidden = _padded(self.hidden)
+        width = _padded(self.width)
         column = self.itemsize * hidden * width
         together = min(max(_USUAL_TILE_BYTES // column, 1), 1 << (self.channels - 1).bit_length())
         tile = max(self.tile_bytes, together * column)

@@ -40,8 +40,9 @@ def _tanh(x: tl.tensor) -> tl.tensor:
 def _tile(
     TILES: tl.tensor, number: tl.tensor, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr
 ) -> tl.tensor:
-    """One of the padded matrices, as (1, inputs, outputs)."""
-    inputs, outputs = tl.arange(0, INPUTS)[None, :, None], tl.arange(0, OUTPUTS)[None, None, :]
+    """Load one of the padded matrices, as (1, inputs, outputs)."""
+    inputs = tl.arange(0, INPUTS)[None, :, None]
+    outputs = tl.arange(0, OUTPUTS)[None, None, :]
     return tl.load(TILES + number * INPUTS * OUTPUTS + (inputs * OUTPUTS + outputs))
 
 
@@ -106,10 +107,14 @@ def forward(
 ) -> None:
     """Fill the path, and if it `KEEPS` that, the tape."""
     row = (tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]).to(tl.int64)
-    unit, cell = tl.arange(0, HIDDEN_TILE)[None, :], tl.arange(0, WIDTH_TILE)[None, :]
+    unit = tl.arange(0, HIDDEN_TILE)[None, :]
+    cell = tl.arange(0, WIDTH_TILE)[None, :]
     entry = tl.arange(0, CHANNEL_TILE * HIDDEN_TILE)[None, :]
-    is_row, is_unit, is_cell = row < rows, unit < HIDDEN, cell < WIDTH
-    in_state, in_layer = is_row & is_unit, is_row & is_cell
+    is_row = row < rows
+    is_unit = unit < HIDDEN
+    is_cell = cell < WIDTH
+    in_state = is_row & is_unit
+    in_layer = is_row & is_cell
     first = _tile(FIRST, 0, HIDDEN_TILE, WIDTH_TILE)
     z = tl.load(START + row * HIDDEN + unit, in_state, 0.0)
     tl.store(PATH + row * HIDDEN + unit, z, in_state)
@@ -119,7 +124,9 @@ def forward(
         shock = gate * _drawn(NOISE, noises, step, row, unit, in_state, HIDDEN, 0.0)
         if PROPORTIONAL:
             shock *= z
-        second, third, fourth = z, z, z
+        second = z
+        third = z
+        fourth = z
         for stage in range(STAGES):
             at = (step * rows + row) * STAGES + stage
             of_series = (step * (rows // copies) + row // copies) * STAGES + stage
@@ -196,10 +203,14 @@ def backward(
 ) -> None:
     """Fill the gradients from that of the path, for a solve with one row for each series."""
     row = (tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]).to(tl.int64)
-    unit, cell = tl.arange(0, HIDDEN_TILE)[None, :], tl.arange(0, WIDTH_TILE)[None, :]
+    unit = tl.arange(0, HIDDEN_TILE)[None, :]
+    cell = tl.arange(0, WIDTH_TILE)[None, :]
     entry = tl.arange(0, CHANNEL_TILE * HIDDEN_TILE)[None, :]
-    is_row, is_unit, is_cell = row < rows, unit < HIDDEN, cell < WIDTH
-    in_state, in_layer = is_row & is_unit, is_row & is_cell
+    is_row = row < rows
+    is_unit = unit < HIDDEN
+    is_cell = cell < WIDTH
+    in_state = is_row & is_unit
+    in_layer = is_row & is_cell
     first = _tile(FIRST, 0, WIDTH_TILE, HIDDEN_TILE)
     step = tl.full((), 0, tl.int64) + steps
     grad = tl.load(GRAD_PATH + (step * rows + row) * HIDDEN + unit, in_state, 0.0)
@@ -215,7 +226,9 @@ def backward(
                 INPUTS + (step * rows + row) * STAGES * HIDDEN + unit, in_state, 0.0
             )
         tl.store(GRAD_NOISE + here, of_noise, in_state & (row < noises))
-        second, third, fourth = tl.zeros_like(grad), tl.zeros_like(grad), tl.zeros_like(grad)
+        second = tl.zeros_like(grad)
+        third = tl.zeros_like(grad)
+        fourth = tl.zeros_like(grad)
         for later in range(STAGES):
             stage = STAGES - 1 - later
             at = (step * rows + row) * STAGES + stage
@@ -224,7 +237,9 @@ def backward(
                 of_slope += tl.load(AHEAD + 4 * stage + 1) * second
                 of_slope += tl.load(AHEAD + 4 * stage + 2) * third
                 of_slope += tl.load(AHEAD + 4 * stage + 3) * fourth
-            second, third, fourth = grad, second, third + fourth
+            fourth = third + fourth
+            third = second
+            second = grad
             of_slope *= gate
             of_field = of_slope
             if GEOMETRIC:
@@ -232,7 +247,8 @@ def backward(
             tl.store(GRAD_FIELD + at * HIDDEN + unit, of_field, in_state)
             of_terms = tl.broadcast_to(of_field[:, None, :], (ROWS, CHANNEL_TILE, HIDDEN_TILE))
             of_terms = tl.reshape(of_terms, (ROWS, CHANNEL_TILE * HIDDEN_TILE))
-            terms, of_x = tl.zeros_like(of_terms), tl.zeros((ROWS, WIDTH_TILE), grad.dtype)
+            terms = tl.zeros_like(of_terms)
+            of_x = tl.zeros((ROWS, WIDTH_TILE), grad.dtype)
             for group in range((CHANNELS + CHANNEL_TILE - 1) // CHANNEL_TILE):
                 channel = group * CHANNEL_TILE + entry // HIDDEN_TILE
                 output = channel * HIDDEN + entry % HIDDEN_TILE

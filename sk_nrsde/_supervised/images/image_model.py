@@ -62,7 +62,8 @@ class Augmentation:
             shift = (draw * (2 * reach + 1)).long() - reach
             return (torch.arange(side, device=images.device) + shift).clamp(0, side - 1)
 
-        rows, columns = moved(height, draws[0]), moved(width, draws[1])
+        rows = moved(height, draws[0])
+        columns = moved(width, draws[1])
         if self.flip:
             columns = torch.where(draws[2] < 0.5, columns.flip(1), columns)
         images = images.gather(2, rows[:, None, :, None].expand_as(images))
@@ -112,7 +113,9 @@ class ImageModel(Model):
         super().__init__(field, outputs, settings, generator)
         self.backbone = backbone
         self.initial = seeded_linear(features, field.hidden_size, generator)
-        self.duration, self.n_steps, self.augmentation = duration, n_steps, augmentation
+        self.duration = duration
+        self.n_steps = n_steps
+        self.augmentation = augmentation
         self.register_buffer("mean", mean[:, None, None])
         self.register_buffer("scale", torch.where(std > 0, 1 / std, 0)[:, None, None])
 
@@ -124,7 +127,8 @@ class ImageModel(Model):
 
     def _clock(self, z0: Tensor) -> Control:
         """The control of time alone. As for series, the gate and the noise count it in ``T``."""
-        solver, dtype = self.settings.solver, self._like_state.dtype
+        solver = self.settings.solver
+        dtype = self._like_state.dtype
         dt = z0.new_full((self.n_steps, len(z0)), 1 / self.n_steps)
         starts = torch.arange(self.n_steps, device=z0.device)[:, None] * dt
         u = torch.stack([starts + c * dt for c in tableau_of(solver).c], dim=2)[..., None].to(dtype)

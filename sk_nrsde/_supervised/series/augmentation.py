@@ -19,8 +19,10 @@ def distorted(panel: Panel, channels: int, rng: np.random.Generator) -> Panel:
 
     The times stay, and so do the places of missing values.
     """
-    owners, size = panel.owners, len(panel)
-    first, last = panel.starts[owners], panel.lengths[owners] - 1
+    owners = panel.owners
+    size = len(panel)
+    first = panel.starts[owners]
+    last = panel.lengths[owners] - 1
     place = _SPEEDS * (np.arange(len(owners)) - first) / np.maximum(last, 1)
     start, end = rng.normal([[0], [1]], _SHIFT_DEVIATION, (2, size))
     speeds = rng.lognormal(0, _SPEED_DEVIATION, (size, _SPEEDS))
@@ -28,7 +30,8 @@ def distorted(panel: Panel, channels: int, rng: np.random.Generator) -> Panel:
     covered = (speeds[owners] * (place[:, None] - np.arange(_SPEEDS)).clip(0, 1)).sum(axis=1)
     source = (start[owners] + covered).clip(0, 1) * last
     whole = interpolated(replace(panel, values=panel.values[:, :channels]))
-    below, above = (whole[first + f(source).astype(np.int64)] for f in (np.floor, np.ceil))
+    below = whole[first + np.floor(source).astype(np.int64)]
+    above = whole[first + np.ceil(source).astype(np.int64)]
     moved = below + (source % 1)[:, None] * (above - below)
     values = panel.values.copy()
     values[:, :channels] = moved * rng.lognormal(0, _SIZE_DEVIATION, (size, channels))[owners]

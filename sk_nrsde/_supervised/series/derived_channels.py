@@ -41,7 +41,8 @@ class DerivedChannels:
 
 def _sizes_of_change(panel: Panel, channels: ndarray, usual_gap: float) -> ndarray:
     """How far each value is from the channel's previous one in its series, or 0 for the first."""
-    values, rows = panel.values[:, channels], np.arange(len(panel.values))[:, None]
+    values = panel.values[:, channels]
+    rows = np.arange(len(panel.values))[:, None]
     previous = np.roll(np.maximum.accumulate(np.where(np.isnan(values), -1, rows)), 1, axis=0)
     has_one = (previous >= panel.starts[panel.owners, None]) & (previous < rows)
     previous = np.where(has_one, previous, rows)
@@ -50,7 +51,7 @@ def _sizes_of_change(panel: Panel, channels: ndarray, usual_gap: float) -> ndarr
 
 
 def observed_apart(panel: Panel) -> ndarray:
-    """One of each set of channels that were always observed together."""
+    """Pick one channel from each set that was always observed together."""
     seen = ~np.isnan(panel.values)
     firsts: dict[bytes, int] = {}
     for channel in np.flatnonzero(seen.any(axis=0)).tolist():

@@ -96,7 +96,7 @@ class TimedMemory:
 
 
 def _sampling_rates(counts: ndarray, most: float) -> ndarray:
-    """For each stratum. A sample of about `most` is shared out by the roots of the `counts`."""
+    """The share of each stratum in a sample of about `most`, by the roots of the `counts`."""
     shares = np.sqrt(counts) / np.sqrt(counts).sum()
     rates = np.minimum(most * shares / counts.clip(min=1), 1)
     return np.where((counts == 0) | (counts.sum() <= most), 1, rates)

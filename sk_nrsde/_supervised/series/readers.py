@@ -111,7 +111,8 @@ class SurvivalReader(TimedReader):
         if not self.from_start:
             return events, times
         check_unit(pd.DataFrame(as_pandas(y)).iloc[:, 1], layout, "y")
-        if (late := times < panel.spans * (1 - 1e-9)).any():
+        late = times < panel.spans * (1 - 1e-9)
+        if late.any():
             raise ValueError(
                 f"{late.sum()} series of X go on after their time in y, the first at position "
                 f"{late.argmax()}. The times count from each series' first observation: drop the "

@@ -10,7 +10,9 @@ from sk_nrsde._supervised.series.shared_shapes import SharedShape
 _HEAVY_TAIL = 8  # robust deviations. No sample of a normal distribution reaches this far.
 _MOST_OWN_VARIANCE = 0.05
 _LEAST_BLURRING_RUN = 1.5  # observations in a step
-_MOST_SERIES, _MOST_BYTES, _MOST_VALUES = 1200, 2**28, 2**23  # of all variants
+_MOST_SERIES = 1200  # of all variants together, like the next two
+_MOST_BYTES = 2**28
+_MOST_VALUES = 2**23
 
 
 def heavy_tails(channel: ndarray) -> bool:

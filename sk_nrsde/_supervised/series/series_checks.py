@@ -68,5 +68,5 @@ class TimedChecks(SeriesChecks):
 
 
 def _solving_bytes(encoder: SeriesEncoder, hidden_size: int) -> int:
-    """Roughly those of a step in a solve: copies of the data, the state, gate and noise."""
+    """An estimate of the bytes of a step in a solve: the data, the state, gate and noise."""
     return 6 * encoder.bytes_a_step + 24 * hidden_size

@@ -56,7 +56,7 @@ class SeriesEncoder:
 
     @property
     def channels(self) -> int:
-        """Those of the path, time included."""
+        """The number of the path's channels, time included."""
         return 1 + len(self.scaler.mean) + len(self.derived)
 
     @property
@@ -81,7 +81,7 @@ class SeriesEncoder:
 
     @property
     def _read_of_path(self) -> list[int]:
-        """Those of `discretize`'s inputs that the field reads."""
+        """The positions of the inputs of `discretize` that the field reads."""
         if self.lags is None or not self.reads_data:
             return [] if self.lags is None else [0]
         size = self.channels - 1
@@ -91,7 +91,8 @@ class SeriesEncoder:
 
     def choices(self, labels: Sequence[Hashable]) -> Choices:
         """What the rules chose, for channels of those `labels`."""
-        derived, counts = self.derived, len(self.derived.counted) > 0
+        derived = self.derived
+        counts = len(self.derived.counted) > 0
         return {
             rules.heavy_tails: [labels[n] for n in self.scaler.tails.channels],
             rules.fill_missing_rows: self.lattice is not None,
@@ -103,7 +104,7 @@ class SeriesEncoder:
         }
 
     def steps(self, panel: Series) -> ndarray:
-        """For each series, a bound on its steps, as a float."""
+        """An upper bound on each series' steps, as a float."""
         steps = (panel.lengths - 1.0) * (1 + self._steps_at_jumps)
         if self.lattice is not None:
             steps += np.ceil(np.minimum(panel.spans / self.scaler.duration, 1) / self.lattice)
@@ -112,21 +113,22 @@ class SeriesEncoder:
         return np.minimum(steps, self.max_steps or np.inf)
 
     def is_averaged(self, panel: Series) -> ndarray:
-        """For each series, whether it has more observations than `max_steps` allows for."""
+        """Whether each series has more observations than `max_steps` allows for."""
         cap = max_intervals(self.interpolation, self.driver, self.max_steps)
         return panel.lengths - 1 > (cap or np.inf)
 
     def causal_steps(self, panel: Panel) -> ndarray:
         """The step that reaches each row, or -1 once the path up to a row depends on later ones."""
         pieces = self.steps_to_rows(panel.times / self.scaler.duration, panel.starts)
-        steps, seen = panel.running_total(pieces), ~np.isnan(panel.values[:, ~self.scaler.unseen])
+        steps = panel.running_total(pieces)
+        seen = ~np.isnan(panel.values[:, ~self.scaler.unseen])
         causal = seen.any(axis=1) & (steps <= (self.max_steps or np.inf))
         if self.interpolation != "rectilinear":
             causal &= seen.all(axis=1) & (self.interpolation == "linear" and not self.lattice)
         return np.where(panel.running_total((~causal).astype(np.int64)) == 0, steps, -1)
 
     def steps_to_rows(self, times: ndarray, starts: ndarray) -> ndarray:
-        """Those from the row before each, for `times` in ``T``. Series begin at `starts`."""
+        """The steps to each row from the one before, for `times` in ``T`` and series' `starts`."""
         pieces = np.ones(len(times), dtype=np.int64)
         if self.step_size is not None:
             gaps = torch.from_numpy(np.diff(times, prepend=0))
@@ -142,7 +144,7 @@ class SeriesEncoder:
 
     @property
     def bytes_a_step(self) -> int:
-        """Those of a series' step, in float32."""
+        """The bytes of one step of one series, in float32."""
         driving = self.channels if self.driver == "path" else 2
         return 4 * (1 + len(tableau_of(self.solver).b) * (driving + self.inputs))
 
@@ -163,13 +165,14 @@ class SeriesEncoder:
         budget = min(_CHUNK_STEPS, _CHUNK_BYTES / self.bytes_a_step)
         while len(order):
             size = max(int(budget / rows[order[0]]), 1)
-            positions, order = order[:size], order[size:]
+            positions = order[:size]
+            order = order[size:]
             yield positions, self.control(panel.take(positions).loaded(), distortion)
 
     def control(self, panel: Panel, distortion: np.random.Generator | None = None) -> Control:
-        """That of all of `panel`, which has no value in a channel that training had not.
+        """The control of `panel`, which must have no value in a channel that training had not.
 
-        With `distortion`, it is that of a random variant.
+        With `distortion`, it is the control of a random variant.
         """
         panel = self.derived.added_to(self.scaler.transform(panel), ~np.isnan(panel.values))
         if self.lattice is not None:
@@ -179,7 +182,7 @@ class SeriesEncoder:
         return self.control_of_prepared(panel)
 
     def control_of_prepared(self, panel: Panel) -> Control:
-        """That of a standardised panel, with its derived channels."""
+        """The control of a panel that is standardised, and has its derived channels."""
         control = self._discretized(*panel.padded(), panel.lengths)
         static = None if panel.static is None else torch.from_numpy(panel.static)
         read = self._read_of_path
@@ -210,7 +213,8 @@ class SeriesEncoder:
     def warn_if_long(self, panel: Series) -> None:
         """Warn of a series that lasts far longer than any in training."""
         spans = panel.without(self.scaler.unseen).spans
-        if (ratio := spans.max() / self.scaler.duration) > _LONGEST_QUIET_SPAN:
+        ratio = spans.max() / self.scaler.duration
+        if ratio > _LONGEST_QUIET_SPAN:
             warnings.warn(
                 f"Series {spans.argmax()} of X lasts {ratio:.3g} times as long as any in "
                 "training, so its result may be far off. Check its unit of time, or cut it.",

@@ -33,7 +33,7 @@ class SharedShape:
     def measure(
         cls, panel: Panel, channel: int, lattice: float | None = None
     ) -> "SharedShape | None":
-        """That of a standardised channel, if the series share their times and are not equal."""
+        """The shape of a standardised channel, if the series share their times and differ."""
         times = panel.times
         if lattice:
             times = times + lattice * (_rows_to_spare(panel, lattice) // 2)[panel.owners]
@@ -49,7 +49,8 @@ class SharedShape:
     ) -> "SharedShape | None":
         rows = np.flatnonzero(~np.isnan(panel.values[:, channel]))
         rows = rows[np.argsort(times[rows], kind="stable")]
-        times, values = times[rows], panel.values[rows, channel]
+        times = times[rows]
+        values = panel.values[rows, channel]
         firsts = np.flatnonzero(np.diff(times, prepend=-1) > 1e-9)
         if len(rows) < _LEAST_SERIES_A_TIME * max(len(firsts), 1):
             return None

@@ -22,7 +22,7 @@ class Samples(Protocol):
 
 
 class Targets(NamedTuple):
-    """What a model is to learn. The first four have one entry for each sample."""
+    """The values that a model is to learn. The first four have an entry for each sample."""
 
     values: ndarray
     scores: ndarray  # what a head fits by least squares, with a column for each output
@@ -36,11 +36,11 @@ class Targets(NamedTuple):
     are_outputs: bool = False  # whether the scores are what the model should give
 
     def take(self, rows: ndarray) -> "Targets":
-        """Those of some samples."""
+        """The targets of the samples at `rows`."""
         return self._replace(**{name: getattr(self, name)[rows] for name in self._fields[:4]})
 
     def without_weightless(self, samples: Samples) -> tuple[Samples, "Targets"]:
-        """Both without the samples of weight 0, and with a mean weight of 1."""
+        """Drop the samples of weight 0 with their targets, and scale the mean weight to 1."""
         used = np.flatnonzero(self.weight)
         targets = self.take(used)._replace(weight=self.weight[used] / self.weight[used].mean())
         return samples if len(used) == len(samples) else samples.take(used), targets

@@ -24,7 +24,8 @@ from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._training import rules
 from sk_nrsde._training.net import ClassifierNet, Net
 
-_NETWORK_SHARE, _GAIN_PER_SMOOTHING = 0.4, 5  # Set by cross-validation.
+_NETWORK_SHARE = 0.4  # Set by cross-validation, like the next.
+_GAIN_PER_SMOOTHING = 5
 _LEAST_FOR_LOGISTIC = 1000  # samples. With fewer, the choice between two heads is mostly noise.
 _MOST_LOGISTIC_CLASSES = 30  # Its time and memory grow with them.
 _CALIBRATION_DEVIATION = 0.5
@@ -32,7 +33,7 @@ _CALIBRATION_DEVIATION = 0.5
 
 @dataclass(frozen=True)
 class Classes:
-    """The model's outputs are the logits of ``classes_``."""
+    """The task of a classifier, whose outputs are the logits of ``classes_``."""
 
     class_weight: Mapping[Any, float] | str | None
     label_smoothing: float | str
@@ -70,7 +71,8 @@ class Classes:
         shares = np.bincount(codes, weight, minlength=len(classes)) / weight.sum()
         prior = ((1 - smoothing) * shares + smoothing / len(classes)).clip(min=1e-6)
         choices: dict[str, object] = {"label_smoothing": smoothing}
-        scores, baseline = codes[:, None] == np.arange(len(classes)), np.log(prior)
+        scores = codes[:, None] == np.arange(len(classes))
+        baseline = np.log(prior)
         return Targets(codes, scores, weight, codes, baseline, make_net, _logits, classes, choices)
 
     def blend(self, targets: Targets, head_error: float, loss: float) -> Blend:
@@ -93,8 +95,9 @@ class Classes:
         return float(np.exp(best[0])), best[1:]
 
     def without_gaps(self, y: pd.Series | pd.DataFrame) -> pd.Series:
-        """Whole numbers as integers."""
-        if (table := pd.DataFrame(y)).shape[1] > 1:
+        """Labels per time, with whole numbers as integers."""
+        table = pd.DataFrame(y)
+        if table.shape[1] > 1:
             raise ValueError("Labels per time need a y of one column. Fit each one separately.")
         y = plain(table.iloc[:, 0]).infer_objects()
         return y.astype(np.int64) if y.dtype.kind == "f" and (y % 1 == 0).all() else y
@@ -114,7 +117,8 @@ def as_labels(y: object, index: SampleIndex) -> ndarray:
         raise ValueError("A classifier requires y to be passed, but the target y is None.")
     if hasattr(y, "detach"):
         y = y.detach().cpu().numpy()
-    given, y = y, as_pandas(y)
+    given = y
+    y = as_pandas(y)
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:  # As sktime's evaluate passes it.
         y = y.iloc[:, 0]
     y = plain(y) if isinstance(y, pd.Series) else y

@@ -20,12 +20,14 @@ from sk_nrsde._training.net import HazardNet, Net
 
 _MOST_PIECES = 10
 _NETWORK_SHARE = 0.2  # Set on simulated trials.
-_CALIBRATION_DEVIATION, _SLOPE_DEVIATION, _OFFSET_DEVIATION = 0.5, 5.0, 2.0
+_CALIBRATION_DEVIATION = 0.5
+_SLOPE_DEVIATION = 5.0
+_OFFSET_DEVIATION = 2.0
 _PAIRS_AT_A_TIME = 2**22
 
 
 class Hazards:
-    """The model's outputs are the logarithms of the hazard, in pieces of the time to come.
+    """The task of survival, whose outputs are log hazards in pieces of the time to come.
 
     The layout is the time at which each piece begins, and then that of the last event, which is a
     hazard's unit of time. The last piece has no end. `encode` takes (samples, 2) events and times.
@@ -37,8 +39,10 @@ class Hazards:
     def encode(
         self, y: Any, sample_weight: Data | None, index: SampleIndex, like: ndarray | None
     ) -> Targets:
-        """For each sample and piece, the time at risk, and then whether the event is there."""
-        events, times, weight = y[:, 0] > 0, y[:, 1], as_weights(sample_weight, index)
+        """Encode each sample's time at risk in each piece, and then whether its event is there."""
+        events = y[:, 0] > 0
+        times = y[:, 1]
+        weight = as_weights(sample_weight, index)
         edges = _edges(times[events & (weight > 0)]) if like is None else like
         at_risk = exposures(edges, times)
         piece = (np.searchsorted(edges[:-1], times) - 1).clip(min=0)
@@ -48,7 +52,8 @@ class Hazards:
         # The share of all who last longer. For a censored time it is known only on average.
         later = np.exp(-at_risk @ rates)
         scores = np.where(events, later, later / 2)[:, None]
-        values, strata = np.hstack([at_risk, happens]).astype(np.float32), np.zeros(index.size)
+        values = np.hstack([at_risk, happens]).astype(np.float32)
+        strata = np.zeros(index.size)
         return Targets(values, scores, weight, strata, np.log(rates), self.net, _rates, edges, {})
 
     def blend(self, targets: Targets, head_error: float, loss: float) -> Blend:
@@ -56,7 +61,7 @@ class Hazards:
         return Blend(_NETWORK_SHARE)
 
     def misfit(self, outputs: ndarray, targets: Targets) -> float:
-        """That of a piecewise exponential law."""
+        """Minus the log-likelihood under a piecewise exponential law."""
         at_risk, happens = np.split(targets.values, 2, axis=1)
         each = at_risk * np.exp(outputs.clip(max=30)) - happens * outputs
         return float(targets.weight @ each.sum(axis=1))
@@ -69,13 +74,14 @@ class Hazards:
             return float(np.exp(x[0])), (1 - np.exp(x[0])) * usual + x[1]
 
         def loss(x: ndarray) -> float:
-            (gain, shift), prior = mapped(x), np.square(x / _CALIBRATION_DEVIATION).sum() / 2
+            (gain, shift) = mapped(x)
+            prior = np.square(x / _CALIBRATION_DEVIATION).sum() / 2
             return (self.misfit(gain * outputs + shift, targets) + prior) / len(outputs)
 
         return mapped(minimize(loss, np.zeros(2), tol=1e-6).x)
 
     def without_gaps(self, y: Any) -> Any:
-        """They have none."""
+        """Return `y`, since outcomes have no gaps."""
         return y
 
 
@@ -96,9 +102,11 @@ def exposures(edges: ndarray, times: ndarray) -> ndarray:
 
 def _rates(targets: Targets, head: Ridge) -> tuple[Ridge, float, ndarray]:
     """The head, refitted by the likelihood: least squares can only guess at a censored time."""
-    own, (slope, offset) = targets.take(head.rows), _proportional(targets, head)
+    own = targets.take(head.rows)
+    (slope, offset) = _proportional(targets, head)
     at_risk, happens = np.split(own.values, 2, axis=1)
-    expected, events = (at_risk @ np.exp(offset))[:, None, None], happens.sum(axis=1)[:, None, None]
+    expected = (at_risk @ np.exp(offset))[:, None, None]
+    events = happens.sum(axis=1)[:, None, None]
 
     def misfit(logarithms: ndarray) -> tuple[ndarray, ndarray]:
         hazards = expected * np.exp(logarithms.clip(max=30))
@@ -113,7 +121,8 @@ def _rates(targets: Targets, head: Ridge) -> tuple[Ridge, float, ndarray]:
 
 def _proportional(targets: Targets, head: Ridge) -> tuple[float, ndarray]:
     """Proportional hazards in the head's score, from the samples that it had not seen."""
-    own, scores = targets.take(head.rows), head.held_out - head.centre
+    own = targets.take(head.rows)
+    scores = head.held_out - head.centre
     misfit = partial(Hazards().misfit, targets=own)
 
     def loss(x: ndarray) -> float:
@@ -129,19 +138,23 @@ def as_outcomes(y: Data, index: SampleIndex) -> tuple[ndarray, ndarray]:
     """Whether each series has its event, and the time of that or of its censoring."""
     if y is None:
         raise ValueError("A survival model requires y to be passed, but the target y is None.")
-    if not isinstance(table := as_pandas(y), pd.DataFrame) or table.shape[1] != 2:
+    table = as_pandas(y)
+    if not isinstance(table, pd.DataFrame) or table.shape[1] != 2:
         raise ValueError(
             "y must be a structured array or a table of two columns: whether the event happened, "
             "and then its time or that of the censoring."
         )
     index.check(y, len(table), "y")
-    events, times = as_floats(table.iloc[:, 0], "y's events"), as_durations(table.iloc[:, 1], "y")
-    if len(odd := events[~np.isin(events, (0, 1))]):
+    events = as_floats(table.iloc[:, 0], "y's events")
+    times = as_durations(table.iloc[:, 1], "y")
+    odd = events[~np.isin(events, (0, 1))]
+    if len(odd):
         raise ValueError(
             f"The first column of y says whether the event happened, but it has {odd[0]:g}. Use "
             "True and False, and put the times second."
         )
-    if len(odd := times[~(np.isfinite(times) & (times >= 0))]):
+    odd = times[~(np.isfinite(times) & (times >= 0))]
+    if len(odd):
         raise ValueError(f"The times of y must be finite and not negative; got {odd[0]:g}.")
     return events > 0, times
 

@@ -20,7 +20,7 @@ _MOST_NETWORK_SHARE = 0.6  # Or one that has learned noise by heart would decide
 
 
 class Numbers:
-    """The model's outputs are the standardised targets, fitted by least squares."""
+    """The task of a regressor, whose outputs are the standardised targets."""
 
     attribute: ClassVar[str] = "_targets"
     net: ClassVar[type[Net]] = RegressorNet
@@ -34,7 +34,8 @@ class Numbers:
         layout = like or TargetLayout.fit(y, targets[weight > 0])
         scaled = np.where(weight[:, None] > 0, layout.standardize(targets), 0)
         make_net = partial(self.net, criterion=torch.nn.MSELoss, criterion__reduction="none")
-        baseline, strata = np.average(scaled, axis=0, weights=weight), np.zeros(index.size)
+        baseline = np.average(scaled, axis=0, weights=weight)
+        strata = np.zeros(index.size)
         values = scaled.astype(np.float32)
         return Targets(
             values,
@@ -50,20 +51,20 @@ class Numbers:
         )
 
     def blend(self, targets: Targets, head_error: float, loss: float) -> Blend:
-        """Each part counts by the other's error. The network's is of series that it has seen."""
+        """Weigh each part by the other's error. The network's is of series that it has seen."""
         return Blend(min(head_error / (head_error + loss**0.5 or 1), _MOST_NETWORK_SHARE))
 
     def misfit(self, outputs: ndarray, targets: Targets) -> float:
-        """That of normal errors, with the variance that suits them."""
+        """Minus the log-likelihood under normal errors, with the variance that suits them."""
         squares = targets.weight @ np.square(outputs - targets.scores).sum(axis=1)
         return len(outputs) / 2 * float(np.log(squares + 1e-12))
 
     def calibration(self, outputs: ndarray, targets: Targets) -> tuple[float, ndarray]:
-        """None: least squares needs none."""
+        """Leave the outputs as they are, since least squares needs no calibration."""
         return 1.0, np.zeros(outputs.shape[1])
 
     def without_gaps(self, y: Data) -> Data:
-        """They are read as floats anyway."""
+        """Return `y`, since numbers are read as floats anyway."""
         return y
 
 
@@ -85,7 +86,8 @@ def as_targets(y: object, index: SampleIndex) -> ndarray:
     if targets.ndim not in (1, 2) or targets.shape[1:] == (0,):
         raise ValueError(f"y must be (series,) or (series, targets); got {targets.shape}.")
     index.check(y, len(targets), "y")
-    if len(bad := np.argwhere(~np.isfinite(targets))):
+    bad = np.argwhere(~np.isfinite(targets))
+    if len(bad):
         raise ValueError(
             f"y contains NaN or infinity, first at position {bad[0, 0]}. "
             f"Drop the {index.noun} that have no target."

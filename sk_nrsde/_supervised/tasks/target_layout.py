@@ -25,9 +25,8 @@ class TargetLayout:
     @classmethod
     def fit(cls, y: object, targets: ndarray) -> "TargetLayout":
         mean, std = np.array([moments(x) for x in targets.reshape(len(targets), -1).T]).T
-        if isinstance(
-            y := as_pandas(y), pd.DataFrame
-        ):  # sktime passes a lone target as a frame too.
+        y = as_pandas(y)
+        if isinstance(y, pd.DataFrame):  # sktime passes a lone target as a frame too.
             return cls(mean, std, len(mean) > 1, y.columns if len(mean) > 1 else None)
         return cls(mean, std, targets.ndim == 2, None)
 
@@ -36,7 +35,8 @@ class TargetLayout:
         table = as_pandas(y)
         if self.names is None or not isinstance(table, pd.DataFrame):
             return y
-        if not (order := reordering(tuple(table.columns), tuple(self.names))):
+        order = reordering(tuple(table.columns), tuple(self.names))
+        if not order:
             return y
         return (
             table.iloc[:, order] if isinstance(y, pd.DataFrame) else table.iloc[:, order].to_numpy()
@@ -52,7 +52,7 @@ class TargetLayout:
         return (table - self.mean) / np.where(self.std > 0, self.std, np.inf)
 
     def restored(self, outputs: ndarray) -> ndarray:
-        """(..., targets) outputs in the targets' units."""
+        """Take (..., targets) outputs to the targets' units."""
         return outputs * self.std + self.mean
 
     def shaped(self, table: ndarray, ids: pd.Index | None) -> ndarray | pd.DataFrame:

@@ -27,7 +27,7 @@ _PATH = "path"  # as what a solve returns, in place of a readout
 
 
 class CpuKernel(Kernel):
-    """Each sweep is one compiled call."""
+    """The engine "fused", which takes each sweep in one compiled call."""
 
     name = "fused"
     runs_on_cuda = False
@@ -77,7 +77,8 @@ def _forward(
 class _Solve(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, form: Form, wanted: Any, *tensors: Tensor | None) -> Tensor:
-        ctx.form, ctx.wanted = form, wanted
+        ctx.form = form
+        ctx.wanted = wanted
         ctx.solve, result = _forward(form, wanted, tensors, training=True)
         # The reverse sweep shares their memory, so torch must notice a change in place.
         ctx.save_for_backward(result, *tensors)
@@ -88,7 +89,8 @@ class _Solve(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         _, *tensors = ctx.saved_tensors
         # Let go of the activations, as torch does: a loss that is kept must not hold them.
-        solve, ctx.solve = ctx.solve, None
+        solve = ctx.solve
+        ctx.solve = None
         if solve is None:  # A second pass through a retained graph.
             solve, _ = _forward(ctx.form, ctx.wanted, tensors, training=True)
         grads = solve.backward(grad.numpy(), Operands.of(ctx.needs_input_grad[5:]))

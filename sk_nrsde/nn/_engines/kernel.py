@@ -14,13 +14,14 @@ from sk_nrsde.nn._steps import Steps
 
 
 class Kernel(Engine):
-    """It knows the equations of some `fields`, and takes all steps in one call."""
+    """An engine that knows the equations of some `fields`, and takes all steps in one call."""
 
     fields: ClassVar[tuple[type, ...]]
     rounds_rows_alike = True
 
     def obstacle(self, field: Field, z0: Tensor, solver: str) -> str | None:
-        if obstacle := super().obstacle(field, z0, solver):
+        obstacle = super().obstacle(field, z0, solver)
+        if obstacle:
             return obstacle
         # A subclass may compute something else, which the kernel would ignore.
         if type(field) not in self.fields:

@@ -13,7 +13,7 @@ from sk_nrsde.nn.solvers import SOLVERS, Tableau
 
 
 class Loop(Engine):
-    """It takes any field, on any device."""
+    """The engine "torch", which takes any field, on any device."""
 
     name = "torch"
 

@@ -51,7 +51,8 @@ class Torchsde(Loop):
         self, field: Field, solver: str, z: Tensor, twin: Tensor, now: Steps
     ) -> tuple[Tensor, Tensor]:
         """Advance `z`, and the `twin` of it at which reversible Heun evaluates the field."""
-        sde, ends = _UnitStep(field, solver, now), torch.tensor([0.0, 1.0], dtype=z.dtype)
+        sde = _UnitStep(field, solver, now)
+        ends = torch.tensor([0.0, 1.0], dtype=z.dtype)
         if torch.is_inference_mode_enabled() and (solver == "milstein" or sde.is_converted):
             raise ValueError(
                 f"{solver!r} differentiates the diffusion of this SDE, which "
@@ -77,8 +78,11 @@ class _UnitStep:
     """The SDE of one step, in the calculus of its solver."""
 
     def __init__(self, field: Any, solver: str, now: Steps) -> None:
-        self.field, self.now, self.stages = field, now, tableau_of(solver).c
-        self.sde_type, self.noise_type = CALCULUS[solver], field.noise_type
+        self.field = field
+        self.now = now
+        self.stages = tableau_of(solver).c
+        self.sde_type = CALCULUS[solver]
+        self.noise_type = field.noise_type
         is_foreign = self.sde_type != getattr(field, "sde_type", "ito")
         self.is_converted = is_foreign and self.noise_type != "additive"
         # Without draws the diffusion goes too, or each method would leave its own trace of it.
@@ -166,9 +170,8 @@ class _Increments:
     def __init__(self, now: Steps, g: Tensor) -> None:
         self.shape = (len(g), g.shape[-1])
         unit = torch.where(now.dt > 0, now.dt.rsqrt(), 0)[:, None]
-        self.noise, self.area = (
-            g.new_zeros(self.shape) if x is None else x * unit for x in (now.noise, now.area)
-        )
+        self.noise = g.new_zeros(self.shape) if now.noise is None else now.noise * unit
+        self.area = g.new_zeros(self.shape) if now.area is None else now.area * unit
 
     def __call__(self, start: Tensor, end: Tensor, return_U: bool = False) -> Any:
         return (self.noise, self.noise / 2 + self.area) if return_U else self.noise

@@ -63,7 +63,8 @@ def _scaled_noise(field: SDEField, steps: Steps, rows: int) -> Tensor:
 
 def _with_noise_as_channels(form: Form, steps: Steps, size: int) -> tuple[Form, Tensor, Tensor]:
     """Write an SDE with a matrix of noise as a CDE driven by time and Brownian motion."""
-    u, dx = steps.u, F.pad(steps.dx, (0, size))
+    u = steps.u
+    dx = F.pad(steps.dx, (0, size))
     if steps.noise is None:
         return form, u, dx
     noise = F.pad(steps.noise.to(dx.dtype), (1, 0))[:, :, None]
@@ -72,7 +73,8 @@ def _with_noise_as_channels(form: Form, steps: Steps, size: int) -> tuple[Form, 
     # Ito's integral takes the diffusion at the start of the step, so it gets a stage of its own.
     tableau = np.pad(form.tableau, (1, 0))
     tableau[-1, 0] = 1
-    u, dx = torch.cat([u[:, :, :1], u], dim=2), torch.cat([noise, dx], dim=2)
+    u = torch.cat([u[:, :, :1], u], dim=2)
+    dx = torch.cat([noise, dx], dim=2)
     return form._replace(tableau=tableau), u, dx
 
 

@@ -21,19 +21,23 @@ from sk_nrsde.nn.sde_fields import SDEField
 from sk_nrsde.nn.solvers import SOLVERS
 
 _TOLERANCE = 5e-3  # torch may round the products for the weights' gradients to tf32.
-_STEPS, _ROWS, _INPUTS = 3, 5, 3
+_STEPS = 3
+_ROWS = 5
+_INPUTS = 3
 
 
 class TritonKernel(Kernel):
-    """Each sweep is one launch."""
+    """The engine "triton", which takes each sweep in one launch."""
 
     name = "triton"
     fields = (CDEField, ODEField, SDEField)
 
     def obstacle(self, field: Field, z0: Tensor, solver: str) -> str | None:
-        if obstacle := super().obstacle(field, z0, solver):
+        obstacle = super().obstacle(field, z0, solver)
+        if obstacle:
             return obstacle
-        if (sizes := _sizes(field, z0)).tile_bytes > MOST_TILE_BYTES:
+        sizes = _sizes(field, z0)
+        if sizes.tile_bytes > MOST_TILE_BYTES:
             return (
                 f"with a hidden size of {sizes.hidden} and a width of {sizes.width}, a layer takes "
                 f"{sizes.tile_bytes // 1024} KiB of registers, and there are "
@@ -93,7 +97,8 @@ def _tiny_solve(
     dtype: torch.dtype,
 ) -> list[Tensor]:
     """A path with and without a graph, and its gradients, in float64 on the CPU."""
-    generator, stages = torch.Generator().manual_seed(0), len(SOLVERS[solver].b)
+    generator = torch.Generator().manual_seed(0)
+    stages = len(SOLVERS[solver].b)
 
     def random(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator, dtype=torch.float64).to(device, dtype)
@@ -104,8 +109,10 @@ def _tiny_solve(
         if kind
         else CDEField(sizes.channels, sizes.hidden, inputs=_INPUTS, **layers)
     ).to(device, dtype)
-    z0, t = random(_ROWS, sizes.hidden).requires_grad_(), random(_STEPS, _ROWS)
-    dx, u = (random(_STEPS, _ROWS, stages, size) for size in (sizes.channels, _INPUTS))
+    z0 = random(_ROWS, sizes.hidden).requires_grad_()
+    t = random(_STEPS, _ROWS)
+    dx = random(_STEPS, _ROWS, stages, sizes.channels)
+    u = random(_STEPS, _ROWS, stages, _INPUTS)
     gate, noise = random(2, _STEPS, _ROWS, sizes.hidden)
     steps = Steps(t, t, dx / sizes.channels, u, (gate > 0).to(dtype), noise=noise if kind else None)
     with torch.autocast(device.type, enabled=False):

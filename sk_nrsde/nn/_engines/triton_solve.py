@@ -36,8 +36,11 @@ class _Sweeps:
     """The arguments that both kernels take."""
 
     def __init__(self, form: Form, given: Operands, training: bool) -> None:
-        self._given, self._training, z0 = given, training, given.z0
-        weights, (self._rows, hidden) = given.network[::2], z0.shape
+        self._given = given
+        self._training = training
+        z0 = given.z0
+        weights = given.network[::2]
+        (self._rows, hidden) = z0.shape
         self._steps, self._series, self._stages, channels = given.dx.shape
         self._sizes = Sizes(hidden, len(weights[0]), len(weights) - 1, channels, z0.itemsize)
         drawn = form.gate, given.noise, form.masks
@@ -52,8 +55,10 @@ class _Sweeps:
 
     def forward(self) -> list[Tensor]:
         """The path and the tape."""
-        given, (hidden, width, depth, channels, _) = self._given, self._sizes
-        first, *biases = given.network[0], *given.network[1::2]
+        given = self._given
+        (hidden, width, depth, channels, _) = self._sizes
+        first = given.network[0]
+        biases = list(given.network[1::2])
         # In float32, torch's product would make a prediction depend on its batch.
         dtype = given.z0.dtype if self._training else torch.float64
         of_data = F.linear(*(x.to(dtype) for x in (given.u, first[:, hidden:], biases[0])))
@@ -70,15 +75,18 @@ class _Sweeps:
 
     def backward(self, grad_path: Tensor, tape: Sequence[Tensor], wanted: Operands) -> Operands:
         """The gradients of a loss, given that of the path."""
-        given, (inputs, layers, columns) = self._given, tape
+        given = self._given
+        (inputs, layers, columns) = tape
         of_z0 = given.z0.new_empty(given.z0.shape)
         of_noise = None if given.noise is None else given.z0.new_empty(given.noise.shape)
         of_field, of_layers, of_columns = grads = [torch.empty_like(x) for x in tape]
         outputs = grad_path.contiguous(), of_z0, self._dense(of_noise), *grads
-        weights, counts = map(self._dense, self._tiles()), (self._steps, self._rows, *self._counts)
+        weights = map(self._dense, self._tiles())
+        counts = (self._steps, self._rows, *self._counts)
         self._launch("backward", *outputs, *tape, *self._drive, *weights, self._ahead, *counts)
 
-        hidden, network = self._sizes.hidden, []
+        hidden = self._sizes.hidden
+        network = []
         reads = [torch.cat([inputs, given.u], dim=3), *layers.unbind(3)]
         biases = [*of_layers.sum((0, 1, 2)), of_columns.sum((0, 1, 2))]
         for x, grad, bias in zip(reads, [*of_layers.unbind(3), of_columns], biases, strict=True):
@@ -93,8 +101,11 @@ class _Sweeps:
     def _tiles(self) -> list[Tensor | None]:
         """The first, the middle and the last weights, as padded (outputs, inputs) tiles."""
         first, *middle, last = self._given.network[::2]
-        hidden, channels = self._sizes.hidden, self._sizes.channels
-        units, cells, group = (self._options[f"{x}_TILE"] for x in ("HIDDEN", "WIDTH", "CHANNEL"))
+        hidden = self._sizes.hidden
+        channels = self._sizes.channels
+        units = self._options[f"{'HIDDEN'}_TILE"]
+        cells = self._options[f"{'WIDTH'}_TILE"]
+        group = self._options[f"{'CHANNEL'}_TILE"]
         last = _padded(last.unflatten(0, (-1, hidden)), channels + -channels % group, units, cells)
         return [
             _padded(first[:, :hidden], cells, units),
@@ -103,7 +114,7 @@ class _Sweeps:
         ]
 
     def _dense(self, array: Tensor | None) -> Tensor:
-        """Any pointer will do for an array that a kernel does not touch."""
+        """A contiguous copy of an array, or any pointer for one that the kernel does not touch."""
         z0 = self._given.z0
         return constant((0.0,), z0) if array is None else array.to(z0.dtype).contiguous()
 
@@ -122,7 +133,7 @@ def _stacked(arrays: Sequence[Tensor]) -> Tensor | None:
 
 
 def _ahead(tableau: np.ndarray) -> tuple[float, ...]:
-    """For each stage, the entries below the diagonal in its column of the tableau."""
+    """The entries below the diagonal in each stage's column of the tableau."""
     columns = (column[stage + 1 :] for stage, column in enumerate(tableau.T.tolist()))
     return tuple(x for column in columns for x in [*column, *[0.0] * MOST_STAGES][:MOST_STAGES])
 
