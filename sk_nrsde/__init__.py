@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sk_nrsde._version import __version__ as __version__
+
 if TYPE_CHECKING:
     from sk_nrsde.classification import (
         ANCDEClassifier,
@@ -34,7 +36,6 @@ if TYPE_CHECKING:
     from sk_nrsde.tables import from_long
     from sk_nrsde.transformation import LinearCDETransformer
 
-__version__ = "0.2.0"
 __all__ = [
     "ANCDEClassifier",
     "ANCDERegressor",

@@ -15,16 +15,41 @@ import torch
 from numpy import ndarray
 from sklearn.utils.validation import check_is_fitted
 
-import sk_nrsde
+from sk_nrsde import (
+    classification,
+    forecasting,
+    images,
+    imputation,
+    regression,
+    sampling,
+    survival,
+    transformation,
+)
 from sk_nrsde._base.parameters import check_parameters
 from sk_nrsde._base.runtime import resolve_device
 from sk_nrsde._base.saved_state import Saved, described, restore
 from sk_nrsde._files.codec import Codec, Tree
 from sk_nrsde._files.migrations import FORMAT, check_format
+from sk_nrsde._version import __version__
 
 __all__ = ["load", "save"]
 
 _BACKBONES = ("parameters/backbone", "fit/parameters/backbone")
+# A file may name only these classes. Their modules also register every record that it can hold.
+_ESTIMATORS: dict[str, type] = {
+    name: getattr(module, name)
+    for module in (
+        classification,
+        forecasting,
+        images,
+        imputation,
+        regression,
+        sampling,
+        survival,
+        transformation,
+    )
+    for name in module.__all__
+}
 
 
 def save(estimator: Saved, path: str | os.PathLike[str]) -> None:
@@ -41,7 +66,7 @@ def save(estimator: Saved, path: str | os.PathLike[str]) -> None:
         The usual suffix is ".safetensors".
     """
     name = type(estimator).__name__
-    if _public_class(name) is not type(estimator):
+    if _ESTIMATORS.get(name) is not type(estimator):
         raise TypeError(
             f"save(estimator, path) takes one of sk_nrsde's own estimators; got a {name}. For a "
             "search, save its best_estimator_. For a pipeline or a subclass, use pickle."
@@ -60,7 +85,7 @@ def save(estimator: Saved, path: str | os.PathLike[str]) -> None:
     header = json.dumps({"estimator": name, **tree}, allow_nan=False)
     metadata = {
         "sk_nrsde_format": str(FORMAT),
-        "sk_nrsde_version": sk_nrsde.__version__,
+        "sk_nrsde_version": __version__,
         "state": header,
         "sha256": _digest(header, codec.arrays),
     }
@@ -108,7 +133,7 @@ def _built(
     device: str | torch.device | None,
     backbone: object,
 ) -> Saved:
-    cls = _public_class(tree["estimator"])
+    cls = _ESTIMATORS.get(tree["estimator"])
     if cls is None:
         raise ValueError(f"{path} holds a {tree['estimator']}, which is unknown. Upgrade sk_nrsde.")
     fitted_with = tree["fit"].get("parameters", tree["parameters"])
@@ -128,11 +153,6 @@ def _built(
     if device is not None:
         vars(estimator)["device"] = device
     return estimator
-
-
-def _public_class(name: str) -> type | None:
-    cls = getattr(sk_nrsde, name) if name in sk_nrsde.__all__ else None
-    return cls if isinstance(cls, type) else None
 
 
 def _read(path: Path) -> tuple[Tree, dict[str, ndarray]]:

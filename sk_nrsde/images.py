@@ -137,7 +137,7 @@ class NeuralDEImageClassifier(Classifier, ClassifierMixin, BaseEstimator):
         -------
         self
         """
-        self._train(self._input, (X, y, sample_weight))
+        self._train(self._input(), (X, y, sample_weight))
         return self
 
     def predict_proba(self, X: Data) -> ndarray:
@@ -149,7 +149,6 @@ class NeuralDEImageClassifier(Classifier, ClassifierMixin, BaseEstimator):
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
-    @property
     def _input(self) -> Input:
         settings = settings_of(ImageSettings, vars(self))
         return image_input(settings, self._family, type(self).__name__)

@@ -102,7 +102,7 @@ class NeuralDESurvival(SeriesEstimator, BaseEstimator):
         -------
         self
         """
-        self._train(self._input, (X, y, sample_weight), (X_val, y_val, sample_weight_val))
+        self._train(self._input(), (X, y, sample_weight), (X_val, y_val, sample_weight_val))
         return self
 
     def predict(self, X: Data, at: Data | None = None) -> ndarray:
@@ -143,7 +143,6 @@ class NeuralDESurvival(SeriesEstimator, BaseEstimator):
     def _reader(self) -> SurvivalReader:
         return SurvivalReader(type(self).__name__, from_start=self.time_origin == "start")
 
-    @property
     def _input(self) -> Input:
         return timed_input(vars(self), self._family, self._reader)
 

@@ -34,6 +34,16 @@ def pytest_collection_modifyitems(items):
     for item in items:  # All families share the example in their docstrings.
         if re.fullmatch(r"sk_nrsde\.(classification|regression)\.(?!NeuralCDE)\w+", item.name):
             item.add_marker("exhaustive")
+    _mark_repeats([item for item in items if item.get_closest_marker("repeats")])
+
+
+def _mark_repeats(items):
+    """Leave to `exhaustive` the cases of a test that its `repeats` marker does not name."""
+    first_cases = {}
+    for item in items:
+        first = first_cases.setdefault(item.function, item.callspec.id)
+        if item.callspec.id not in (item.get_closest_marker("repeats").args or [first]):
+            item.add_marker("exhaustive")
 
 
 @pytest.fixture(autouse=True)

@@ -86,6 +86,7 @@ def test_both_engines_train_the_same_model(small, messy, solver):
     assert_allclose(fused.predict_proba(messy[0]), loop.predict_proba(messy[0]), atol=1e-4)
 
 
+@pytest.mark.repeats("linear-fused", "cubic-torch")
 @pytest.mark.parametrize("engine", ["fused", "torch"])
 @pytest.mark.parametrize("interpolation", INTERPOLATIONS)
 def test_a_prediction_depends_on_its_own_series_alone(whole, messy, interpolation, engine):
@@ -98,6 +99,7 @@ def test_a_prediction_depends_on_its_own_series_alone(whole, messy, interpolatio
     assert_allclose(classifier.predict_proba(X[::-1] * 20)[:-25:-1], together, rtol=0, atol=1e-12)
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("interpolation", INTERPOLATIONS)
 @pytest.mark.parametrize("channels", [0, slice(None)], ids=["2D", "3D"])
 def test_padding_does_not_change_a_prediction(whole, waves, interpolation, channels):

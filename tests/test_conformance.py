@@ -131,7 +131,8 @@ def test_sklearn_leaves_out_no_suite(estimator):
     "estimator",
     [
         # A class repeats each check for every one of its settings.
-        *(x.create_test_instance() for x in IN_SKTIME if x.__name__ in FIRST),
+        sk_nrsde.NeuralCDEClassifier.create_test_instance(),
+        sk_nrsde.LinearCDETransformer.create_test_instance(),
         *(pytest.param(x, marks=pytest.mark.exhaustive) for x in IN_SKTIME),
     ],
     ids=lambda x: getattr(x, "__name__", f"one {type(x).__name__}"),

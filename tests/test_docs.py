@@ -7,8 +7,17 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def repeats(page, code):
+    """The README's examples are those of getting started, and a cluster has a test of its own."""
+    return page.name == "README.md" or "import Client" in code
+
+
 EXAMPLES = [
-    pytest.param(code, id=f"{page.name}-{number}")
+    pytest.param(
+        code, id=f"{page.name}-{number}", marks=[pytest.mark.exhaustive] * repeats(page, code)
+    )
     for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
 ]
@@ -54,3 +63,10 @@ def test_every_link_leads_somewhere():
 
 def prose(page):
     return re.sub(r"```.*?```|`[^`\n]*\]\([^`\n]*`", "", page.read_text("utf-8"), flags=re.S)
+
+
+def test_the_architecture_names_files_that_exist():
+    page = (ROOT / "docs" / "reference" / "architecture.md").read_text("utf-8")
+    paths = re.findall(r"`(\w[\w/]*(?:/|\.py))`", page.split("## Engines")[0])
+    assert len(paths) > 50
+    assert not [x for x in paths if x != "sk_nrsde/" and not (ROOT / "sk_nrsde" / x).exists()]

@@ -107,6 +107,7 @@ def test_sktime_benchmark(classifier, data, tmp_path):
     assert results["accuracy_score_mean"].item() == pytest.approx(expected)
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("form", [np.array, list, lambda X: convert_to(X, "pd-multiindex")])
 def test_sktimes_out_of_fold_predictions(classifier, data, form):
     X, y = data

@@ -64,6 +64,7 @@ def test_forecast_icu(run, tmp_path, rng):
     assert (tmp_path / "forecast_icu.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.exhaustive
 def test_the_overview_is_drawn(run, tmp_path):
     run("overview.py", tmp_path / "overview.png")
     assert (tmp_path / "overview.png").read_bytes().startswith(b"\x89PNG")
@@ -81,6 +82,7 @@ def test_the_gpu_benchmark_runs_in_the_interpreter(run, monkeypatch):
     assert max(ratios) > 0
 
 
+@pytest.mark.exhaustive
 def test_sales(run):
     rows = [
         x.split() for x in run("gallery/plot_5_sales.py").splitlines() if x.startswith("2024-09")

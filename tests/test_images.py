@@ -30,6 +30,7 @@ def photos(rng):
     return X, np.array(["red", "blue"])[y]
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("noise", NOISES)
 def test_it_learns_real_digits(noise):
     X, y = load_digits(return_X_y=True)

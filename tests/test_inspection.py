@@ -25,6 +25,7 @@ def records():
     return X, np.arange(120) % 2 == 0, spikes, sites == "north"
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("memory", [True, False])
 def test_a_planted_cause_is_found_and_the_shares_add_up(records, memory):
     X, y, spikes, _ = records

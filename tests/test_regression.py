@@ -24,11 +24,13 @@ def walks(rng):
     return X, pd.DataFrame({"peak": 1e-6 * X.max((1, 2)), "end": 1e9 + 1e3 * X[:, 0, -1]})
 
 
+@pytest.mark.exhaustive
 def test_the_defaults_learn_real_spectra():
     regressor = NeuralCDERegressor(random_state=0, device="cpu").fit(*load_tecator(split="train"))
     assert regressor.score(*load_tecator(split="test")) > 0.8
 
 
+@pytest.mark.repeats
 def test_one_model_learns_targets_of_any_scale(regressor, family, walks):
     X, y = walks
     fitted = regressor(family, max_epochs=30).fit(X[:120], y[:120])
@@ -36,6 +38,7 @@ def test_one_model_learns_targets_of_any_scale(regressor, family, walks):
     assert fitted.n_outputs_ == 2
 
 
+@pytest.mark.repeats
 def test_gaps_and_unequal_lengths(regressor, family, messy):
     X, _ = messy
     y = np.array([x[0].dropna().iloc[-1] for x in X])

@@ -15,6 +15,7 @@ def sampler(**params):
     )
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("name", ["cauchy", "exponential", "uniform", "bimodal"])
 def test_draws_follow_the_law_and_keep_to_its_support(name):
     law = get_distribution(name)

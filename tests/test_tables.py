@@ -262,6 +262,7 @@ def test_the_result_is_an_ordinary_table(fitted, table):
     assert_allclose(fitted.predict_proba(plain), fitted.predict_proba(X))
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("name", ["age", "unit"])
 def test_every_family_learns_from_a_static_covariate(small, family, ward, name):
     X, _ = from_long(ward(64), **NAMES)

@@ -48,7 +48,7 @@ class Classifier(Supervised):
     def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
         """Return the accuracy of `predict`."""
         predicted = self.predict(X)
-        index = self._input.reader.index(X, len(predicted)).with_ids_of(y)
+        index = self._input().reader.index(X, len(predicted)).with_ids_of(y)
         truth = as_pandas(y)
         if np.ndim(predicted) == 1:
             truth = as_labels(y, index)

@@ -249,5 +249,5 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
             seed = int(new_rng(self.random_state).integers(2**32))
             cv = KFold(cv, shuffle=True, random_state=seed)
         series = splittable(X)
-        labels = as_labels(y, self._input.reader.index(X, len(series)))
+        labels = as_labels(y, self._input().reader.index(X, len(series)))
         return cross_val_predict(self, series, labels, cv=cv, method=method)

@@ -85,7 +85,6 @@ class SeriesEstimator(Supervised):
     )
     preprocessing: Mapping[str, object] | None = overrides_parameter("heavy_tails or shared_shape")
 
-    @property
     def _input(self) -> Input:
         return series_input(vars(self), self._family, type(self).__name__)
 
@@ -93,7 +92,7 @@ class SeriesEstimator(Supervised):
         """The input that trains on targets like `y`."""
         if has_targets_per_time(X, y):
             return timed_input(vars(self), self._family, TimedReader(type(self).__name__))
-        return self._input
+        return self._input()
 
     def _choices(self) -> Choices:
         return super()._choices() | {rules.memory: self._memory is not None}

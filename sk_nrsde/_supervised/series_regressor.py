@@ -161,7 +161,7 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
             index = SampleIndex(len(y), None, "targets")
         else:
             predicted = self.predict(X)
-            index = self._input.reader.index(X, len(predicted)).with_ids_of(y)
+            index = self._input().reader.index(X, len(predicted)).with_ids_of(y)
         truth = as_targets(self._targets.in_order(y), index)
         weights = as_weights(sample_weight, index)
         return r2_score(truth, predicted, sample_weight=weights, multioutput=multioutput)

@@ -88,7 +88,6 @@ class Supervised(Estimator):
     _SAVED = (*Estimator._SAVED, "_layout", "_encoder", "_seed", "_memory", "_targets", "classes_")
     _DERIVED = (*Estimator._DERIVED, "engine_", "intensity_", "n_classes_", "n_outputs_")
 
-    @property
     def _input(self) -> Input:
         raise NotImplementedError
 
@@ -211,7 +210,7 @@ class Supervised(Estimator):
         )
 
     def _new_net(self, fit: Tree) -> tuple[type[Net], Model]:
-        model = self._input.builder.build(
+        model = self._input().builder.build(
             self._layout,
             self._encoder,
             outputs=len(fit["weights"]["head.linear.bias"]),
@@ -221,7 +220,7 @@ class Supervised(Estimator):
         return self._task.net, model.float()
 
     def _choices(self) -> Choices:
-        return self._input.encoding.choices(self._layout, self._encoder) | super()._choices()
+        return self._input().encoding.choices(self._layout, self._encoder) | super()._choices()
 
     def _derive(self) -> None:
         super()._derive()
@@ -234,7 +233,7 @@ class Supervised(Estimator):
         check_is_fitted(self)
         check_parameters(self, "n_mc")
         return Predictor(
-            self._input, self._layout, self._encoder, self.net_, self._memory, int(self.n_mc)
+            self._input(), self._layout, self._encoder, self.net_, self._memory, int(self.n_mc)
         )
 
 

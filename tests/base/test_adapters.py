@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,7 @@ OVERRIDDEN = [(SktimeClassifier, BaseClassifier, "_fit_predict_boilerplate")] + 
 READ = [*sktime_adapter.FITTED_ATTRIBUTES, "_get_columns", "_tags"]
 
 
+@cache
 def source(*classes):
     return "".join(inspect.getsource(x) for cls in classes for x in cls.__mro__[:-1])
 

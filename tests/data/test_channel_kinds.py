@@ -147,6 +147,7 @@ def record(cause, n, seed):
     return listed(table, events=["fluid", "pressor"], target="y")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("cause", ["order", pytest.param("category", marks=pytest.mark.exhaustive)])
 def test_the_default_classifier_learns_from_them(cause):
     classifier = NeuralCDEClassifier(device="cpu", random_state=0).fit(*record(cause, 300, 0))

@@ -97,6 +97,7 @@ def test_a_large_file_is_never_copied_whole(small, rng, on_disk, monkeypatch):
     assert classifier.score(X[:50], y[:50]) > 0.9
 
 
+@pytest.mark.exhaustive
 def test_images_in_a_file_are_never_copied_whole(rng, on_disk):
     X, y = on_disk(rng.random((4400, 64, 64), np.float32)), np.arange(4400) % 2
     classifier = NeuralDEImageClassifier(conv_channels=(1, 1), max_epochs=1, crop=0, device="cpu")

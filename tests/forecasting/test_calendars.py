@@ -50,6 +50,7 @@ def test_a_working_week_is_a_season(quick, rng):
     assert model.predict(range(1, 7)).idxmax().day_name() == "Saturday"
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("start", ["2024-03-03", "2024-09-29"])
 @pytest.mark.parametrize("cutoff", [27, 30])
 def test_a_season_follows_local_time_across_a_change_of_the_clocks(quick, rng, start, cutoff):

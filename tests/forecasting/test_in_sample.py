@@ -88,6 +88,7 @@ def test_anomaly_scores_flag_one_in_a_hundred_and_find_spikes_and_shifts(quick, 
     assert scores.isna().tolist() == odd.isna().tolist()
 
 
+@pytest.mark.repeats("latent", "observed")
 def test_anomaly_scores_come_in_the_form_of_y(quick, kind, y):
     panel = panel_of(b=y[:15], a=y[:12] * 2)
     model = quick(kind).fit(panel)

@@ -59,6 +59,7 @@ def test_a_constant_and_a_line_go_on_exactly(quick, kind, table):
     assert (forecaster.predict_var(2)[["a", "b"]] > 0.1).all(axis=None)
 
 
+@pytest.mark.repeats("latent", "observed")
 def test_long_horizons_stay_finite(quick, kind, rng):
     y = np.exp(0.5 * rng.standard_t(2, size=50).cumsum())
     forecaster = quick(kind, n_mc=4, step_size=1) if kind == "girsanov" else quick(kind, n_mc=4)
@@ -132,3 +133,10 @@ def test_a_series_on_the_fifteenth_of_each_month_goes_on_there(quick, table, wri
     index = pd.date_range("2020-01-15", periods=len(table), freq=pd.DateOffset(months=1))
     forecast = quick().fit(table.set_axis(written(index))).predict([1, 2])
     assert list(forecast.index) == list(pd.to_datetime(["2025-01-15", "2025-02-15"]))
+
+
+def test_a_channel_that_ends_before_the_season_is_learned_is_still_forecast(quick, kind, rng):
+    t = np.arange(96)
+    y = pd.DataFrame({"seasonal": 5 * np.sin(t * np.pi / 6), "early": np.where(t < 9, 50, np.nan)})
+    forecast = quick(kind, sp=12).fit(y + rng.normal(0, 0.1, y.shape)).predict([1])
+    assert forecast["early"].item() == pytest.approx(50, abs=10)

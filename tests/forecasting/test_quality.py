@@ -35,6 +35,7 @@ def test_itd_learns_jumps(trained):
     assert 100 * increment_mmd(test, brownian.sample(200), max_points=1000) > 3
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("name", ["ou", "gbm"])
 def test_itd_costs_nothing_where_the_noise_is_gaussian(trained, name):
     train, test = process(name)
@@ -44,6 +45,7 @@ def test_itd_costs_nothing_where_the_noise_is_gaussian(trained, name):
     assert abs(itd - brownian).mean() / 32 < 0.01
 
 
+@pytest.mark.exhaustive
 def test_the_gan_learns_heavy_tails(trained):
     train, test = process("jump", 512, 8)
     made = trained("gan", 60, batch_size=128).fit(train).sample(512)
@@ -51,6 +53,7 @@ def test_the_gan_learns_heavy_tails(trained):
     assert 100 * mmd(test, made) < 1
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("kind", ["latent", "channels"])
 def test_the_likelihood_is_below_the_kalman_filters_and_close_to_it(trained, kind, rng):
     lags = np.abs(np.subtract.outer(*[np.arange(24)] * 2))
@@ -62,6 +65,7 @@ def test_the_likelihood_is_below_the_kalman_filters_and_close_to_it(trained, kin
     assert 0 < (exact - bound).mean() / 23 < 0.02
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("kind", ["latent", pytest.param("channels", marks=pytest.mark.exhaustive)])
 def test_a_latent_jump_process_with_gaps(trained, kind, rng):
     truth = np.log(np.concatenate(process("jump", 320))) + rng.normal(0, 0.005, (640, 1, 33))
@@ -106,6 +110,7 @@ def test_the_gate_models_a_process_that_pauses(trained):
     )
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("kind", ["latent", "latent-ode"])
 def test_airline_beats_the_seasonal_naive_forecast(trained, kind):
     train, test = load_airline()[:-24], load_airline()[-24:]

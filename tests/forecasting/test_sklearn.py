@@ -67,6 +67,7 @@ def test_update_goes_on_with_each_series(quick, paths):
     np.testing.assert_array_equal(forecaster.predict(), forecaster.predict(paths))
 
 
+@pytest.mark.repeats
 def test_a_search_over_p_and_m_is_never_idle(quick, kind, paths):
     grid = [{"p": [0]}, {"p": [0.3], "m": [1, 10]}]
     search = GridSearchCV(
@@ -121,6 +122,7 @@ def test_the_options_of_the_noise_keep_its_variance(quick, paths, settings):
     assert draws.std(0).mean() == pytest.approx(2, rel=0.2)
 
 
+@pytest.mark.repeats("latent", "observed")
 def test_a_warm_start_goes_on_and_early_stopping_holds_data_out(quick, kind, paths):
     forecaster = quick(kind, warm_start=True, early_stopping=True, max_epochs=1).fit(paths)
     before = forecaster.predict(paths)

@@ -139,6 +139,7 @@ def test_evaluate_and_a_search_over_p_and_m(quick, y):
     assert search.cv_results_.filter(like="mean_test").iloc[:, 0].nunique() == 4
 
 
+@pytest.mark.repeats("latent", "observed")
 def test_seeds_decide_everything_and_the_global_generators_are_spared(quick, kind, y):
     before = torch.get_rng_state()
     first, second = (quick(kind, p=0.2).fit(y) for _ in range(2))

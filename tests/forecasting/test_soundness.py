@@ -12,6 +12,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 KINDS = ["latent", "observed", "gan", "latent-ode"]
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_mean_of_a_business_panel_stays_near_its_series(quick, kind, rng):
     # Logarithms far from 0, with scales that differ a hundredfold.
@@ -59,6 +60,7 @@ def test_a_falling_series_is_not_certain_to_stay_at_zero(quick, rng):
     assert 0 == low < high
 
 
+@pytest.mark.exhaustive
 def test_many_channels_are_fitted_in_pieces_under_a_low_limit(quick, rng, monkeypatch):
     y = pd.DataFrame(rng.normal(size=(200, 50)).cumsum(0))
     quick(max_epochs=1).fit(y[[0]]).predict([1])  # Compiles.

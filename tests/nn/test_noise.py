@@ -140,6 +140,7 @@ def test_values_and_gradients_agree_with_torchsde_on_one_brownian_path(kind, sol
     torch.testing.assert_close(*gradients, atol=1e-11, rtol=1e-9)
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("kind", ["lnsde", "general"])
 @pytest.mark.parametrize(("solver", "engine"), [("rk4", "fused"), *TORCHSDE[1:]])
 def test_every_solver_converges_to_one_gated_sde(kind, solver, engine):
@@ -175,6 +176,7 @@ def test_the_gate_and_padding_freeze_drift_and_noise_alike(solver, engine):
     assert torch.equal(states.diff(dim=0) != 0, gate.bool() & (control.dt > 0)[..., None])
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize(("solver", "engine"), STEPPER + TORCHSDE)
 def test_without_noise_only_the_drift_is_solved(solver, engine):
     control = clock(200, 1, solver)

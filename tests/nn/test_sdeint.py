@@ -124,6 +124,7 @@ class Coupled:
         return g if self.noise_type == "diagonal" else g[..., None]
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize(("noise_type", "rate"), [("diagonal", 0.3), ("scalar", 0.8)])
 @pytest.mark.parametrize("sde_type", METHODS)
 @pytest.mark.parametrize("method", ["euler", "milstein", "srk", "heun", "reversible_heun"])
@@ -214,6 +215,7 @@ def test_a_method_that_differentiates_the_noise_needs_no_graph_but_refuses_infer
         solve()
 
 
+@pytest.mark.exhaustive
 def test_twenty_thousand_steps():
     y0 = torch.ones(1, 1, requires_grad=True)
     ys = nrsdeint(Linear(b=-1), y0, [0, 1], p=0, dt=5e-5, method="euler")

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import pickletools
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import sk_nrsde
 from sk_nrsde._files.migrations import FORMAT
+from sk_nrsde._files.records import record
 from tests.saved import hard_cases, rich_cases
 from tests.saved.cases import FOLDER, answers, inputs
 
@@ -17,7 +19,6 @@ MODELS = (".safetensors", ".pickle")
 FILES = sorted(x for x in FOLDER.glob("format-*/*") if x.suffix in MODELS)
 HARD_FILES = sorted(x for x in FOLDER.glob("format-*/hard/*") if x.suffix in MODELS)
 HARD_CASES = {"format-1": hard_cases.CASES, "format-2": rich_cases.CASES}
-EVERY_RUN = ("regressors", "survival")  # Training the others further repeats these.
 
 
 def label(file):
@@ -50,12 +51,16 @@ def test_every_format_is_kept_and_the_current_one_has_every_estimator():
 
 @pytest.mark.parametrize("file", FILES, ids=label)
 @pytest.mark.filterwarnings("error")
-def test_a_kept_file_gives_its_answers_and_can_be_trained_further(file):
-    model = opened(file)
-    assert_as_written(answers(model), file)
-    if "warm_start" in model.get_params():
-        model.set_params(warm_start=True, max_epochs=1).fit(*inputs(file.stem))
-        assert len(model.history_) == 4
+def test_a_kept_file_gives_its_answers(file):
+    assert_as_written(answers(opened(file)), file)
+
+
+@pytest.mark.repeats("format-1/NeuralCDEClassifier.pickle", "format-1/LatentSDEForecaster.pickle")
+@pytest.mark.parametrize("file", [x for x in FILES if "Transformer" not in x.stem], ids=label)
+@pytest.mark.filterwarnings("error")
+def test_a_kept_file_can_be_trained_further(file):
+    model = opened(file).set_params(warm_start=True, max_epochs=1)
+    assert len(model.fit(*inputs(file.stem)).history_) == 4
 
 
 @pytest.mark.parametrize("file", HARD_FILES, ids=label)
@@ -63,14 +68,8 @@ def test_a_hard_file_gives_its_answers(file):
     assert_as_written(case_of(file).answers(opened(file)), file)
 
 
-@pytest.mark.parametrize(
-    "file",
-    [
-        pytest.param(x, marks=[pytest.mark.exhaustive] * (x.stem not in EVERY_RUN))
-        for x in HARD_FILES
-    ],
-    ids=label,
-)
+@pytest.mark.repeats("format-2/hard/regressors.pickle", "format-2/hard/survival.safetensors")
+@pytest.mark.parametrize("file", HARD_FILES, ids=label)
 def test_a_hard_file_can_be_saved_again_and_trained_further(file):
     case = case_of(file)
     model = pickle.loads(pickle.dumps(opened(file)))
@@ -125,3 +124,36 @@ def test_a_classifier_of_several_columns_is_migrated_in_each():
     assert_as_written(model.predict_proba(X[:2]), file)
     model.set_params(warm_start=True, max_epochs=1).fit(X, y)
     assert [len(x.history_) for x in model.classifiers_.iloc[0]] == [4, 4]
+
+
+@pytest.mark.parametrize("file", sorted(FOLDER.glob("format-2/resaved/*")), ids=label)
+def test_a_model_of_format_1_that_the_next_release_saved_again_gives_its_first_answers(file):
+    found = hard_cases.CASES[file.stem].answers(opened(file))
+    assert_as_written(found, FOLDER / "format-1" / "hard" / file.name)
+
+
+def test_a_choice_that_is_gone_is_dropped_so_that_the_model_can_be_fitted_again():
+    model = opened(FOLDER / "format-2" / "hard" / "first-releases-scale.safetensors")
+    assert model.preprocessing is None
+    X, y = hard_cases.long_gappy_series()
+    assert len(model.set_params(max_epochs=1).fit(X, y).history_) == 1
+
+
+def test_new_pickles_name_only_the_modules_that_never_move():
+    stream = opened(FOLDER / "format-2" / "hard" / "paused.stream")
+    pickled = pickle.dumps((stream, rich_cases.ventilation_with_alarms()))
+    names = {x for _, x, _ in pickletools.genops(pickled) if str(x).startswith("sk_nrsde")}
+    assert names == {
+        f"sk_nrsde.{x}" for x in ("classification", "data.ragged", "_supervised.stream")
+    }
+
+
+def test_a_stream_of_a_newer_format_is_refused():
+    stream = opened(FOLDER / "format-2" / "hard" / "paused.stream")
+    with pytest.raises(ValueError, match="from a newer sk_nrsde"):
+        stream.__setstate__(stream.__getstate__() | {"format": FORMAT + 1})
+
+
+def test_two_classes_cannot_register_one_name():
+    with pytest.raises(ValueError, match="belongs to Scaler"):
+        record("scaler")(type("Another", (), {}))

@@ -24,7 +24,7 @@ def refused(family):
 
 
 def control_of(estimator, X):
-    [(_, control)] = estimator._encoder.chunks(estimator._input.reader.read(X, None).panel)
+    [(_, control)] = estimator._encoder.chunks(estimator._input().reader.read(X, None).panel)
     return control
 
 
@@ -44,6 +44,7 @@ def vowels_with_gaps(split):
     return [np.where(rng.random(x.shape) < 0.2, np.nan, x) for x in series], y
 
 
+@pytest.mark.repeats
 def test_it_learns_real_series_of_unequal_lengths_with_gaps(small, family):
     classifier = small(family, hidden_size=32, width=64, max_epochs=15)
     assert classifier.fit(*vowels_with_gaps("train")).score(*vowels_with_gaps("test")) > 0.9
@@ -123,6 +124,7 @@ def test_one_grid_compares_all_regularisers(small, waves):
     assert search.fit(*waves(n=64)).cv_results_["mean_test_score"].min() > 0.9
 
 
+@pytest.mark.repeats("cde")
 @pytest.mark.parametrize("params", [{}, {"dropout": "drift", "solver": "heun"}], ids=str)
 def test_fused_equals_torch(small, family, messy, params):
     fused, loop = (small(family, engine=x, **params).fit(*messy) for x in ("fused", "torch"))
@@ -193,6 +195,7 @@ def test_test_time_jumps_depend_on_their_own_series_alone(small, messy):
     assert_rows_are_independent(small("ode-rnn", dropout="jump_ttn").fit(*messy), messy[0])
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize(
     ("family", "solver"),
     [*(("lnsde", x) for x in TORCHSDE_SOLVERS), ("general", "reversible_heun")],
@@ -244,6 +247,7 @@ def test_one_very_long_series_does_not_stop_a_fit(small, family, waves):
     assert np.isfinite(classifier.predict_proba(series)).all()
 
 
+@pytest.mark.repeats
 def test_series_of_one_observation_are_classified_by_it(small, family):
     X, y = np.linspace(-1, 1, 20)[:, None], np.arange(20) >= 10
     assert small(family, max_epochs=80).fit(X, y).score(X, y) >= 0.9

@@ -42,6 +42,7 @@ def test_each_time_learns_its_own_target(memory):
     assert model.fit(nested(train), train["y"]).score(nested(test), test["y"]) > 0.85
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("name", FAMILIES)
 def test_later_data_never_change_an_earlier_output(name):
     table = records()

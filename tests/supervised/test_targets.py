@@ -19,15 +19,20 @@ X, Y = np.tile([0.0, 1, 0], (8, 1)), np.array(list("aaaaaabb"))
         ("balanced", [1, 1, 1, 1, 1, 1, 9, 9], 1 / 2),
     ],
 )
-def test_weights_set_the_odds(small, class_weight, sample_weight, share_of_b):
-    settings = {"dropout": None, "label_smoothing": 0, "lr": 0.05, "max_epochs": 200}
+@pytest.mark.parametrize(
+    ("augment", "seeds", "tolerance"),
     # Variants are not identical, so a model learns some of them by heart. That moves one fit's
     # share by about 0.07 either way, and only a mean over seeds shows whether it is biased.
-    for augment, seeds, tolerance in [(False, 1, 0.02), (True, 20, 0.06)]:
-        classifier = small(class_weight=class_weight, augment=augment, **settings)
-        fits = (classifier.set_params(random_state=seed) for seed in range(seeds))
-        shares = [x.fit(X, Y, sample_weight).predict_proba(X[:1])[0, 1] for x in fits]
-        assert np.mean(shares) == pytest.approx(share_of_b, abs=tolerance)
+    [(False, 1, 0.02), pytest.param(True, 20, 0.06, marks=pytest.mark.exhaustive)],
+)
+def test_weights_set_the_odds(
+    small, class_weight, sample_weight, share_of_b, augment, seeds, tolerance
+):
+    settings = {"dropout": None, "label_smoothing": 0, "lr": 0.05, "max_epochs": 200}
+    classifier = small(class_weight=class_weight, augment=augment, **settings)
+    fits = (classifier.set_params(random_state=seed) for seed in range(seeds))
+    shares = [x.fit(X, Y, sample_weight).predict_proba(X[:1])[0, 1] for x in fits]
+    assert np.mean(shares) == pytest.approx(share_of_b, abs=tolerance)
 
 
 def test_a_series_of_weight_zero_is_as_good_as_absent(small, waves):

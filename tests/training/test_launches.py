@@ -51,6 +51,7 @@ def second_epoch(trace, monkeypatch):
     return fit
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize(
     "name",
     ["NeuralCDEClassifier", "NeuralCDERegressor", "NeuralODEClassifier", "NeuralSDEClassifier"],
@@ -109,6 +110,7 @@ def test_an_update_of_the_default_forecaster_never_waits(quick, rng, trace, seco
     assert +trace.waits == {"copy to the host": 1}
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("kind", ["channels", "girsanov", "observed", "gan", "latent-ode"])
 def test_an_update_of_another_forecaster_waits_only_for_flags(
     quick, kind, rng, trace, second_epoch

@@ -57,8 +57,8 @@ def tapes(monkeypatch):
             with tape:
                 return work(), tape.play
 
-    def train_with_replay(*args):
-        return train.train(*args[:-1], replay=True)
+    def train_with_replay(*args, **kwargs):
+        return train.train(*args, **kwargs | {"replay": True})
 
     def start():
         monkeypatch.setattr(train, "CudaRecorder", Recorder)
@@ -68,6 +68,7 @@ def tapes(monkeypatch):
     return start
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("family", ["cde", "ancde", "gru-ode", "ode-rnn"])
 def test_replay_trains_the_same_model(small, rng, tapes, family):
     X, y = [rng.normal(size=(2, n)) for n in rng.integers(2, 13, 22)], np.arange(22) % 3

@@ -55,6 +55,7 @@ def test_the_learning_rate_makes_one_cycle(small, waves):
     assert max(recorder.rates[0], recorder.rates[-1]) < 0.001
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize(("n", "batch_size", "epochs"), [(30, 6, 100), (130, 1, 5)])
 def test_auto_epochs_are_a_budget_of_updates(small, waves, n, batch_size, epochs):
     classifier = small(max_epochs="auto", batch_size=batch_size).fit(*waves(n=n, length=5))

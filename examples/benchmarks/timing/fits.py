@@ -25,8 +25,6 @@ def plain_cde(size: Workload, **params: Any) -> NeuralCDEClassifier:
     """The network of `TorchcdeClassifier`."""
     network = {"field_input": None, "readout": "last", "max_steps": None, "augment": False}
     sizes = {"hidden_size": size.hidden, "width": size.width, "batch_size": size.batch}
-    if "memory" in NeuralCDEClassifier().get_params():  # The first release has none.
-        network["memory"] = False
     return NeuralCDEClassifier(**{**network, **sizes, "device": "cpu", "random_state": 0, **params})
 
 

@@ -62,6 +62,7 @@ def test_the_state_space_model_trains_on_its_device_without_waiting_for_it(quick
     assert {x.grad.device.type for x in model.parameters() if x.grad is not None} == {"meta"}
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("kind", ["channels", "girsanov", "observed", "gan", "latent-ode"])
 def test_training_stays_on_its_device_and_no_step_waits_for_it(quick, kind, rng, monkeypatch):
     tracks, cut = [], Residuals.windows

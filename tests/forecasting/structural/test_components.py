@@ -12,6 +12,7 @@ from sk_nrsde.datasets import make_process
 from tests.forecasting.random_panels import faults
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("seed", range(16))
 def test_forecasts_of_a_random_panel_are_plausible(seed):
     assert faults(seed, max_epochs=3, n_mc=200) == []
@@ -38,6 +39,7 @@ def test_a_damped_cycle_is_forecast_almost_as_by_its_own_equation(quick, rng):
     assert_allclose(paths.std(0).mean((0, 1)), np.sqrt(best), rtol=0.2)
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("p", [0, 0.5])
 def test_the_gate_neither_freezes_nor_shrinks_a_trend_or_a_season(quick, rng, p):
     t = np.arange(168)
@@ -93,6 +95,7 @@ def test_series_with_no_time_in_common_give_the_law_at_any_time(quick, rng):
     assert_allclose(paths.std(0).mean(0), np.sqrt(1 - np.exp(-0.6 * ahead)), rtol=0.15)
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("itd", [True, False])
 def test_paths_have_the_density_that_scores_them(quick, itd):
     y = np.log(make_process("jump", 64, n_steps=40, random_state=0))
@@ -114,6 +117,7 @@ def test_a_panel_of_unlike_series_gets_a_filter_for_each_kind(quick, rng):
     assert errors[6:].std() < 1.3 * np.sqrt(6.5)
 
 
+@pytest.mark.exhaustive
 def test_a_week_is_found_though_only_some_series_have_one(quick, rng):
     hours = np.arange(24 * 28)
     day = 1.0 * (hours % 24 < 5)

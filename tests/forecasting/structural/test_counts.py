@@ -46,6 +46,7 @@ def test_intermittent_counts_keep_their_mean_and_their_season():
     assert set(model.predict_quantiles(alpha=[0.05, 0.95]).to_numpy().flat) <= set(range(6))
 
 
+@pytest.mark.exhaustive
 def test_a_panel_mixes_fast_slow_new_and_stopped_items(rng):
     rates = np.exp(rng.uniform(-3, 5, (120, 1))) * np.ones(80)
     rates[:30], t = 8, np.arange(80)
@@ -62,6 +63,7 @@ def test_a_panel_mixes_fast_slow_new_and_stopped_items(rng):
     assert paths[:, truth > 20].var(0).sum() == pytest.approx(4 * truth[truth > 20].sum(), rel=0.8)
 
 
+@pytest.mark.repeats("latent", "observed")
 def test_every_family_gives_whole_counts_with_the_right_mean(quick, kind, rng):
     y = rng.poisson(2, (30, 1, 40))
     model = quick(kind, distribution="count").fit(y)

@@ -193,6 +193,7 @@ def test_a_fit_on_the_cpu_imports_neither_triton_nor_torchs_compiler():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("capability", SHARED)
 def test_the_kernels_compile_and_fit(capability):
     cases = [

@@ -1,0 +1,3 @@
+"""The version, which the package and its model files both report."""
+
+__version__ = "0.2.0"
