@@ -146,6 +146,12 @@ def of_meter(model, y):
     return [model.predict_quantiles([1, 24, 200], alpha=LEVELS), model.predict([-2, 0, 1])]
 
 
+def long_season():
+    """Ten of its cycles hold more values than a forecast usually reads."""
+    t = np.arange(4400)
+    return (pd.Series(5 * np.sin(2 * np.pi * t / 420) + normal(4400) + heavy(4400).clip(-3, 3)),)
+
+
 def of_gappy_sales(model, y, X):
     X = X.assign(heat=X["heat"].mask(uniform(96, stream=3) < 0.2))
     X.iloc[-1, 1] = 40
@@ -230,6 +236,9 @@ CASES = {
     "logarithms-and-lines": Case("LatentSDEForecaster", SHORT, growing_markets, of_arrays),
     "unlike-scales": Case("LatentSDEForecaster", SHORT | {"itd": False}, unlike_scales, of_arrays),
     "long-history": Case("LatentSDEForecaster", SHORT | {"max_epochs": 3}, long_meter, of_meter),
+    "long-season": Case(
+        "LatentSDEForecaster", SHORT | {"max_epochs": 1, "sp": 420}, long_season, of_meter
+    ),
     "rounded-counts": Case(
         "NeuralSDEForecaster", SHORT | {"distribution": "count", "sp": 7}, spare_parts, of_panel
     ),

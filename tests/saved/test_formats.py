@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import sk_nrsde
 from sk_nrsde._files.migrations import FORMAT
 from sk_nrsde._files.records import record
-from tests.saved import hard_cases, rich_cases
+from tests.saved import edge_questions, hard_cases, rich_cases
 from tests.saved.cases import FOLDER, answers, inputs
 
 MODELS = (".safetensors", ".pickle")
@@ -77,6 +77,14 @@ def test_a_hard_file_can_be_saved_again_and_trained_further(file):
     epochs = len(model.history_)
     model.set_params(warm_start=True, max_epochs=1).fit(*case.inputs())
     assert len(model.history_) == epochs + 1
+
+
+@pytest.mark.parametrize("name", edge_questions.QUESTIONS)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_kept_file_gives_its_answers_to_unusual_input(name):
+    expected = json.loads((FOLDER / "format-2" / "edge-answers.json").read_text())[name]
+    found = edge_questions.answers(opened(FOLDER / f"{name}.safetensors"), name)
+    assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("file", sorted(FOLDER.glob("format-*/**/paused.stream")), ids=label)

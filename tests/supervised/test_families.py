@@ -124,7 +124,7 @@ def test_one_grid_compares_all_regularisers(small, waves):
     assert search.fit(*waves(n=64)).cv_results_["mean_test_score"].min() > 0.9
 
 
-@pytest.mark.repeats("cde")
+@pytest.mark.repeats("cde-{'dropout': 'drift', 'solver': 'heun'}")
 @pytest.mark.parametrize("params", [{}, {"dropout": "drift", "solver": "heun"}], ids=str)
 def test_fused_equals_torch(small, family, messy, params):
     fused, loop = (small(family, engine=x, **params).fit(*messy) for x in ("fused", "torch"))
