@@ -29,7 +29,6 @@ def model():
     return NeuralDESurvival(**SMALL | {"max_epochs": 10}).fit(*cohort(500)[:2])
 
 
-@pytest.mark.repeats
 def test_the_curves_are_near_the_true_ones_from_any_landmark(model):
     X, y, rates = cohort(200, 1)
     for landmark in (0, 1.5):
