@@ -34,6 +34,9 @@ def pytest_collection_modifyitems(items):
     for item in items:  # All families share the example in their docstrings.
         if re.fullmatch(r"sk_nrsde\.(classification|regression)\.(?!NeuralCDE)\w+", item.name):
             item.add_marker("exhaustive")
+        # sklearn repeats its longest fits on read-only data, which has a check of its own.
+        if "_train(readonly_memmap=True" in item.name:
+            item.add_marker("exhaustive")
     _mark_repeats([item for item in items if item.get_closest_marker("repeats")])
 
 

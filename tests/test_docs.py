@@ -9,15 +9,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def repeats(page, code):
-    """The README's examples are those of getting started, and a cluster has a test of its own."""
-    return page.name == "README.md" or "import Client" in code
-
-
 EXAMPLES = [
-    pytest.param(
-        code, id=f"{page.name}-{number}", marks=[pytest.mark.exhaustive] * repeats(page, code)
-    )
+    pytest.param(code, id=f"{page.name}-{number}")
     for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
 ]
@@ -27,6 +20,8 @@ def test_examples_were_found():
     assert EXAMPLES
 
 
+# What each example shows has a test of its own.
+@pytest.mark.repeats("getting-started.md-1", "extend.md-0", "deploy.md-0")
 @pytest.mark.parametrize("code", EXAMPLES)
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_an_example_runs_without_warnings(code, tmp_path, monkeypatch):

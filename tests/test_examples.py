@@ -49,6 +49,7 @@ def test_sepsis(run, tmp_path, rng):
     assert ours > 0.99 > hour > 0.8
 
 
+@pytest.mark.exhaustive
 def test_forecast_icu(run, tmp_path, rng):
     (tmp_path / "set-a").mkdir()
     for n in range(40):

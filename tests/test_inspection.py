@@ -51,7 +51,7 @@ def test_a_covariate_gets_its_effect_on_the_named_target(records):
 def test_a_survival_models_risk_is_explained_and_drawn(records):
     X, y, *_ = records
     outcomes = pd.DataFrame({"event": y, "time": 20.0 - 5 * y})
-    model, ax = NeuralDESurvival(**SMALL).fit(X, outcomes), Figure().subplots()
+    model, ax = NeuralDESurvival(**SMALL).fit(X[:30], outcomes[:30]), Figure().subplots()
     table = explain(model, X[2:3])
     total = table.sum(axis=None) + table.attrs["baseline"][2]
     assert total == pytest.approx(np.log(model.predict(X[2:3]))[0], abs=1e-5)

@@ -73,6 +73,7 @@ def forms(X, times, rng):
     return found | {"array": X, "arrays": list(X), "records": records, "lists": pl.DataFrame(cells)}
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.filterwarnings("error")
 def test_one_panel_in_every_form_gets_one_prediction(small, seed):
@@ -142,6 +143,7 @@ def test_a_table_of_targets_is_aligned_by_its_column_of_ids(ward, library):
     pd.testing.assert_frame_equal(y, table.groupby("bed")[["died"]].first())
 
 
+@pytest.mark.repeats("ids0-Arrow", "ids1-polars", "ids1-pandas, nullable")
 @pytest.mark.parametrize("library", TABLES)
 @pytest.mark.parametrize("ids", [["a"], ["a", "b"]])
 def test_a_forecaster_with_exogenous_data(quick, rng, library, ids):

@@ -37,6 +37,7 @@ def test_missing_rows_before_the_cutoff_are_time_that_has_passed(quick, table):
     )
 
 
+@pytest.mark.repeats("latent-1-1000000000.0", "latent-1e-09-0", "observed-1000000000.0-0")
 @pytest.mark.parametrize(("factor", "shift"), [(1e9, 0), (1e-9, 0), (1, 1e9)])
 def test_units_do_not_matter(quick, kind, table, factor, shift):
     plain, scaled = (

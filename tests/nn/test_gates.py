@@ -43,6 +43,7 @@ def test_impossible_rates_are_refused(arguments, name):
         renewal_rates(*arguments)
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize(("p", "m", "duration"), [(0.2, 10, 1), (0.3, 0.5, 7), (0.5, 5, 0.1)])
 def test_gate_is_off_with_probability_p_at_the_end_after_m_renewals(p, m, duration):
     steps = 8000

@@ -97,6 +97,7 @@ def test_the_combined_forms_of_drift_and_diffusion(y0, noise_type, names):
     assert_close(*(nrsdeint(x, y0, TS, dt=0.25, bm=bm, generator=seeded()) for x in (other, sde)))
 
 
+@pytest.mark.repeats("heun-ito", "euler-stratonovich")
 @pytest.mark.parametrize("sde_type", METHODS)
 @pytest.mark.parametrize(
     "method", ["euler", "milstein", "srk", "midpoint", "heun", "reversible_heun"]

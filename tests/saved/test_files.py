@@ -94,6 +94,7 @@ def test_a_classifier_of_several_columns(small, waves, reopened):
         pd.testing.assert_frame_equal(twin.predict_proba(X), model.predict_proba(X))
 
 
+@pytest.mark.repeats("DatetimeIndex1", "PeriodIndex", "RangeIndex")
 @pytest.mark.parametrize(
     "index",
     [

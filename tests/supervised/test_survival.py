@@ -57,6 +57,7 @@ def test_the_concordance_counts_the_pairs_of_known_order(rng):
     assert concordance(events, times, risks, np.ones(30)) == pytest.approx(np.mean(pairs))
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("family", ["cde", "ancde", "ode", "gru-ode", "ode-rnn", "sde"])
 def test_every_family_ranks_in_a_search(family):
     X, y, _ = cohort(120)

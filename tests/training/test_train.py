@@ -81,6 +81,7 @@ def test_skorchs_own_early_stopping_gets_validation_data_and_ends_the_fit(small,
     assert len(classifier.history_) < 100
 
 
+@pytest.mark.repeats("True-True", "False-False")
 @pytest.mark.parametrize("on_train", [True, False])
 @pytest.mark.parametrize("use_caching", [True, False])
 def test_scoring_callbacks(small, waves, on_train, use_caching):

@@ -70,6 +70,7 @@ def test_series_that_differ_or_are_identical_or_share_no_times_have_no_shape(rng
         assert shared_shape(standardized(series), 0) is None
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize("family", ["cde", "lnsde", "gru-ode"])
 def test_the_gate_does_not_drown_small_differences(small, rng, family):
     classifier = small(family, max_epochs=60, p=0.2).fit(*spectra(rng))
