@@ -48,7 +48,7 @@ GENERATIVE_ATTRIBUTES = f"""
     log_transform_ : ndarray of bool
         For each channel, whether it is modelled in logarithms.{COMMON_ATTRIBUTES}
     engine_ : str
-        The engine that solves the equation."""
+        The engine that draws the paths. Kalman filters run in compiled kernels, whichever it is."""
 
 
 def _one_or_several(constraint: Constraint) -> Constraint:

@@ -46,7 +46,7 @@ def test_the_kernel_equals_the_loop(monkeypatch, channels, covariates, depth, ga
     torch.testing.assert_close(fused, results())
 
 
-def test_the_state_space_model_trains_on_its_device_without_waiting_for_it(quick, rng):
+def test_the_structural_model_trains_on_its_device_without_waiting_for_it(quick, rng):
     batches = []
     forecaster = quick(p=0.2, max_epochs=1, warm_start=True).fit(
         paths := rng.normal(size=(4, 2, 9))
