@@ -22,9 +22,9 @@ def latent_sde(parameters: Tree) -> ForecastingModel:
     noise = settings_of(NoiseSettings, parameters)
     if parameters["objective"] == "girsanov":
         _check_girsanov(parameters)
-        return GirsanovSDE(networks, float(parameters["step_size"] or _GIRSANOV_STEP), noise)
+        return GirsanovSDE(networks, _longest_step(parameters, _GIRSANOV_STEP), noise)
     if parameters["latent_state"] == "channels":
-        return LatentSDE(networks, float(parameters["step_size"] or 1), noise)
+        return LatentSDE(networks, _longest_step(parameters), noise)
     return StructuralModel(networks, noise)
 
 
@@ -32,7 +32,7 @@ def observed_sde(parameters: Tree) -> ForecastingModel:
     """The model of `NeuralSDEForecaster`."""
     return ObservedSDE(
         networks=settings_of(NetworkSettings, parameters),
-        longest_step=float(parameters["step_size"] or 1),
+        longest_step=_longest_step(parameters),
         noise=settings_of(NoiseSettings, parameters),
     )
 
@@ -41,7 +41,7 @@ def adversarial_sde(parameters: Tree) -> ForecastingModel:
     """The model of `GANSDEForecaster`."""
     return AdversarialSDE(
         networks=settings_of(NetworkSettings, parameters),
-        longest_step=float(parameters["step_size"] or 1),
+        longest_step=_longest_step(parameters),
         noise=settings_of(NoiseSettings, parameters),
     )
 
@@ -54,6 +54,10 @@ def latent_ode(parameters: Tree) -> ForecastingModel:
         solver=parameters["solver"],
         engine=parameters["engine"],
     )
+
+
+def _longest_step(parameters: Tree, default: float = 1) -> float:
+    return float(parameters["step_size"] or default)
 
 
 def _check_girsanov(parameters: Tree) -> None:

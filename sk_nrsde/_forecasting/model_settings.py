@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
+from sk_nrsde._forecasting.encoding.grid import Grid
 from sk_nrsde.nn import ITDNoise, RenewalGate
 
 _MASKS_FOR_ESTIMATES = 512  # With fresh masks, so many stand in for all in a density.
@@ -28,6 +30,10 @@ class NetworkSettings:
     def is_gated(self) -> bool:
         """Whether NRSDE is on."""
         return bool(self.dropout and self.p)
+
+    def context(self, grid: Grid) -> int:
+        """The steps of a training window on `grid`: at most those of its longest series."""
+        return min(self.window, int(np.diff(grid.bounds).max()) - 1)
 
     def gate(self, span: float) -> RenewalGate | None:
         """The gate for windows that last `span`, if NRSDE is on."""

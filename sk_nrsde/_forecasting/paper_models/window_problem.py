@@ -38,7 +38,7 @@ class WindowProblem:
 
         self.values = residuals.parts.residual
         self.varies = baseline.varies
-        self.context = min(settings.window, int(np.diff(grid.bounds).max()) - 1)
+        self.context = settings.context(grid)
         self.budget = budget or budget_of_windows(n_values)
         self.plan: Tree = {
             "statistics": {name: x.numpy() for name, x in residuals.statistics()._asdict().items()},

@@ -83,6 +83,7 @@ class StructuralInference:
     def sample(
         self, draw_starts: Callable[[], Starts], rng: np.random.Generator
     ) -> tuple[Starts, ndarray]:
+        # The sampler takes from `rng` first. Another order would change every seeded sample.
         sampler = self._sampler(1, rng)
         starts = draw_starts()
         history, nodes, picks = starts
@@ -138,6 +139,7 @@ class StructuralInference:
         self, history: EncodedHistory, rng: np.random.Generator
     ) -> tuple[ndarray, ndarray]:
         """The score is the sum of the values' log densities, each given those before it."""
+        network = self._in_float64()
         sequences = Sequences.of(history, self.structure.channels)
         row_bytes = 3 * bytes_an_origin(self.structure)
         scores = np.zeros(len(sequences))
@@ -148,16 +150,15 @@ class StructuralInference:
             nodes = ranges(sequences.bounds[series], sequences.bounds[series + 1])
             origins = np.setdiff1d(np.arange(part.bounds[-1]), part.bounds[1:] - 1)
             for some in np.array_split(origins, np.ceil(len(origins) * row_bytes / chunk_bytes())):
-                rows, channels, densities = self._log_densities(part, some)
+                rows, channels, densities = self._log_densities(network, part, some)
                 scores[series] += np.bincount(part.series_of(rows), densities, len(series))
                 scored[nodes[rows], channels] = True
         return scores, scored
 
     def _log_densities(
-        self, sequences: Sequences, rows: ndarray
+        self, network: StructuralNetwork, sequences: Sequences, rows: ndarray
     ) -> tuple[ndarray, ndarray, ndarray]:
         """The row, channel and log density of each value after `rows`, but a channel's first."""
-        network = self._in_float64()
         like = network.correction.rates
         describer = OriginDescriber(self.structure, sequences, rows)
         chained = np.ones(len(rows), dtype=bool)

@@ -40,7 +40,7 @@ class StructuralProblem:
 
         self.values = grid.y
         self.varies = structure.varies
-        self.context = min(settings.window, int(np.diff(grid.bounds).max()) - 1)
+        self.context = settings.context(grid)
         self.budget = budget_of_corrections(n_values)
         self.stretches = np.stack([grid.bounds[:-1], grid.bounds[1:] - 1])
         self.plan: Tree = {
