@@ -6,7 +6,13 @@ from typing import Literal
 from sk_nrsde._base.parameters import documented, parameter, redeclared
 from sk_nrsde._forecasting.forecaster import Forecaster
 from sk_nrsde._forecasting.generative_estimator import LatentSDEEstimator, SDEEstimator
-from sk_nrsde._forecasting.model_choice import adversarial_sde, latent_ode, latent_sde, observed_sde
+from sk_nrsde._forecasting.model_choice import (
+    adversarial_sde,
+    latent_ode,
+    latent_sde,
+    neural_blend,
+    observed_sde,
+)
 
 __all__ = ["GANSDEForecaster", "LatentODEForecaster", "LatentSDEForecaster", "NeuralSDEForecaster"]
 
@@ -32,7 +38,17 @@ class LatentSDEForecaster(LatentSDEEstimator, Forecaster):
     maximises the density of values at many horizons. NRSDE acts on the network in training alone.
     """
 
+    latent_state: Literal["auto", "neural", "modes", "channels"] = parameter(  # type: ignore[assignment]
+        "auto",
+        """What is hidden. 'modes' is the structural model: a level, a damped trend, reverting modes
+        and cycles. 'neural' is the latent neural SDE. 'auto' weighs the two on held-out periods,
+        and is 'modes' for fewer than 200 rows. 'channels' is the papers' latent SDE, with one
+        coordinate for each channel; objective='girsanov' implies it.""",
+        fixed=True,
+    )
+
     _model_of = staticmethod(latent_sde)
+    _second_stage_of = staticmethod(neural_blend)
 
 
 @documented(

@@ -94,7 +94,7 @@ class LatentSDEImputer(LatentSDEEstimator, SktimeImputer):
             down_rows = earlier._down_rows if earlier else rules.time_axis(self.time_axis, X) == 0
             known = (*earlier._reading, earlier._fitted.encoder.step) if earlier else ()
             table, clock, layout = read_table(along_axis(X, down_rows), "X", owner, *known)
-            self._train_on(fit, History(table), layout.labels)
+            self._train_on(fit, History(table), clock, layout.labels)
             self._reading: tuple[Clock, Layout] = clock, layout
             self._down_rows: bool = down_rows
         self.n_features_in_ = layout.n_features

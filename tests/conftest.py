@@ -115,6 +115,7 @@ def whole(small):
 
 FORECASTERS = {
     "latent": ("LatentSDEForecaster", {}),
+    "neural": ("LatentSDEForecaster", {"latent_state": "neural"}),
     "channels": ("LatentSDEForecaster", {"latent_state": "channels"}),
     "girsanov": ("LatentSDEForecaster", {"itd": False, "objective": "girsanov"}),
     "observed": ("NeuralSDEForecaster", {}),

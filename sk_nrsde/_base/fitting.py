@@ -13,6 +13,7 @@ from numpy import ndarray
 
 from sk_nrsde._base.estimator import Estimator
 from sk_nrsde._base.parameters import check_parameters, settings_of
+from sk_nrsde._base.progress import progress_shown
 from sk_nrsde._base.runtime import new_rng, resolve_device
 from sk_nrsde._base.saved_state import parameters_of
 from sk_nrsde._training.batches import DeviceDataset
@@ -43,7 +44,11 @@ def fitting(estimator: _Estimator) -> Iterator["Fit[_Estimator]"]:
     """Run a fit. The body reads the data, calls `Fit.train`, and sets what ``_SAVED`` names."""
     fit = Fit(estimator)
     # Gradients are needed, whatever the caller has switched off.
-    with torch.inference_mode(False), all_or_nothing(estimator, fit.fallback):
+    with (
+        torch.inference_mode(False),
+        all_or_nothing(estimator, fit.fallback),
+        progress_shown(bool(estimator.verbose)),
+    ):
         yield fit
         estimator._derive()
 
@@ -129,7 +134,11 @@ class Fit(Generic[_Estimator]):
             name: value for name, value in parameters.items() if name not in _OF_TRAINING_ALONE
         }
         estimator._training_choices = {"max_epochs": estimator.net_.max_epochs}
-        estimator.fit_time_ = round(1000 * (time.perf_counter() - self._started))
+        self.record_time()
+
+    def record_time(self) -> None:
+        """Set ``fit_time_`` to the milliseconds so far."""
+        self._estimator.fit_time_ = round(1000 * (time.perf_counter() - self._started))
 
 
 def _check_fixed_parameters(estimator: Estimator) -> None:

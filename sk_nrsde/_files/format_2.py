@@ -69,8 +69,9 @@ def _migrated_forecast(fit: Tree, codec: Codec) -> Tree:
         "regressors": _regressors(old, codec),
         "transform": transform,
     }
-    fitted = {TAG: "forecast fit", "encoder": encoder, "measured": measured}
+    fitted: Tree = {TAG: "forecast fit", "encoder": encoder, "measured": measured}
     fitted |= {name: fit[name] for name in ("plan", "context", "seed")}
+    fitted |= {"second": None, "shares_shocks": False}
     fit = _without(fit, "encoder", "support", "plan", "context", "seed") | {"fitted": fitted}
     if "reader" in fit:  # The imputer has none.
         fit["reader"] = _reader(fit["reader"], codec)
@@ -93,12 +94,15 @@ def _baseline(old: Tree, codec: Codec) -> tuple[Tree, ndarray]:
         "logged": ~np.isnan(codec.decode(baseline["warp"]["floor"])),
         "centered": own_scale,
         "rounding": _ROUNDING,
+        "drift_error": np.zeros(len(own_scale)),
     }
     if baseline.get("usual_level") is None:  # No series is centred, and rounding is a move.
         added["centered"] = np.zeros_like(own_scale)
         added["usual_level"] = np.zeros(len(own_scale))
         added["rounding"] = 0.0
     migrated = _without(baseline, "warp") | codec.encode(added, "migrated/baseline")
+    seasons = [x and x | {"doubt_scale": 0.0} for x in baseline["seasons"]["parts"]]
+    migrated["seasons"] = baseline["seasons"] | {"parts": seasons}
     return migrated | {"reads_age": old["reads_age"]}, codec.decode(baseline["center"])
 
 

@@ -12,6 +12,8 @@ from numpy import ndarray
 
 from sk_nrsde._base.runtime import one_torch_thread
 from sk_nrsde._data.history import History, Points
+from sk_nrsde._forecasting import common_shocks
+from sk_nrsde._forecasting.common_shocks import CommonShocks, common_loadings, recent_origins
 from sk_nrsde._forecasting.encoding.grid import MOST_STEPS_AHEAD
 from sk_nrsde._forecasting.encoding.history_encoder import HistoryEncoder
 from sk_nrsde._forecasting.model_interface import Inference, Starts
@@ -25,6 +27,7 @@ class ForecastPredictor:
     inference: Inference
     context: int
     seed: int
+    shares_shocks: bool  # whether the paths of a panel's series are correlated as their errors are
 
     def forecast(
         self, history: History, times: ndarray, n_samples: int, rng: np.random.Generator | None
@@ -35,7 +38,11 @@ class ForecastPredictor:
         """
         encoded = self.encoder.encode(history, self._horizon(history, times))
         nodes = encoded.grid.wanted.reshape(len(times), -1)
-        chunks = self.inference.forecast(encoded, nodes, n_samples, rng)
+        shocks = None
+        if rng and self.shares_shocks:
+            t = encoded.grid.t[nodes]
+            shocks = self._common_shocks(history, t[:, 1:].min(axis=1) - t[:, 0], rng)
+        chunks = self.inference.forecast(encoded, nodes, n_samples, rng, shocks)
         return self._restored_chunks(chunks, encoded.floors, rng)
 
     def next_values(self, history: History, wanted: Points, n_samples: int) -> Iterator[ndarray]:
@@ -44,7 +51,7 @@ class ForecastPredictor:
         `wanted` is in order of series and time.
         """
         encoded = self.encoder.encode(history, self._with_origins(history, wanted))
-        chunks = self.inference.next_values(encoded, encoded.grid.wanted.reshape(-1, 2), n_samples)
+        chunks = self.inference.backtest(encoded, encoded.grid.wanted.reshape(-1, 2), n_samples)
         return self._restored_chunks(chunks, encoded.floors[wanted.series], None)
 
     def sample(
@@ -79,6 +86,27 @@ class ForecastPredictor:
         smoothed = self.encoder.transform.inverse(smoothed, encoded.floors[wanted.series])
         values[has_gap] = np.where(np.isnan(values[has_gap]), smoothed, values[has_gap])
         return values
+
+    def _common_shocks(
+        self, history: History, leads: ndarray, rng: np.random.Generator
+    ) -> CommonShocks | None:
+        """The shocks that the series of `history` have shared of late, if any.
+
+        `leads` are the native steps from each one's last value to the first time that is wanted.
+        """
+        if history.y.n_series == 1:
+            return None
+        encoded = self.encoder.encode(history)
+        nodes = recent_origins(encoded.grid)
+        if not len(nodes):
+            return None
+        with _without_gradients():
+            chunks = self.inference.backtest(encoded, nodes, common_shocks.PATHS)
+            first, later = common_loadings(encoded.grid, self.encoder.step, nodes, chunks)
+        if not later.any():
+            return None
+        steps = np.ceil(leads / min(self.encoder.longest, 1) - 1e-3).astype(np.int64)
+        return CommonShocks(first, later, steps.max() - steps, int(rng.integers(2**62)))
 
     def _restored_chunks(
         self, chunks: Iterator[ndarray], floors: ndarray, rng: np.random.Generator | None

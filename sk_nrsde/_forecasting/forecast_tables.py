@@ -66,11 +66,7 @@ class Forecasts:
             ) from error
         index = self._index
         check_paths(self.n_mc, len(index) * len(columns))
-        # The series share their random numbers. Shuffled, their paths are independent.
-        rng = np.random.default_rng(self.predictor.seed)
-        paths = np.stack(
-            [rng.permutation(x) for x in self._in_order(lambda x: x).swapaxes(0, 1)], axis=1
-        )
+        paths = self._paths(is_joint=not marginal)
         rows = index[np.tile(np.arange(len(index)), len(paths))]
         levels = [
             np.arange(len(paths)).repeat(len(index)),
@@ -86,6 +82,19 @@ class Forecasts:
     @property
     def _index(self) -> pd.Index:
         return index_of(self.fh, self.past, self.reader)
+
+    def _paths(self, is_joint: bool) -> ndarray:
+        """All paths. If they are joint, those of a panel's future keep its common shocks."""
+        rng = np.random.default_rng(self.predictor.seed)
+        paths = self._summary(lambda x: x)
+        history, times, n_past = place_anywhere(self.fh, self.past, self.reader)
+        if is_joint and len(times) > 1 and not n_past:
+            # The values stay those of the other summaries, and take the ranks of joint paths.
+            joint = np.hstack(list(self.predictor.forecast(history, times, self.n_mc, rng)))
+            np.put_along_axis(paths, joint.argsort(axis=0), np.sort(paths, axis=0), axis=0)
+        else:  # The series share their random numbers. Shuffled, their paths are independent.
+            paths = np.stack([rng.permutation(x) for x in paths.swapaxes(0, 1)], axis=1)
+        return paths[:, :, self.order or slice(None)]
 
     def _center(self, paths: ndarray) -> ndarray:
         return self._quantiles(paths, [0.5]) if self.point == "median" else _mean(paths)

@@ -307,7 +307,8 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
 
     def _train(self, fit: Fit, reader: HistoryReader, past: LabelledHistory) -> None:
         unknown_ahead = tuple(n for n, x in enumerate(reader.x_columns) if x.is_past)
-        self._train_on(fit, past.history._replace(past=unknown_ahead), reader.layout.labels)
+        history = past.history._replace(past=unknown_ahead)
+        self._train_on(fit, history, reader.clock, reader.layout.labels)
         self._reader: HistoryReader = reader
         self._past = past
         self.n_features_in_ = reader.layout.n_channels

@@ -22,6 +22,7 @@ from sk_nrsde._base.parameters import (
 )
 from sk_nrsde._base.saved_state import parameters_of
 from sk_nrsde._data.history import History
+from sk_nrsde._data.time.clock import Clock
 from sk_nrsde._files.codec import Tree
 from sk_nrsde._forecasting.forecast_predictor import ForecastPredictor
 from sk_nrsde._forecasting.history_fit import (
@@ -31,7 +32,7 @@ from sk_nrsde._forecasting.history_fit import (
     periods_in_typical_steps,
     train_on_history,
 )
-from sk_nrsde._forecasting.model_interface import ForecastingModel
+from sk_nrsde._forecasting.model_interface import ForecastingModel, SecondStage
 from sk_nrsde._training.net import LossNet, Net
 
 TINY_SETTINGS: dict[str, object] = {
@@ -138,15 +139,24 @@ class GenerativeEstimator(Estimator):
         """The model that those `parameters` ask for: a function of `model_choice`."""
         raise NotImplementedError
 
-    def _train_on(self, fit: Fit, history: History, labels: Sequence[Hashable]) -> None:
+    @staticmethod
+    def _second_stage_of(parameters: Tree) -> SecondStage | None:
+        """What improves on that model, if anything: a function of `model_choice`."""
+        return None
+
+    def _train_on(
+        self, fit: Fit, history: History, clock: Clock, labels: Sequence[Hashable]
+    ) -> None:
         """Train the model on `history`, whose channels have those `labels`."""
         # The imputer has no parameters for the support.
         parameters = {"distribution": "real", "bounds": None} | parameters_of(self)
         self._fitted: ForecastFit = train_on_history(
             model=self._model_of(parameters),
+            second_stage=self._second_stage_of(parameters),
             settings=settings_of(EncodingSettings, parameters),
             fit=fit,
             history=history,
+            clock=clock,
             labels=labels,
             earlier=fit.earlier._fitted if fit.earlier else None,
         )
@@ -157,7 +167,13 @@ class GenerativeEstimator(Estimator):
         return LossNet, network.float()
 
     def _choices(self) -> Choices:
-        return choices_of(self._fitted.encoder, self._fitted.measured) | super()._choices()
+        fitted = self._fitted
+        encoder = fitted.encoder
+        choices = choices_of(encoder, fitted.measured)
+        if fitted.second:
+            labels = encoder.transform.support.labels
+            choices |= fitted.second.choices(labels, encoder.step / encoder.native)
+        return choices | super()._choices()
 
     def _derive(self) -> None:
         super()._derive()
@@ -165,7 +181,14 @@ class GenerativeEstimator(Estimator):
         network = self.net_.module_
         model = self._model_of(self._fitted_with)
         inference = model.inference(network, fitted.measured, fitted.context, fitted.seed)
-        self._predictor = ForecastPredictor(fitted.encoder, inference, fitted.context, fitted.seed)
+        if fitted.second:
+            second_stage = self._second_stage_of(self._fitted_with)
+            assert second_stage is not None
+            device = torch.device(self.net_.device)
+            inference = second_stage.inference(inference, fitted.second, device, fitted.seed)
+        self._predictor = ForecastPredictor(
+            fitted.encoder, inference, fitted.context, fitted.seed, fitted.shares_shocks
+        )
         self.engine_: str = network.engine_name
         self.sp_ = periods_in_typical_steps(fitted.encoder, fitted.measured)
         self.log_transform_ = fitted.encoder.transform.logarithms.logged

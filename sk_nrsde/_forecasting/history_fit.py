@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,14 +12,22 @@ from numpy import ndarray
 
 from sk_nrsde._base.choices import Choices, Overrides
 from sk_nrsde._base.fitting import Fit
+from sk_nrsde._base.progress import stage
 from sk_nrsde._base.runtime import one_torch_thread
 from sk_nrsde._data.history import History
+from sk_nrsde._data.time.clock import Clock
 from sk_nrsde._files.codec import Tree
 from sk_nrsde._files.records import record
 from sk_nrsde._forecasting.encoding import rules
 from sk_nrsde._forecasting.encoding.history_encoder import EncodedHistory, HistoryEncoder
 from sk_nrsde._forecasting.encoding.support import Bounds, Support
-from sk_nrsde._forecasting.model_interface import ForecastingModel, Measurements, TrainingProblem
+from sk_nrsde._forecasting.model_interface import (
+    FirstStage,
+    ForecastingModel,
+    Measurements,
+    SecondStage,
+    TrainingProblem,
+)
 from sk_nrsde._training.net import LossNet
 from sk_nrsde._training.rules import Budget
 from sk_nrsde._training.train import seeded_generator
@@ -49,13 +58,17 @@ class ForecastFit:
     plan: Tree  # from which the network is built again
     context: int  # the steps of a training window
     seed: int  # of the random numbers that all series share
+    second: Any  # the record of the second stage, if that ran
+    shares_shocks: bool  # whether a panel's paths keep their common shocks; not so before format 3
 
 
 def train_on_history(
     model: ForecastingModel,
+    second_stage: SecondStage | None,
     settings: EncodingSettings,
     fit: Fit,
     history: History,
+    clock: Clock,
     labels: Sequence[Hashable],
     earlier: ForecastFit | None,
 ) -> ForecastFit:
@@ -66,7 +79,8 @@ def train_on_history(
         encoded = earlier.encoder.encode(history)
         measured = earlier.measured
     else:
-        encoded, measured = _measured(model, settings, history, labels)
+        with stage("Fitting the seasons and filters"):
+            encoded, measured = _measured(model, settings, history, labels)
     problem = model.problem(encoded, measured)
     _warn_of_spikes(problem, encoded, labels)
 
@@ -81,7 +95,23 @@ def train_on_history(
     with one_torch_thread():
         fit.train(partial(LossNet, **model.net_options), network, (train_set, valid_set), budget)
     seed = int(fit.streams.weights.integers(2**62))
-    return ForecastFit(encoded.encoder, measured, problem.plan, problem.context, seed)
+
+    second = None
+    if second_stage:
+        first = FirstStage(
+            history=encoded,
+            inference=model.inference(network, measured, problem.context, seed),
+            clock=clock,
+            periods=measured.periods,
+            varies=problem.varies,
+            device=fit.device,
+            rng=fit.streams.variants,
+        )
+        second = second_stage.fit(first, earlier and earlier.second)
+        fit.record_time()
+    return ForecastFit(
+        encoded.encoder, measured, problem.plan, problem.context, seed, second, shares_shocks=True
+    )
 
 
 def periods_in_typical_steps(
@@ -133,7 +163,7 @@ def _checked_distribution(
 ) -> str:
     """The `distribution` parameter, once all that the model cannot do has been refused."""
     distribution = settings.distribution
-    needs = "needs LatentSDEForecaster, with latent_state='modes'."
+    needs = "needs LatentSDEForecaster, and no latent_state='channels'."
     if history.past and not model.reads_past_covariates:
         raise ValueError(f"past_covariates {needs}")
     if distribution == "zero_inflated" and not model.has_count_laws:

@@ -2,7 +2,9 @@
 
 from sk_nrsde._base.parameters import settings_of
 from sk_nrsde._files.codec import Tree
-from sk_nrsde._forecasting.model_interface import ForecastingModel
+from sk_nrsde._forecasting.blending.blend import NeuralBlend
+from sk_nrsde._forecasting.latent_sde.model import LatentSDEModel
+from sk_nrsde._forecasting.model_interface import ForecastingModel, SecondStage
 from sk_nrsde._forecasting.model_settings import NetworkSettings, NoiseSettings
 from sk_nrsde._forecasting.paper_models.paper_model import (
     AdversarialSDE,
@@ -12,6 +14,7 @@ from sk_nrsde._forecasting.paper_models.paper_model import (
     ObservedSDE,
 )
 from sk_nrsde._forecasting.structural.structural_model import StructuralModel
+from sk_nrsde._training.train import Recipe
 
 _GIRSANOV_STEP = 0.25  # Its posterior changes the drift alone, and needs steps between values.
 
@@ -26,6 +29,19 @@ def latent_sde(parameters: Tree) -> ForecastingModel:
     if parameters["latent_state"] == "channels":
         return LatentSDE(networks, _longest_step(parameters), noise)
     return StructuralModel(networks, noise)
+
+
+def neural_blend(parameters: Tree) -> SecondStage | None:
+    """The neural SDE that `LatentSDEForecaster` trains after the structural model."""
+    state = parameters["latent_state"]
+    if parameters["objective"] == "girsanov" or state not in ("auto", "neural"):
+        return None
+    model = LatentSDEModel(
+        networks=settings_of(NetworkSettings, parameters),
+        noise=settings_of(NoiseSettings, parameters),
+        recipe=settings_of(Recipe, {"callbacks": None} | parameters),
+    )
+    return NeuralBlend(model, is_alone=state == "neural")
 
 
 def observed_sde(parameters: Tree) -> ForecastingModel:
@@ -61,9 +77,10 @@ def _longest_step(parameters: Tree, default: float = 1) -> float:
 
 
 def _check_girsanov(parameters: Tree) -> None:
-    if parameters["latent_state"] == "modes":
+    state = parameters["latent_state"]
+    if state in ("modes", "neural"):
         raise ValueError(
-            "objective='girsanov' cannot be used with latent_state='modes', which is trained "
+            f"objective='girsanov' cannot be used with latent_state={state!r}, which is trained "
             "on its forecasts and needs no bound. Set latent_state='channels', or leave "
             "objective out."
         )

@@ -12,7 +12,9 @@ import torch
 from numpy import ndarray
 
 from sk_nrsde._base.choices import Choices, Overrides, Rule
+from sk_nrsde._data.time.clock import Clock
 from sk_nrsde._files.codec import Tree
+from sk_nrsde._forecasting.common_shocks import CommonShocks
 from sk_nrsde._forecasting.encoding.history_encoder import EncodedHistory
 from sk_nrsde._training.batches import DeviceDataset
 from sk_nrsde._training.rules import Budget
@@ -69,18 +71,20 @@ class Inference(Protocol):
         nodes: ndarray,
         n_samples: int,
         rng: np.random.Generator | None,
+        shocks: CommonShocks | None,
     ) -> Iterator[ndarray]:
         """Yield (n_samples, rows, channels, points) paths.
 
         `nodes` has a row for each series: the node of its last value, and then those of the points.
+        `shocks` come with `rng`, and correlate the random numbers of the series.
         """
 
-    def next_values(
+    def backtest(
         self, history: EncodedHistory, nodes: ndarray, n_samples: int
     ) -> Iterator[ndarray]:
-        """Yield (n_samples, rows, channels, 1) draws of single values, given the earlier ones.
+        """Yield paths as `forecast` does without `rng`, from origins within the history.
 
-        `nodes` has a row for each value: the node before it, and its own. A series may have many.
+        A series may have many rows, whose origins rise.
         """
 
     def sample(
@@ -122,3 +126,32 @@ class ForecastingModel(Protocol):
 
     def inference(self, network: Any, measured: Any, context: int, seed: int) -> Inference:
         """Wrap the trained `network`."""
+
+
+class StepwiseInference(Inference, Protocol):
+    """A trained model whose likelihood is a product of one-step densities."""
+
+    def log_densities(self, history: EncodedHistory) -> ndarray:
+        """Each value's log density given the earlier ones, as (nodes, channels), or else NaN."""
+
+
+class FirstStage(NamedTuple):
+    """A fit so far, as a `SecondStage` finds it."""
+
+    history: EncodedHistory
+    inference: Any
+    clock: Clock
+    periods: list[tuple[float, ...]]  # of each channel's seasons, in native steps
+    varies: ndarray  # (channels,)
+    device: torch.device
+    rng: np.random.Generator
+
+
+class SecondStage(Protocol):
+    """Improves on the forecasts of a fitted model."""
+
+    def fit(self, first: FirstStage, earlier: Any) -> Any:
+        """Return a record, or None to leave the model as it is. A warm start has one `earlier`."""
+
+    def inference(self, first: Any, fitted: Any, device: torch.device, seed: int) -> Inference:
+        """Wrap the `first` model's inference."""

@@ -1,7 +1,7 @@
 """The estimator's parameters that the forecasting models read, in groups."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -47,6 +47,10 @@ class NoiseSettings:
     itd: bool
     itd_p: float | Sequence[float]
     itd_masks: int | str
+
+    def without_saved_masks(self) -> "NoiseSettings":
+        """The settings of a model that draws all of its masks anew, and so keeps the fewest."""
+        return replace(self, itd_masks=2)
 
     def network(self, size: int, generator: torch.Generator | None) -> ITDNoise | None:
         """ITD's network for `size` coordinates, or None for Brownian motion."""

@@ -38,7 +38,8 @@ class Operands(NamedTuple):
     """The arrays that have gradients, or those gradients. Any but `z0` may be None.
 
     The field is ``tanh(MLP([z, u])) @ dx`` if there is a `network`, and otherwise a GRU cell. If
-    there are both, the cell is a jump after each step, and has one stage.
+    there are both, the cell is a jump after each step, and has one stage. A cell has three parts.
+    A fourth is the diffusion, a sigmoid by which the noise is multiplied.
 
     Where no gradient is wanted, there may be several rows for each series, and fewer draws than
     rows, as in `Steps`.
@@ -48,9 +49,9 @@ class Operands(NamedTuple):
     u: Any = None  # (steps, series, stages, inputs)
     dx: Any = None  # (steps, series, stages, channels)
     noise: Any = None  # (steps, drawn, hidden)
-    projections: Any = None  # (steps, series, stages, 3, hidden): what the cell reads of the data
+    projections: Any = None  # (steps, series, stages, parts, hidden): what the cell reads of them
     amounts: Any = None  # (steps, series, stages), by which the cell moves
-    cell_weight: Any = None  # (3 * hidden, hidden)
+    cell_weight: Any = None  # (parts * hidden, hidden)
     cell_bias: Any = None
     network: Sequence[Any] = ()  # each weight and bias; the last outputs are (channels, hidden)
 

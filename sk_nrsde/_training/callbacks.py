@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 from skorch import NeuralNet
-from skorch.callbacks import Callback, LRScheduler
+from skorch.callbacks import Callback, EarlyStopping, LRScheduler
 from skorch.callbacks.scoring import ScoringBase
 from tqdm.auto import tqdm
 
@@ -70,6 +70,21 @@ class RequireFinite(Callback):
             f"Training diverged in epoch {len(net.history)}: {symptom}, which is not finite. "
             f"Lower lr (now {net.lr:g})."
         )
+
+
+class StopWhenOverfit(EarlyStopping):
+    """Keep the best weights, and stop early only while the module says that it `is_overfit`.
+
+    Otherwise a validation loss that stalls is the noise of a high learning rate, which passes.
+    Until the module `can_overfit`, its latest weights count as its best.
+    """
+
+    def on_epoch_end(self, net: NeuralNet, **kwargs: object) -> None:
+        if not net.module_.can_overfit:
+            self.dynamic_threshold_ = math.inf
+        if not net.module_.is_overfit:
+            self.misses_ = 0
+        super().on_epoch_end(net, **kwargs)
 
 
 class EpochBar(Callback):

@@ -40,3 +40,8 @@ def budget_of_windows(values: int) -> Budget:
 def budget_of_corrections(values: int) -> Budget:
     """Fewer updates suffice where a network only corrects a fitted filter."""
     return Budget(updates=int(min(max(2 * math.sqrt(values), 200), 900)), epochs=1)
+
+
+def budget_of_dynamics(rows: int) -> Budget:
+    """A neural SDE stops by itself once it overfits, which more rows put off."""
+    return Budget(updates=int(min(max(30 * math.sqrt(rows), 600), 1200)), epochs=1)

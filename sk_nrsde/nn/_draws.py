@@ -88,6 +88,52 @@ class CentralDraws(SharedDraws):
         return dt.new_zeros(*dt.shape, size)
 
 
+@dataclass(frozen=True)
+class CorrelatedDraws(FreshDraws):
+    """Fresh numbers, of which each series takes a part from factors that all series share.
+
+    A series' own numbers stay independent and standard, so its paths keep their law. Its loadings
+    on the factors go from `first` to `later` in the course of `settling` steps.
+    """
+
+    factors: SharedDraws
+    first: Tensor  # (series, factors), of norm at most 1
+    later: Tensor  # likewise, on further factors
+    starts: tuple[int, ...]  # each series' first step, among those of the factors
+    settling: float
+    elapsed: int = 0  # the steps that earlier calls have taken
+
+    def stream(self, number: int) -> "CorrelatedDraws":
+        """Numbers that are independent of these, and of those of any other `number`."""
+        return replace(self, factors=self.factors.stream(number))
+
+    def normal(self, dt: Tensor, size: int) -> Tensor:
+        """Standard normal numbers, for `factors.copies` rows of each series."""
+        return self._mixed(dt, size, self.factors)
+
+    def uniform(self, dt: Tensor, size: int) -> Tensor:
+        """Uniform float32 numbers on [0, 1)."""
+        normals = self._mixed(dt, size, self.factors.stream(0))
+        return torch.special.ndtr(normals).float().clamp(max=1 - 2.0**-24)
+
+    def _mixed(self, dt: Tensor, size: int, factors: SharedDraws) -> Tensor:
+        steps = self.elapsed + torch.arange(len(dt))[:, None, None]
+        settled = (steps / self.settling).clamp(max=1)
+        parts = [self.first * (1 - settled).sqrt(), self.later * settled.sqrt()]
+        loadings = torch.cat(parts, dim=2).to(dt)
+        count = loadings.shape[2]
+
+        normals = super().normal(dt, size).unflatten(1, (len(self.starts), factors.copies))
+        normals *= (1 - loadings.square().sum(2)).clamp(min=0).sqrt()[..., None, None]
+        for start in set(self.starts):
+            series = [n for n, x in enumerate(self.starts) if x == start]
+            from_start = replace(factors, first_step=start + self.elapsed)
+            common = from_start.normal(dt[:, : factors.copies], size * count)
+            common = common.unflatten(2, (size, count))
+            normals[:, series] += torch.einsum("tnk,tcsk->tncs", loadings[:, series], common)
+        return normals.flatten(1, 2)
+
+
 Draws = FreshDraws | SharedDraws
 
 
@@ -98,3 +144,10 @@ def brownian(dt: Tensor, size: int, solver: str, draws: Draws) -> tuple[Tensor, 
         return draws.normal(dt, size).mul_(deviation), None
     noise, area = draws.normal(dt, 2 * size).mul_(deviation).chunk(2, dim=2)
     return noise, area / 12**0.5
+
+
+def from_step(draws: Draws, stream: int, step: int) -> Draws:
+    """The numbers of a `stream`, for a block of a solve that begins at that `step`."""
+    if isinstance(draws, CorrelatedDraws):  # Series share factors, however their blocks are cut.
+        return replace(draws, elapsed=step).stream(stream)
+    return draws.stream(stream + step)

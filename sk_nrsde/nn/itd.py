@@ -8,7 +8,7 @@ from numbers import Integral, Real
 import torch
 from torch import Tensor, nn
 
-from sk_nrsde.nn._draws import Draws, FreshDraws
+from sk_nrsde.nn._draws import CorrelatedDraws, Draws, FreshDraws
 from sk_nrsde.nn._gaussian import log_mixture
 from sk_nrsde.nn._transfers import sent
 from sk_nrsde.nn.fields import seeded_linear
@@ -169,6 +169,21 @@ class ITDNoise(nn.Module):
     def _branch_outputs(self, uniforms: Tensor) -> list[Tensor]:
         return [branch(uniforms[..., n, :, :]) for n, branch in enumerate(self.branches)]
 
+    def _quantiles(self, n_masks: int, draws: Draws) -> Tensor:
+        """Sorted (2 * n_masks, size) increments of a native step, under new masks.
+
+        Picking among them costs far less than a pass through the network for each increment.
+        """
+        ones = next(self.parameters()).new_ones(n_masks, 1)
+        uniforms = draws.stream(0).uniform(ones, self.bank[0].numel())
+        outputs = self._branch_outputs(uniforms.view(n_masks, *self.bank.shape[1:]))
+        output = torch.stack(outputs).sum(0)
+        mean, log_scale = (output - output.mean(0)).chunk(2, dim=1)
+        scale = torch.exp(_MOST_LOG_SCALE * torch.tanh(log_scale / _MOST_LOG_SCALE))
+        spread = scale * draws.stream(1).normal(ones, self.size)[:, 0]
+        increments = torch.cat([mean + spread, mean - spread])
+        return (increments * increments.square().mean(0).rsqrt()).sort(0).values
+
     def _standardized(self, uniforms: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The (..., size) means and variances under the saved masks, or under others."""
 
@@ -195,6 +210,9 @@ class ITDNoise(nn.Module):
 
     def _draw(self, dt: Tensor, draws: Draws) -> Tensor:
         means, variances = self._standardized()
+        if isinstance(draws, CorrelatedDraws):  # Like numbers must then pick like masks.
+            means, order = means.sort(0)
+            variances = variances.gather(0, order)
         least = variances.amin(0)
         coordinate = torch.arange(self.size, device=dt.device)
 

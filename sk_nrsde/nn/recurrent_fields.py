@@ -39,6 +39,27 @@ class GRUODEField(LayeredField):
         return ((1 - keep) * dx).clamp(max=1) * (candidate - z)
 
 
+class GRUSDEField(GRUODEField):
+    """A `GRUODEField` as the drift, with the diagonal diffusion ``sigmoid(W [z, u])``.
+
+    The drift pulls each unit towards a value between -1 and 1, and the diffusion is below 1. So no
+    path can run away. The cell reads ``u`` directly.
+    """
+
+    noise_type = "diagonal"
+
+    def __init__(
+        self, hidden_size: int, *, inputs: int, generator: torch.Generator | None = None
+    ) -> None:
+        super().__init__(hidden_size, depth=0, inputs=inputs, generator=generator)
+        self.noise_size = hidden_size
+        self.noisiness = seeded_linear(hidden_size + inputs, hidden_size, generator)
+
+    def diffusion(self, z: Tensor, u: Tensor, t: Tensor) -> Tensor:
+        """The (batch, hidden) factors on the noise."""
+        return self.noisiness(torch.cat([z, u], dim=-1)).sigmoid()
+
+
 class ODERNNField(ODEField):
     """ODE-RNN: ``tanh(MLP(z)) dt`` between observations, and a GRU cell that reads ``u`` at each.
 

@@ -89,9 +89,8 @@ def test_a_pipeline_is_cross_validated_on_past_and_future(quick, paths):
     assert ((scores > -2) & (scores < -0.3)).all()
 
 
-def test_sampled_series_are_independent_and_have_gates_of_their_own(quick, paths):
-    twins = np.repeat(paths[:1], 2, axis=0)
-    draws = quick(p=0.5, m=1).fit(paths).sample_paths(8, 1000, twins)[:, :, 0]
+def test_series_without_common_shocks_are_sampled_independently(quick, paths):
+    draws = quick(p=0.5, m=1).fit(paths).sample_paths(8, 1000, paths[:2])[:, :, 0]
     movement = np.abs(np.diff(draws)).sum(2)
     assert abs(stats.pearsonr(*draws[..., -1].T).statistic) < 0.1
     assert abs(stats.pearsonr(*movement.T).statistic) < 0.1

@@ -15,8 +15,9 @@ from studies.rivals import RIVALS, Rival
 # The papers' latent SDE, whose state is the channels.
 _PAPERS = {"latent_state": "channels"}
 OURS = {
-    "Modes": ("LatentSDE", {"itd": False}),
-    "Modes + ITD": ("LatentSDE", {}),
+    "Default": ("LatentSDE", {}),
+    "Modes": ("LatentSDE", {"itd": False, "latent_state": "modes"}),
+    "Modes + ITD": ("LatentSDE", {"latent_state": "modes"}),
     "Latent ODE": ("LatentODE", {}),
     "Latent SDE": ("LatentSDE", {"itd": False, **_PAPERS}),
     "Latent SDE, Girsanov": ("LatentSDE", {"itd": False, "objective": "girsanov"}),

@@ -129,7 +129,15 @@ class Clock:
         days = np.arange(int(longest * min(times.min(), 0)) - 9, int(longest * times.max()) + 9)
         places = self._on_calendar(origin.to_numpy() + np.append(0, days) * _DAY)
         days = np.interp(times, places[1:] - places[0], days)
-        return origin + pd.to_timedelta(days, unit="D").round("s")
+        # In seconds, since nanoseconds span less than 300 years.
+        return pd.DatetimeIndex(origin.to_numpy() + (days * DAY).round().astype("m8[s]"))
+
+    def dates(self, times: ndarray) -> pd.DatetimeIndex | None:
+        """The local datetimes of times on the clock, or None if it has no calendar."""
+        if self.unit in ("numbers", "durations"):
+            return None
+        labels = self.labels(times)
+        return labels.start_time if self.unit == "periods" else labels
 
     def check(self, other: "Clock") -> None:
         """Refuse times of another kind."""

@@ -103,6 +103,11 @@ class Grid:
         return len(self.bounds) - 1
 
     @cached_property
+    def with_value(self) -> ndarray:
+        """The nodes at which any channel has a value."""
+        return np.flatnonzero(~np.isnan(self.y).all(axis=1))
+
+    @cached_property
     def increments(self) -> list[Increments]:
         """The changes between successive values, for each channel."""
         found = []

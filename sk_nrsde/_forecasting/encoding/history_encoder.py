@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from sk_nrsde._base.choices import Overrides
-from sk_nrsde._data.history import History, Points
+from sk_nrsde._data.history import History, Points, Table
 from sk_nrsde._files.records import record
 from sk_nrsde._forecasting.encoding import rules
 from sk_nrsde._forecasting.encoding.grid import Grid
@@ -59,6 +59,7 @@ class HistoryEncoder:
             grid=replace(grid, y=self.transform.logarithms.forward(grid.y)),
             X=regressors_at(self.regressors, history, grid),
             floors=self.transform.floors(grid),
+            exogenous=history.X,
         )
 
 
@@ -70,6 +71,17 @@ class EncodedHistory:
     grid: Grid  # with the transformed values
     X: ndarray  # (nodes, regressors), standardised
     floors: ndarray  # (series, channels): 0 or minus infinity, in the data's units
+    exogenous: Table | None  # from which `X` was read
+
+    def refined(self) -> "EncodedHistory":
+        """Add nodes until no step is longer than a native one. The old ones become the wanted."""
+        encoder = self.encoder
+        old = self.grid
+        cycles = tuple(x * encoder.native for x in old.cycles)
+        table = Table(old.series, old.points.times, old.y, old.n_series, cycles=cycles)
+        grid = Grid.lay_out(table, encoder.native, 1, old.points)
+        X = regressors_at(encoder.regressors, History(table, self.exogenous), grid)
+        return replace(self, grid=grid, X=X)
 
     @property
     def known_ahead(self) -> ndarray:
@@ -91,6 +103,13 @@ class EncodedHistory:
         """The `floors`, in the units of the grid."""
         zeros = self.logarithms.forward(np.zeros(self.floors.shape))
         return np.where(self.floors == 0, zeros, -np.inf)
+
+    @cached_property
+    def limits(self) -> tuple[ndarray, ndarray]:
+        """The (series, channels) values, in the grid's units, at which paths will be cut off."""
+        low, high = self.logarithms.forward(self.encoder.transform.support.cuts())
+        lowest = np.maximum(self.transformed_floors, low)
+        return lowest, np.broadcast_to(high, lowest.shape)
 
 
 def _are_past(regressors: Regressors | None) -> ndarray:

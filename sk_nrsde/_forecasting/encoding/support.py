@@ -153,6 +153,18 @@ class Support:
             values[:, n] = -above.forward(-y) if above else y
         return history._replace(y=replace(history.y, values=values))
 
+    def cuts(self) -> ndarray:
+        """The (2, channels) stretched bounds that values reach. Those with a wall are infinite."""
+        low, high = self.bounds
+        cuts = np.tile([[low], [high]], len(self.walls))
+        for n, (below, above) in enumerate(self.walls):
+            if below and np.isfinite(high):
+                cuts[1, n] = below.forward(np.array(high))
+            if above and np.isfinite(low):
+                cuts[0, n] = -above.forward(np.array(-low))
+            cuts[:, n] = np.where([bool(below), bool(above)], [-np.inf, np.inf], cuts[:, n])
+        return cuts
+
     def restored(self, values: ndarray) -> ndarray:
         """Undo `stretched`, in place, on (..., channels) `values`."""
         for n, (below, above) in enumerate(self.walls):

@@ -5,6 +5,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ from sk_nrsde._forecasting.encoding.series_scales import (
 from sk_nrsde._forecasting.paper_models import rules
 from sk_nrsde._forecasting.paper_models.seasonality import Season
 
+_STRETCHES = 5  # of a series, over which the scatter of its drift is measured
 _LEAST_UNIT = 1e-11  # as a share of the largest value. A smaller step is rounding.
 
 
@@ -53,6 +55,7 @@ class Baseline:
     regression: ndarray  # (exogenous, channels)
     seasons: tuple[Season | None, ...]
     drift: ndarray
+    drift_error: ndarray  # its standard error
     unit: ndarray  # 1 for a channel that does not vary
     varies: ndarray
     center: ndarray  # the moments of the level, which is the residual with its drift
@@ -96,6 +99,7 @@ class Baseline:
         return replace(
             baseline,
             drift=drift * (detrend | ~varies),
+            drift_error=varies * list(map(partial(_drift_error, grid), level.T, drift)),
             unit=np.where(varies, unit, 1),
             varies=varies,
             center=center,
@@ -127,6 +131,7 @@ class Baseline:
             regression=np.zeros((history.X.shape[1], channels)),
             seasons=(),
             drift=zeros,
+            drift_error=zeros,
             unit=ones,
             varies=np.ones(channels, dtype=bool),
             center=zeros,
@@ -228,3 +233,24 @@ def _drift_and_unit(x: ndarray, steps: Increments) -> tuple[float, float]:
     # One glitch must not set the unit.
     size = np.minimum(size, np.quantile(size, 0.998) or np.inf)
     return drift, float(np.sqrt(np.mean(size**2)))
+
+
+def _drift_error(grid: Grid, x: ndarray, drift: float) -> float:
+    """The standard error of the mean `drift` of `x`, from its changes over long stretches.
+
+    Single steps would overstate it for a series that reverts, and understate it for a smooth one.
+    """
+    seen = np.flatnonzero(~np.isnan(x))
+    series = grid.series[seen]
+    lengths = np.bincount(series)[series]
+    later = np.arange(len(seen)) + np.ceil(lengths / _STRETCHES).astype(np.int64)
+    is_within = later < np.searchsorted(series, series, side="right")
+    if not is_within.any():
+        return 0.0
+    before = seen[is_within]
+    after = seen[later[is_within]]
+    spans = grid.t[after] - grid.t[before]
+    variance = np.square(x[after] - x[before] - drift * spans).sum() / spans.sum()
+    total = np.diff(grid.t[seen])[np.diff(series) == 0].sum()
+    # The drift was fitted to these very changes, which shrinks them.
+    return float(np.sqrt(variance / max(total - spans.mean(), total / 2)))

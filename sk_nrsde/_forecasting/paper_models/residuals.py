@@ -150,12 +150,17 @@ class Residuals:
         return {}
 
     def restore(
-        self, moves: ndarray, nodes: ndarray, origin: ndarray, walks: ndarray | None = None
+        self,
+        moves: ndarray,
+        nodes: ndarray,
+        origin: ndarray,
+        walks: ndarray | None = None,
+        errors: ndarray | float = 0,
     ) -> ndarray:
         """The grid's values, from the model's `moves` (copies, windows, points, modelled channels).
 
         `nodes` is (windows, points), and `origin` (windows, channels). `walks` are Brownian paths
-        like `moves`, for the channels that did not vary in training.
+        like `moves`, for the channels that did not vary in training. `errors` are added to all.
         """
         base = self.baseline
         scale = self.parts.scale[nodes]
@@ -164,7 +169,7 @@ class Residuals:
         unforeseen = self.unforeseen[self.grid.series[nodes]]
         if walks is not None:
             x[..., ~base.varies] = walks * unforeseen[..., ~base.varies]
-        x = np.minimum(x + origin[:, None], self._highest(nodes))
+        x = np.minimum(x + errors + origin[:, None], self._highest(nodes))
         y = (x * base.unit + self.parts.offset[nodes]) * scale + self.parts.mean[nodes]
         latest = np.take_along_axis(self.grid.y, self.latest[nodes[:, -1]], axis=0)[:, None]
         constant = (

@@ -8,7 +8,7 @@ from sk_nrsde._forecasting.paper_models.dynamics import PriorField, drift_time
 from sk_nrsde._forecasting.paper_models.generative_model import squared_weights
 from sk_nrsde._forecasting.paper_models.posterior import HiddenSDE
 from sk_nrsde._forecasting.paper_models.window import Window
-from sk_nrsde.nn._draws import Draws, SharedDraws
+from sk_nrsde.nn._draws import Draws, FreshDraws, SharedDraws
 from sk_nrsde.nn._gaussian import log_normal
 
 _ORTHOGONALITY = 0.1
@@ -85,6 +85,8 @@ class SDEModel(HiddenSDE):
         earlier = draws.stream(0)
         if isinstance(earlier, SharedDraws):
             earlier = SharedDraws(earlier.seed, starts)
+        else:  # The doubt about the past is each series' own.
+            earlier = FreshDraws(earlier.generator)
         w, gate, _ = self._infer(past, starts, earlier)
         memory = self._remember(w, past.repeated(starts), gate)[-1]
         series = torch.arange(past.dt.shape[1], device=w.device)

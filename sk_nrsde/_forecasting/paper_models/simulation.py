@@ -11,9 +11,11 @@ from numpy import ndarray
 from torch import Tensor
 
 from sk_nrsde._data.limits import check_size, chunk_bytes
+from sk_nrsde._forecasting.common_shocks import CommonShocks
 from sk_nrsde._forecasting.encoding.history_encoder import EncodedHistory
 from sk_nrsde._forecasting.model_interface import Starts
 from sk_nrsde._forecasting.paper_models.baseline import Baseline
+from sk_nrsde._forecasting.paper_models.estimation_errors import EstimationErrors
 from sk_nrsde._forecasting.paper_models.generative_model import GenerativeModel
 from sk_nrsde._forecasting.paper_models.residuals import Residuals
 from sk_nrsde._training.train import seeded_generator
@@ -25,6 +27,7 @@ _SCORING_CELLS = 2**15
 _MOST_COPIES = 2000  # paths of one series at a time
 _BYTES_A_STEP = 110  # of one path, as measured, like the next
 _BYTES_A_VALUE = 40
+_ESTIMATION_STREAM = 2**40  # of random numbers, which no network reads
 _IMPORTANCE_SAMPLES = 64
 _GATE_COPIES = 16  # the gates over which a posterior's centre is averaged
 
@@ -47,17 +50,18 @@ class Simulator:
         nodes: ndarray,
         n_samples: int,
         rng: np.random.Generator | None,
+        shocks: CommonShocks | None,
     ) -> Iterator[ndarray]:
-        grid = history.grid
-        now = nodes[:, 0]
-        first = np.maximum(now - self.context, grid.bounds[grid.series[now]])
         residuals = Residuals.of(history, self.baseline)
-        return self._continued(residuals, first, now, nodes[:, 1:], n_samples, rng)
+        return self._continued(
+            residuals, nodes, n_samples, rng, shocks, EstimationErrors(residuals)
+        )
 
-    def next_values(
+    def backtest(
         self, history: EncodedHistory, nodes: ndarray, n_samples: int
     ) -> Iterator[ndarray]:
-        return self.forecast(history, nodes, n_samples, None)
+        """So near the values, the errors of the estimates are part of the learned noise."""
+        return self._continued(Residuals.of(history, self.baseline), nodes, n_samples, None)
 
     def sample(
         self, draw_starts: Callable[[], Starts], rng: np.random.Generator
@@ -74,7 +78,7 @@ class Simulator:
         residuals = replace(residuals, parts=residuals.parts._replace(residual=residual))
 
         nodes = starts.nodes[starts.picks]
-        chunks = self._continued(residuals, nodes[:, 0], nodes[:, 0], nodes, 1, rng)
+        chunks = self._continued(residuals, np.column_stack([nodes[:, 0], nodes]), 1, rng)
         return starts, np.concatenate(list(chunks), axis=1)[0]
 
     def smooth(self, history: EncodedHistory, rng: np.random.Generator | None) -> ndarray:
@@ -125,13 +129,17 @@ class Simulator:
     def _continued(
         self,
         residuals: Residuals,
-        first: ndarray,
-        now: ndarray,
         nodes: ndarray,
         n_samples: int,
         rng: np.random.Generator | None,
+        shocks: CommonShocks | None = None,
+        estimation: EstimationErrors | None = None,
     ) -> Iterator[ndarray]:
-        """Yield paths at `nodes` (rows, points), from the windows between `first` and `now`."""
+        """Yield paths at `nodes` (rows, 1 + points), each row of which begins with its origin."""
+        grid = residuals.grid
+        now = nodes[:, 0]
+        nodes = nodes[:, 1:]
+        first = np.maximum(now - self.context, grid.bounds[grid.series[now]])
         last = nodes.max(axis=1)
         size = self._rows_a_chunk(residuals, (last - now).max(), nodes.shape[1], n_samples)
         # Shared numbers reach the same nodes only in windows of one length.
@@ -145,6 +153,8 @@ class Simulator:
             for done in range(0, n_samples, _MOST_COPIES):
                 copies = min(n_samples - done, _MOST_COPIES)
                 draws = self._fresh(rng) if rng else SharedDraws(self.seed, copies).stream(done)
+                if shocks:
+                    draws = shocks.of(rows).correlated(draws, copies, done)
                 moves = _at(steps, self.network.forecast(past, future, copies, draws))
                 walks = None
                 if residuals.unforeseen.any():
@@ -152,7 +162,11 @@ class Simulator:
                     still = (~self.baseline.varies).sum()
                     increments, _ = brownian(dt, still, "euler", draws.stream(9))
                     walks = _at(steps, increments.cumsum(0))
-                parts.append(residuals.restore(moves, nodes[rows], origins[0], walks))
+                errors: ndarray | float = 0
+                if estimation:
+                    own = draws.stream(_ESTIMATION_STREAM)
+                    errors = estimation.draw(now[rows], nodes[rows], copies, own, self._like.device)
+                parts.append(residuals.restore(moves, nodes[rows], origins[0], walks, errors))
             yield np.concatenate(parts).swapaxes(2, 3)
 
     def _rows_a_chunk(self, residuals: Residuals, steps: int, points: int, n_samples: int) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy import ndarray
 from scipy.optimize import minimize
 
+from sk_nrsde._base.progress import advance
 from sk_nrsde._forecasting.structural.blocks import Block, Setting
 from sk_nrsde._forecasting.structural.channel_priors import ChannelPrior
 from sk_nrsde._forecasting.structural.sequences import Sequences
@@ -104,6 +105,7 @@ class Likelihood:
 
     def filtered(self, block: Block, settings: ndarray) -> Filtered:
         """The sample under each of the (filters, channels, settings)."""
+        advance()
         sample = self.sequences
         scales = first_scales(self.channels, block, len(sample))
         system = block.system(settings)

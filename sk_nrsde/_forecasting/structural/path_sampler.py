@@ -10,6 +10,7 @@ from scipy.special import ndtr
 from torch import Tensor
 
 from sk_nrsde._data.limits import check_size, chunk_bytes
+from sk_nrsde._forecasting.common_shocks import CommonShocks
 from sk_nrsde._forecasting.encoding.support import Law
 from sk_nrsde._forecasting.structural.blocks import Setting
 from sk_nrsde._forecasting.structural.count_paths import by_rank, quantiles
@@ -86,31 +87,35 @@ class PathSampler:
         job = f"{self._n_samples:,} paths of {points:,} times and {len(self._blocks):,} channel(s)"
         check_size(each * points * len(self._blocks), job, "Ask for fewer paths (n_mc) or times")
 
-    def __call__(self, law: ForecastLaw) -> Iterator[ndarray]:
+    def __call__(self, law: ForecastLaw, common: CommonShocks | None = None) -> Iterator[ndarray]:
         """Yield (n_samples, some series, channels, points) paths."""
         values = min(chunk_bytes() / (_BYTES_A_VALUE + _BYTES_A_DRAW), _MOST_VALUES)
         size = max(int(values / (self._n_samples * law.centers[0].size)), 1)
         for first in range(0, len(law.ahead), size):
-            part = law.take(slice(first, first + size))
+            some = slice(first, first + size)
+            part = law.take(some)
             moves = np.empty((self._n_samples, *part.centers.shape))
             grids, which = np.unique(part.ahead.round(6), axis=0, return_inverse=True)
             for n, ahead in enumerate(grids):
                 alike = slice(None) if len(grids) == 1 else np.flatnonzero(which == n)
                 for done in range(0, self._n_samples, _MOST_COPIES):
                     moves[done : done + _MOST_COPIES, alike] = self._moves(
-                        part.take(alike), tuple(ahead), done
+                        part.take(alike), tuple(ahead), done, common and common.of(some).of(alike)
                     )
             yield self._paths(moves, part)
 
-    def _moves(self, law: ForecastLaw, ahead: tuple[float, ...], done: int) -> ndarray:
+    def _moves(
+        self, law: ForecastLaw, ahead: tuple[float, ...], done: int, common: CommonShocks | None
+    ) -> ndarray:
         """The (copies, series, channels, points) departures from the centre, in `scales`."""
         copies = min(self._n_samples - done, _MOST_COPIES)
         shared = isinstance(self._draws, SharedDraws)
         series = 1 if shared else len(law.ahead)
         states = law.starts.shape[3]
-        normals, unit = (self._shared_draws if shared else self._draw)(
-            ahead, series, copies, states, done
-        )
+        if shared:
+            normals, unit = self._shared_draws(ahead, series, copies, states, done)
+        else:
+            normals, unit = self._draw(ahead, series, copies, states, done, common)
         like = self._maker.rates
         starts, offsets, noise, bursts, tails = (
             torch.from_numpy(x).to(like)
@@ -130,7 +135,13 @@ class PathSampler:
         return (moves - moves.mean(0) if shared and copies > 1 else moves).cpu().numpy()
 
     def _draw(
-        self, ahead: tuple[float, ...], series: int, copies: int, states: int, done: int
+        self,
+        ahead: tuple[float, ...],
+        series: int,
+        copies: int,
+        states: int,
+        done: int,
+        common: CommonShocks | None = None,
     ) -> tuple[Tensor, UnitPaths]:
         """Normal numbers for the starts, and unit paths. Each begins with (series, copies)."""
         draws = self._draws
@@ -138,12 +149,13 @@ class PathSampler:
         rows = series * copies
         if isinstance(draws, SharedDraws):
             draws = SharedDraws(draws.seed, copies).stream(done)
+        if common:
+            draws = common.correlated(draws, copies, done)
         times, order = torch.tensor(ahead, dtype=torch.float64, device=like.device).unique(
             return_inverse=True
         )
-        unit = self._maker(
-            times, rows, draws.stream(0), max(_BLOCK_STATES // (rows * self._maker.states), 1)
-        )
+        block = max(_BLOCK_STATES // (rows * self._maker.states), 1)
+        unit = self._maker(times, rows, draws.stream(0), block)
         unit = unit._replace(sources=unit.sources[:, order])
         normals = draws.stream(1).normal(
             like.new_ones(1, rows), len(self._structure.blocks) * states

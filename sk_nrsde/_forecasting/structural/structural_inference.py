@@ -10,6 +10,7 @@ import torch
 from numpy import ndarray
 
 from sk_nrsde._data.limits import check_size, chunk_bytes
+from sk_nrsde._forecasting.common_shocks import CommonShocks
 from sk_nrsde._forecasting.encoding.history_encoder import EncodedHistory
 from sk_nrsde._forecasting.encoding.support import Law
 from sk_nrsde._forecasting.model_interface import Starts
@@ -47,6 +48,7 @@ class StructuralInference:
         nodes: ndarray,
         n_samples: int,
         rng: np.random.Generator | None,
+        shocks: CommonShocks | None,
     ) -> Iterator[ndarray]:
         points = nodes.shape[1] - 1
         sampler = self._sampler(n_samples, rng)
@@ -59,22 +61,23 @@ class StructuralInference:
             state = filtered_state(self.structure, network.correction, part, rows[:, 0])
             limits = _limits(history, series)
             law = forecast_law(self.structure, network, state, part, rows, limits)
-            yield from sampler(law)
+            yield from sampler(law, shocks and shocks.of(series))
 
-    def next_values(
+    def backtest(
         self, history: EncodedHistory, nodes: ndarray, n_samples: int
     ) -> Iterator[ndarray]:
+        points = nodes.shape[1] - 1
         sampler = self._sampler(n_samples, None)
-        sampler.check_size(1)
+        sampler.check_size(points)
         network = self._in_float64()
         sequences = Sequences.of(history, self.structure.channels)
-        size = max(int(chunk_bytes() / 4 / self._bytes_an_origin(1)), 1)
-        for pairs in np.split(nodes, range(size, len(nodes), size)):
-            series, places = np.unique(history.grid.series[pairs[:, 1]], return_inverse=True)
+        size = max(int(chunk_bytes() / 4 / self._bytes_an_origin(points)), 1)
+        for some in np.split(nodes, range(size, len(nodes), size)):
+            series, places = np.unique(history.grid.series[some[:, 0]], return_inverse=True)
             ends = np.zeros(len(series), dtype=np.int64)
-            ends[places] = pairs[:, 1] + 1
+            np.maximum.at(ends, places, some.max(axis=1) + 1)
             part = sequences.spans(sequences.bounds[series], ends)
-            rows = pairs + (part.bounds[:-1] - sequences.bounds[series])[places, None]
+            rows = some + (part.bounds[:-1] - sequences.bounds[series])[places, None]
             state = filtered_state(self.structure, network.correction, part, rows[:, 0])
             limits = _limits(history, series)
             law = forecast_law(self.structure, network, state, part, rows, limits)
@@ -139,11 +142,15 @@ class StructuralInference:
         self, history: EncodedHistory, rng: np.random.Generator
     ) -> tuple[ndarray, ndarray]:
         """The score is the sum of the values' log densities, each given those before it."""
+        densities = self.log_densities(history)
+        totals = np.nansum(densities, axis=1)
+        return np.bincount(history.grid.series, totals, history.grid.n_series), ~np.isnan(densities)
+
+    def log_densities(self, history: EncodedHistory) -> ndarray:
         network = self._in_float64()
         sequences = Sequences.of(history, self.structure.channels)
         row_bytes = 3 * bytes_an_origin(self.structure)
-        scores = np.zeros(len(sequences))
-        scored = np.zeros(sequences.values.shape, dtype=bool)
+        found = np.full(sequences.values.shape, np.nan)
         long_enough = np.flatnonzero(np.diff(sequences.bounds) > 1)
         for series in self._chunks(sequences, long_enough, 0, row_bytes):
             part = sequences.take(series)
@@ -151,9 +158,9 @@ class StructuralInference:
             origins = np.setdiff1d(np.arange(part.bounds[-1]), part.bounds[1:] - 1)
             for some in np.array_split(origins, np.ceil(len(origins) * row_bytes / chunk_bytes())):
                 rows, channels, densities = self._log_densities(network, part, some)
-                scores[series] += np.bincount(part.series_of(rows), densities, len(series))
-                scored[nodes[rows], channels] = True
-        return scores, scored
+                # NaN marks what is not scored, so an overflow must show in another way.
+                found[nodes[rows], channels] = np.where(np.isnan(densities), -np.inf, densities)
+        return found
 
     def _log_densities(
         self, network: StructuralNetwork, sequences: Sequences, rows: ndarray

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sk_nrsde._forecasting.structural.responses import Source, lagged_variance, lasting_time
 from sk_nrsde._forecasting.structural.shocks import Shock, Shocks, drawn
-from sk_nrsde.nn._draws import Draws
+from sk_nrsde.nn._draws import Draws, from_step
 from sk_nrsde.nn._recurrence import recurrence
 from sk_nrsde.nn._steps import Steps, euler_steps
 from sk_nrsde.nn.stepper import whole_path
@@ -97,7 +97,7 @@ class PathMaker:
         z = self.rates.new_zeros(rows, self.states)
         sources = []
         for first, dt in blocks:
-            noise = self._noise(dt, draws.stream(10 + first))
+            noise = self._noise(dt, from_step(draws, 10, first))
             path = field.path(z, euler_steps(dt, dt[..., None], None, noise))
             here = (first < wanted) & (wanted <= first + block)
             sources.append(self._read(path[wanted[here] - first], ahead[here]))
@@ -106,7 +106,8 @@ class PathMaker:
         # Drawn for every step, so that an error does not depend on which times are asked for.
         normals = []
         for first, dt in blocks:
-            each_step = self._shared(dt, 1, self.error_loadings, draws.stream(11 + first))
+            own = from_step(draws, 11, first)
+            each_step = self._shared(dt, 1, self.error_loadings, own)
             here = (first < wanted) & (wanted <= first + block)
             normals.append(each_step[wanted[here] - first - 1, :, 0])
         errors = self._shaped(Shock.ERROR, torch.cat(normals))

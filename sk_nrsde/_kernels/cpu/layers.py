@@ -1,4 +1,4 @@
-"""The fields of the CPU solve, as instructions: a network and a GRU cell.
+"""The fields of the CPU solve, as instructions: a network, a GRU cell and its diffusion.
 
 A field returns its value with a function that carries a gradient back through it.
 """
@@ -14,7 +14,7 @@ from sk_nrsde._kernels.cpu import formulas as f
 from sk_nrsde._kernels.cpu.program import Program
 
 PullBack: TypeAlias = Callable[[ndarray], ndarray]
-RESET, KEEP, CANDIDATE = range(3)
+RESET, KEEP, CANDIDATE, DIFFUSION = range(4)
 
 
 class Dense:
@@ -239,3 +239,33 @@ class Cell:
             return grad_z
 
         return change, pull_back
+
+
+class Diffusion:
+    """The noise times ``sigmoid(W z + data)``, whose weights are the cell's fourth part."""
+
+    def __init__(self, program: Program, size: int, kept: bool) -> None:
+        self._program = program
+        self._kept = kept
+        self.layer = Dense(program, "cell", slice(DIFFUSION * size, None), slice(None))
+
+    def __call__(self, z: ndarray, drive: Drive) -> tuple[ndarray, PullBack]:
+        program = self._program
+        factor = program.matrix(*z.shape, kept=self._kept)
+        program.apply(f.sigmoid, [factor], self.layer(z), drive.projections[0][DIFFUSION])
+        shock = program.apply(f.multiply, [program.matrix(*z.shape)], factor, drive.noise)
+
+        def pull_back(grad: ndarray) -> ndarray:
+            scratch = program.matrix(*z.shape)
+            of_noise = program.apply(f.multiply, [scratch], grad, factor)
+            program.copy(program.given["grad noise"], of_noise)
+            own = program.apply(f.sigmoid_backward, [scratch], grad, drive.noise, factor)
+            # Ito's integral reads the diffusion at the first stage alone.
+            of_data = program.given["grad projections"][:, :, DIFFUSION]
+            program.copy(of_data[:, 0], own)
+            if of_data.shape[1] > 1:
+                program.copy(of_data[:, 1:], program.matrix(z.shape[1]))
+            self.layer.learn(z, own)
+            return self.layer.pull_back(own)
+
+        return shock, pull_back

@@ -1,6 +1,7 @@
 """A Kalman filter that follows the seasonal pattern of each series."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -9,6 +10,18 @@ from sk_nrsde._kernels.cpu.compiling import compiled
 
 # An innovation beyond this many deviations moves the pattern no more than one of that size.
 _OUTLIER = 3.0
+
+
+class Followed(NamedTuple):
+    """What the filter found."""
+
+    offsets: ndarray  # (rows,): the harmonics at each, as estimated from the earlier rows alone
+    patterns: (
+        ndarray  # (series, 2 * harmonics): the last estimates, of each cosine and sine in turn
+    )
+    doubts: ndarray  # their variances
+    sizes: ndarray  # (rows,): of the one-step errors, in deviations, or NaN
+    loss: float  # the sum of the absolute one-step errors
 
 
 def _filter(
@@ -22,6 +35,8 @@ def _filter(
     error_variance: float,
     offsets: ndarray,
     patterns: ndarray,
+    doubts: ndarray,
+    sizes: ndarray,
     covariance: ndarray,
     work: ndarray,
 ) -> float:
@@ -63,6 +78,7 @@ def _filter(
                 spread += gain[i] * basis[i]
             surprise = values[row] - state[0] - state[1] * basis[1] - offsets[row]
             loss += abs(surprise)
+            sizes[row] = abs(surprise) / math.sqrt(spread)
             usual = _OUTLIER * math.sqrt(spread)
             kept = min(max(surprise, -usual), usual)
             for i in range(size):
@@ -74,6 +90,7 @@ def _filter(
             covariance[0, 0] += (surprise - kept) ** 2
         for i in range(size - 2):
             patterns[series, i] = state[i + 2]
+            doubts[series, i] = covariance[i + 2, i + 2]
     return loss
 
 
@@ -85,7 +102,7 @@ def follow(
     variances: ndarray,
     noise: tuple[float, float],
     change: float,
-) -> tuple[ndarray, ndarray, float]:
+) -> Followed:
     """Filter ``value = random walk + slope * t + harmonics + error``, in each series.
 
     Parameters
@@ -100,22 +117,14 @@ def follow(
         The variance of the walk in a unit of time, and that of the error.
     change
         The share of its prior variance by which a coefficient wanders in a unit of time.
-
-    Returns
-    -------
-    offsets : (rows,)
-        The harmonics at each row, as estimated from the earlier rows alone.
-    patterns : (series, 2 * harmonics)
-        The last estimates, of each cosine and sine in turn.
-    loss : float
-        The sum of the absolute one-step errors.
     """
     seasonal = np.repeat(variances, 2)
     prior = np.append([1e4 * (seasonal.sum() + sum(noise)), sum(noise)], seasonal)
     drift = np.append([0, 0], change * seasonal)
     size = len(prior)
     offsets = np.empty(len(times))
-    patterns = np.empty((len(starts) - 1, size - 2))
+    sizes = np.full(len(times), np.nan)
+    patterns, doubts = np.empty((2, len(starts) - 1, size - 2))
     inputs = (
         np.require(x, np.float64, ["C", "W"]) for x in (times, values, frequencies, prior, drift)
     )
@@ -125,7 +134,9 @@ def follow(
         *map(float, noise),
         offsets,
         patterns,
+        doubts,
+        sizes,
         np.empty((size, size)),
         np.empty((3, size)),
     )
-    return offsets, patterns, loss
+    return Followed(offsets, patterns, doubts, sizes, loss)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy import ndarray
 
 from sk_nrsde._kernels.cpu import formulas as f
-from sk_nrsde._kernels.cpu.layers import Cell, Drive, Network, PullBack, for_each_row
+from sk_nrsde._kernels.cpu.layers import Cell, Diffusion, Drive, Network, PullBack, for_each_row
 from sk_nrsde._kernels.cpu.program import Program
 
 
@@ -90,6 +90,10 @@ class _Stepper:
             fields.append(Cell(program, self._size, bool(plan.depth), kept))
         self._field, self._jump = [*fields, None][:2]
         self.layers = [layer for field in fields for layer in field.layers]
+        self._diffusion = None
+        if "noise" in program.given and not plan.depth:
+            self._diffusion = Diffusion(program, self._size, kept)
+            self.layers.append(self._diffusion.layer)
 
     def new(self, kept: bool = False) -> ndarray:
         return self._program.matrix(self._rows, self._size, kept=kept)
@@ -145,7 +149,10 @@ class _Stepper:
             slopes.append(self._gated(slope, drive.gate))
             stages.append(pull_back)
         moved = self._combined(self.new(kept) if self._jump else out, z, slopes, b)
-        if drive.noise is not None:
+        if self._diffusion:
+            shock, through_diffusion = self._diffusion(z, drive)
+            self.add(moved, moved, self._gated(shock, drive.gate))
+        elif drive.noise is not None:
             noise = self._gated(drive.noise, drive.gate)
             if self._plan.proportional:
                 program.apply(f.add_product, [moved], moved, noise, z)
@@ -167,7 +174,9 @@ class _Stepper:
                     zeros = program.matrix(self._size)
                     grad = self._combined(self.new(), zeros, [*later, grad_z], weights)
                 later.insert(0, stages[stage](self._gated(grad, drive.gate)))
-            if drive.noise is not None:
+            if self._diffusion:
+                later.append(through_diffusion(self._gated(grad_z, drive.gate)))
+            elif drive.noise is not None:
                 self._through_noise(grad_z, z, drive)
             return self._combined(grad_z, grad_z, later, [1] * len(later))
 

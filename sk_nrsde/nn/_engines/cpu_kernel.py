@@ -17,7 +17,7 @@ from sk_nrsde.nn._engines.translation import translated
 from sk_nrsde.nn._steps import Steps, for_each_copy
 from sk_nrsde.nn.fields import CDEField, ODEField
 from sk_nrsde.nn.readouts import shares_of_points
-from sk_nrsde.nn.recurrent_fields import GRUODEField, ODERNNField
+from sk_nrsde.nn.recurrent_fields import GRUODEField, GRUSDEField, ODERNNField
 from sk_nrsde.nn.sde_fields import GeneralSDEField, SDEField
 
 THREADS: ContextVar[int | None] = ContextVar("threads", default=None)
@@ -31,7 +31,7 @@ class CpuKernel(Kernel):
 
     name = "fused"
     runs_on_cuda = False
-    fields = (CDEField, ODEField, SDEField, GeneralSDEField, GRUODEField, ODERNNField)
+    fields = (CDEField, ODEField, SDEField, GeneralSDEField, GRUODEField, GRUSDEField, ODERNNField)
 
     def obstacle(self, field: Field, z0: Tensor, solver: str) -> str | None:
         elsewhere = None if z0.is_cpu else f"it runs on the CPU, and the state is on {z0.device}"

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from sk_nrsde._kernels.operands import Form, Operands
 from sk_nrsde.nn._engines.engine import Field
-from sk_nrsde.nn._steps import Steps, is_one_grid, scaled
+from sk_nrsde.nn._steps import Steps, for_each_copy, is_one_grid, scaled
 from sk_nrsde.nn.fields import CDEField
-from sk_nrsde.nn.recurrent_fields import GRUODEField, ODERNNField
+from sk_nrsde.nn.recurrent_fields import GRUODEField, GRUSDEField, ODERNNField
 from sk_nrsde.nn.sde_fields import KINDS, GeneralSDEField, SDEField
 from sk_nrsde.nn.solvers import SOLVERS
 
@@ -20,12 +20,16 @@ _TABLEAUS = {name: tableau.matrix() for name, tableau in SOLVERS.items()}
 
 def translated(field: Field, z0: Tensor, steps: Steps, solver: str) -> tuple[Form, Operands]:
     """The solve of one of the package's own fields."""
+    if isinstance(field, GRUSDEField):
+        return _gru_sde(field, z0, steps, solver)
     if torch.is_grad_enabled() or steps.masks is not None or isinstance(field, GeneralSDEField):
         steps = steps.expanded(len(z0))
     # Only jump dropout sets a pace, and it is never combined with noise.
     gate = steps.gate if steps.pace is None else scaled(steps.pace, steps.gate)
     if isinstance(field, GRUODEField):
-        return Form(_TABLEAUS[solver], gate), _gru_ode(field, z0, steps)
+        return Form(_TABLEAUS[solver], gate), _cell(
+            field, [field.gates, field.candidate], z0, steps
+        )
     assert isinstance(field, CDEField)
     return _network(field, z0, steps, Form(_TABLEAUS[solver], gate, masks=steps.masks))
 
@@ -78,9 +82,9 @@ def _with_noise_as_channels(form: Form, steps: Steps, size: int) -> tuple[Form, 
     return form._replace(tableau=tableau), u, dx
 
 
-def _gru_ode(field: GRUODEField, z0: Tensor, steps: Steps) -> Operands:
+def _cell(field: GRUODEField, parts: list[nn.Linear], z0: Tensor, steps: Steps) -> Operands:
     """What the cell reads of the data does not depend on the state, so all steps go at once."""
-    weight = torch.cat([field.gates.weight, field.candidate.weight])
+    weight = torch.cat([part.weight for part in parts])
     on_state, on_data = weight.tensor_split([field.hidden_size], dim=1)
     x = steps.u.to(weight.dtype)
     for n, layer in enumerate(field.layers):
@@ -88,11 +92,24 @@ def _gru_ode(field: GRUODEField, z0: Tensor, steps: Steps) -> Operands:
         x = x if steps.masks is None else x * steps.masks[:, n, :, None]
     return Operands(
         z0,
-        projections=F.linear(x, on_data).unflatten(3, (3, -1)),
+        projections=F.linear(x, on_data).unflatten(3, (-1, field.hidden_size)),
         amounts=steps.dx[..., 0],
         cell_weight=on_state,
-        cell_bias=torch.cat([field.gates.bias, field.candidate.bias]),
+        cell_bias=torch.cat([part.bias for part in parts]),
     )
+
+
+def _gru_sde(field: GRUSDEField, z0: Tensor, steps: Steps, solver: str) -> tuple[Form, Operands]:
+    """The diffusion is a fourth part of the cell. The rows of a series share what that reads."""
+    parts = [field.gates, field.candidate]
+    if steps.noise is not None:
+        parts.append(field.noisiness)
+    given = _cell(field, parts, z0, steps)
+    if torch.is_grad_enabled():
+        steps = steps.expanded(len(z0))
+        projections = for_each_copy(given.projections, len(z0))
+        given = given._replace(projections=projections, amounts=steps.dx[..., 0])
+    return Form(_TABLEAUS[solver], steps.gate), given._replace(noise=steps.noise)
 
 
 def _with_jump(field: ODERNNField, given: Operands) -> Operands:

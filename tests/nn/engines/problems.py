@@ -4,6 +4,7 @@ import torch
 
 from sk_nrsde.nn import CDEField, GeneralSDEField, GRUODEField, ODEField, ODERNNField, SDEField
 from sk_nrsde.nn._steps import Steps
+from sk_nrsde.nn.recurrent_fields import GRUSDEField
 from sk_nrsde.nn.sde_fields import KINDS
 from sk_nrsde.nn.solvers import SOLVERS
 from sk_nrsde.nn.stepper import sweep
@@ -12,6 +13,7 @@ FIELDS = {
     "cde": CDEField,
     "ode": lambda _, hidden, **sizes: ODEField(hidden, **sizes),
     "gru-ode": lambda _, hidden, **sizes: GRUODEField(hidden, **sizes),
+    "gru-sde": lambda _, hidden, inputs, **sizes: GRUSDEField(hidden, inputs=inputs or 1),
     "ode-rnn": lambda _, hidden, inputs, **sizes: ODERNNField(hidden, inputs=inputs or 1, **sizes),
     "general": lambda noises, hidden, **sizes: GeneralSDEField(hidden, noises, **sizes),
     **{

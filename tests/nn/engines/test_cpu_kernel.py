@@ -48,7 +48,7 @@ def test_fused_equals_torch_on_values_and_every_gradient(family, gated, masked, 
     problem.assert_engines_agree(1e-12)
 
 
-@pytest.mark.parametrize("family", ["cde", "lnsde", "general", "gru-ode", "ode-rnn"])
+@pytest.mark.parametrize("family", ["cde", "lnsde", "general", "gru-ode", "gru-sde", "ode-rnn"])
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("shape", [{}, {"batch": 8, "hidden": 32, "inputs": 37, "steps": 10}])
 def test_fused_equals_torch_in_float32(solver, family, shape):

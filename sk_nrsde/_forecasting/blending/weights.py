@@ -1,0 +1,140 @@
+"""How much each model counts at each lead, and how far the intervals are widened."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+from scipy.stats import norm
+
+from sk_nrsde._files.records import record
+from sk_nrsde._forecasting.blending.averaging import Mix, averaged
+from sk_nrsde._forecasting.blending.held_out import LEVELS, NEURAL_PATHS
+from sk_nrsde._forecasting.latent_sde.windows import lead_shares
+
+LEADS = np.array([1, 4, 16, 64])  # in native steps. Between them a weight is interpolated.
+_WEIGHTS = np.array([0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1])
+_WIDENINGS = np.array([0.8, 0.9, 1.1, 1.25, 1.5, 2])
+# Under a normal law each level then has the same loss. Otherwise the tails would hardly count.
+_LEVEL_WEIGHTS = 1 / norm.pdf(norm.ppf(LEVELS))
+_BORROWED = 0.1  # the share by which the forecasts at other leads count
+_CAUTION = 1.0  # in standard errors
+# The future is harder than periods amid the training data, so narrowing needs more evidence.
+_WIDENING_CAUTIONS = np.where(_WIDENINGS < 1, 2.5, 0.5)
+_LEAST_GAIN = 0.005  # as a share of the loss. Less is not worth the time of the neural paths.
+_LEADING = 0.6  # a weight
+
+
+@record("blend weights")
+@dataclass(frozen=True)
+class Weights:
+    """The result of the held-out forecasts."""
+
+    table: ndarray  # (3, `LEADS`, channels): the fields of a `Mix`
+    scores: dict[str, float]  # the mean scaled quantile loss of each part, and of the blend
+
+    @property
+    def are_neural(self) -> ndarray:
+        """Mark the channels in which the neural SDE has any weight."""
+        return self.table[:2].any(axis=(0, 1))
+
+    @property
+    def are_changed(self) -> ndarray:
+        """Mark the channels whose forecast is not the structural one as it is."""
+        return self.are_neural | (Mix(*self.table).widening != 1).any(axis=0)
+
+    @property
+    def neural_leads(self) -> ndarray:
+        """Mark the channels whose shape comes mostly from the neural SDE."""
+        return Mix(*self.table).shape.mean(axis=0) >= _LEADING
+
+    def at(self, leads: ndarray) -> Mix:
+        """The (rows, channels, points) mix at (rows, points) `leads`."""
+        shares = lead_shares(leads, LEADS)
+        return Mix._make((shares @ x).swapaxes(1, 2) for x in self.table)
+
+
+class Evidence(NamedTuple):
+    """One channel's held-out values, each with the two forecasts of it from one origin."""
+
+    values: ndarray  # (forecasts,)
+    structural: ndarray  # (forecasts, `LEVELS`)
+    neural: ndarray
+    limits: ndarray  # (2, forecasts, 1)
+    shares: ndarray  # (forecasts, `LEADS`), which interpolate a table at each one's lead
+    scales: ndarray  # (forecasts,)
+    groups: ndarray  # likewise. Errors in different groups count as independent.
+
+    def losses(self, table: ndarray) -> ndarray:
+        """The scaled quantile loss of each forecast, under a (3, `LEADS`) table of a `Mix`."""
+        mix = Mix(*table @ self.shares.T)
+        quantiles, share = averaged(self.structural, self.neural, mix, self.limits)
+        errors = self.values[:, None] - quantiles
+        losses = 2 * np.average(errors * (LEVELS - (errors < 0)), axis=1, weights=_LEVEL_WEIGHTS)
+        # Quantiles from n paths have a loss that is too high by about one part in n.
+        return losses / self.scales / (1 + share[:, 0] ** 2 / NEURAL_PATHS)
+
+
+def weigh(channels: list[Evidence], are_neural: ndarray) -> Weights:
+    """Choose the weights of each channel, but for those that `are_neural` whatever they score.
+
+    A channel that would gain little keeps its forecast as it is.
+    """
+    tables = []
+    totals = np.zeros(3)
+    for evidence, is_neural in zip(channels, are_neural.tolist(), strict=True):
+        table = _alone(is_neural)
+        if len(evidence.values):
+            starts = [table] if is_neural else [table, _mixed(evidence)]
+            for start in starts:
+                tried = _improved(evidence, start, [2], _WIDENINGS, _WIDENING_CAUTIONS)
+                if evidence.losses(tried).sum() < (1 - _LEAST_GAIN) * evidence.losses(table).sum():
+                    table = tried
+            totals += [evidence.losses(x).sum() for x in (_alone(False), _alone(True), table)]
+        tables.append(table)
+    means = totals / max(sum(len(x.values) for x in channels), 1)
+    scores = dict(zip(["structural", "neural", "blend"], means.tolist(), strict=True))
+    return Weights(np.stack(tables, axis=2), scores)
+
+
+def _alone(is_neural: bool) -> ndarray:
+    """The table of one model as it is."""
+    return np.outer([is_neural, is_neural, 1.0], np.ones(len(LEADS)))
+
+
+def _mixed(evidence: Evidence) -> ndarray:
+    """Choose one weight for the mean and the shape, and then each apart."""
+    table = _alone(False)
+    for fields in [0, 1], [1], [0]:
+        table = _improved(evidence, table, fields, _WEIGHTS, _CAUTION)
+    return table
+
+
+def _improved(
+    evidence: Evidence, table: ndarray, fields: list[int], values: ndarray, caution: ndarray | float
+) -> ndarray:
+    """Set those `fields` of `table` to the best of the `values` at each lead, or leave them.
+
+    The best has the highest gain, less `caution` standard errors of that gain. So little evidence
+    changes little. As in James and Stein's estimate, clear evidence needs less caution.
+    """
+    plain = evidence.losses(table)
+    is_set = np.isin(range(len(table)), fields)[:, None]
+    gains = [plain - evidence.losses(np.where(is_set, value, table)) for value in values]
+    groups = np.unique(evidence.groups, return_inverse=True)[1]
+    count = groups.max() + 1
+    # Each lead has the same say in what the others borrow, however many forecasts it has.
+    relative = evidence.shares / np.maximum(plain @ evidence.shares, 1e-12)
+
+    table = table.copy()
+    for n, own in enumerate(relative.T):
+        says = own + _BORROWED * relative.sum(axis=1)
+        sums = np.stack([np.bincount(groups, says * gain) for gain in gains])
+        totals = sums.sum(axis=1)
+        scatter = sums - totals[:, None] * np.bincount(groups, says) / says.sum()
+        margins = caution * np.sqrt(np.square(scatter).sum(axis=1) * count / max(count - 1, 1))
+        clearness = max((totals / (margins + 1e-100)).max(), 1)
+        bounds = totals - margins / clearness
+        if bounds.max() > 0:
+            table[fields, n] = values[bounds.argmax()]
+    return table

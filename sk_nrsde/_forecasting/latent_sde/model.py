@@ -1,0 +1,172 @@
+"""Training the latent neural SDE, and what a fit leaves of it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from numpy import ndarray
+
+from sk_nrsde._base.runtime import one_torch_thread
+from sk_nrsde._data.limits import check_size
+from sk_nrsde._data.time.clock import Clock
+from sk_nrsde._files.records import record
+from sk_nrsde._forecasting.encoding.history_encoder import EncodedHistory
+from sk_nrsde._forecasting.latent_sde.examples import Examples
+from sk_nrsde._forecasting.latent_sde.inputs import Inputs
+from sk_nrsde._forecasting.latent_sde.network import HIDDEN_MATRICES, LatentSDENetwork, Shape
+from sk_nrsde._forecasting.latent_sde.objective import PATHS, Check, Objective
+from sk_nrsde._forecasting.latent_sde.simulation import NeuralSimulator
+from sk_nrsde._forecasting.latent_sde.windows import WindowCutter
+from sk_nrsde._forecasting.model_settings import NetworkSettings, NoiseSettings
+from sk_nrsde._training.batches import DrawnDataset
+from sk_nrsde._training.callbacks import StopWhenOverfit
+from sk_nrsde._training.net import LossNet, Net
+from sk_nrsde._training.rules import Budget, budget_of_dynamics
+from sk_nrsde._training.train import Recipe, seeded_generator, train
+
+_ROUND = 50  # the updates between two checks on the held-out periods
+_PATIENCE = 6  # in such rounds
+_CHECKED_BATCHES = 6  # of held-out windows, and half as many of the others
+_SPARSITY = 0.6  # over the root of the rows, as the pull of an input that means nothing falls so
+_WARM_UP = 200  # updates, of that penalty
+_GROWTH = 0.3  # the share of the updates in which the horizon grows
+_WEIGHT_DECAY = 0.05
+_FINAL_SHARE = 0.25  # of the updates and of their rate, in the last stage
+_ROWS_AN_UPDATE = 12  # With so many rows for each update, nothing is learned by heart.
+_BYTES_A_UNIT = 40  # of one path's step
+
+
+@record("neural SDE")
+@dataclass(frozen=True)
+class TrainedSDE:
+    """All that is saved of a latent neural SDE."""
+
+    inputs: Inputs
+    shape: Shape
+    weights: dict[str, ndarray]
+    steps: int  # that it reads, and the most that it was trained to forecast
+    updates: int  # after which the held-out loss was least
+    sparsity: float  # the factor of the penalty by then
+
+
+@dataclass(frozen=True)
+class LatentSDEModel:
+    """The settings of a latent neural SDE. Its methods take a history that is refined."""
+
+    networks: NetworkSettings
+    noise: NoiseSettings
+    recipe: Recipe
+
+    def updates(self, history: EncodedHistory) -> int:
+        """The most updates on `history`: a number of passes over its windows, or else a budget."""
+        rows = len(history.grid.t)
+        if self.recipe.max_epochs == "auto":
+            return budget_of_dynamics(rows).updates
+        windows = rows / self.networks.window
+        return int(self.recipe.max_epochs) * math.ceil(windows / self.recipe.batch_size)
+
+    def fit(
+        self,
+        history: EncodedHistory,
+        held: ndarray,
+        clock: Clock,
+        periods: Sequence[Sequence[float]],
+        device: torch.device,
+        rng: np.random.Generator,
+    ) -> TrainedSDE:
+        """Train on all but the `held` nodes, and keep the weights that forecast those best."""
+        inputs = Inputs.fit(history, clock, periods)
+        steps = max(self.networks.context(history.grid) // 2, 1)
+        cutter = WindowCutter(inputs, inputs.nodes(history), steps)
+        examples = Examples(cutter, ~held, steps)
+        shape = examples.shape()
+        self._check_size(shape, steps)
+
+        network = LatentSDENetwork(shape, self.networks, self.noise, seeded_generator(rng))
+        sparsity = _SPARSITY / math.sqrt(len(examples.origins))
+        harmless = len(examples.origins) // _ROWS_AN_UPDATE
+        objective = Objective(network.to(device, torch.float32), sparsity, _WARM_UP, harmless)
+        checked = _CHECKED_BATCHES * self.recipe.batch_size
+        check = Check(
+            trained=examples.fixed(checked // 2, device),
+            held=Examples(cutter, held, steps).fixed(checked, device),
+        )
+        stopper = StopWhenOverfit(patience=_PATIENCE, threshold=0, load_best=True)
+        net = self._train(objective, examples, self.updates(history), rng, check, [stopper])
+        updates = stopper.best_epoch_ * net.history[0, "train_batch_count"]
+        sparsity = objective.sparsity.item()
+        return TrainedSDE(inputs, shape, _weights(objective), steps, updates, sparsity)
+
+    def refit(
+        self,
+        sde: TrainedSDE,
+        history: EncodedHistory,
+        device: torch.device,
+        rng: np.random.Generator,
+    ) -> TrainedSDE:
+        """Train `sde` a little further, on all of `history`."""
+        cutter = WindowCutter(sde.inputs, sde.inputs.nodes(history), sde.steps)
+        examples = Examples(cutter, np.ones(len(history.grid.t), dtype=bool), sde.steps)
+        harmless = max(sde.updates, len(examples.origins) // _ROWS_AN_UPDATE)
+        updates = math.ceil(_FINAL_SHARE * min(harmless, self.updates(history)))
+        objective = Objective(self._network(sde, device), sde.sparsity, warm_up=1)
+        self._train(objective, examples, updates, rng)
+        return replace(sde, weights=_weights(objective))
+
+    def simulator(
+        self, sde: TrainedSDE, device: torch.device, seed: int, rereads_often: bool = False
+    ) -> NeuralSimulator:
+        """Wrap the trained `sde`."""
+        return NeuralSimulator(
+            self._network(sde, device), sde.inputs, sde.steps, seed, rereads_often
+        )
+
+    def _network(self, sde: TrainedSDE, device: torch.device) -> LatentSDENetwork:
+        network = LatentSDENetwork(sde.shape, self.networks, self.noise, torch.Generator())
+        network.load_state_dict({name: torch.tensor(x) for name, x in sde.weights.items()})
+        return network.to(device, torch.float32)
+
+    def _train(
+        self,
+        objective: Objective,
+        examples: Examples,
+        updates: int,
+        rng: np.random.Generator,
+        check: Check | None = None,
+        callbacks: Sequence[object] = (),
+    ) -> Net:
+        """Train from the start if there is a `check`, and otherwise at the last stage's rate."""
+        device = objective.sparsity.device
+        rounds = math.ceil(updates / _ROUND)
+        recipe = replace(
+            self.recipe,
+            max_epochs=rounds,
+            lr=self.recipe.lr * (1 if check else _FINAL_SHARE),
+            weight_decay=_WEIGHT_DECAY,
+            early_stopping=False,
+            callbacks=callbacks,
+        )
+        growth = math.ceil(_GROWTH * updates) if check else 1
+        size = updates // rounds * recipe.batch_size
+        train_set = examples.for_training(size, growth, device, rng)
+        valid_set = DrawnDataset(lambda _: check, 1, device) if check else None
+        in_blocks = {"block": self.networks.width}
+        groups = [(f"network.{name}.weight", in_blocks) for name in HIDDEN_MATRICES]
+        make_net = partial(LossNet, optimizer__param_groups=groups)
+        with one_torch_thread():
+            return train(make_net, objective, train_set, valid_set, recipe, rng, Budget(updates, 1))
+
+    def _check_size(self, shape: Shape, steps: int) -> None:
+        """Refuse a check on the held-out periods that would not fit into memory."""
+        windows = _CHECKED_BATCHES * self.recipe.batch_size
+        units = 2 * self.networks.width + shape.slopes[0].size
+        job = f"A batch of {windows:,} windows and {shape.slopes.shape[1]:,} channel(s)"
+        remedy = "Lower batch_size or window, or set latent_state='modes'"
+        check_size(windows * PATHS * steps * units * _BYTES_A_UNIT, job, remedy)
+
+
+def _weights(objective: Objective) -> dict[str, ndarray]:
+    return {name: x.cpu().numpy() for name, x in objective.average.state_dict().items()}

@@ -1,0 +1,177 @@
+"""Paths of a trained latent neural SDE."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from sk_nrsde._data.limits import check_size, chunk_bytes
+from sk_nrsde._forecasting.common_shocks import CommonShocks
+from sk_nrsde._forecasting.encoding.history_encoder import EncodedHistory
+from sk_nrsde._forecasting.encoding.support import Law
+from sk_nrsde._forecasting.latent_sde.inputs import LONG_MEMORY, Inputs
+from sk_nrsde._forecasting.latent_sde.network import LatentSDENetwork, Noise, on_device
+from sk_nrsde._forecasting.latent_sde.windows import Simulated, WindowCutter
+from sk_nrsde._training.train import seeded_generator
+from sk_nrsde.nn._draws import Draws, FreshDraws, SharedDraws, from_step
+from sk_nrsde.nn._transfers import sent
+
+_MASKS = 4096  # of ITD, among which each step of a forecast picks
+_MOST_COPIES = 1000  # paths of one origin at a time
+_CELLS = 2**15  # the steps of all paths in one solve. More would only leave the cache.
+_SHORT_STRETCH = 4
+_OWN_STREAM = 2**40  # a number of a stream that nothing else reads
+_ROOM = np.log(3)  # between a series' highest logarithm and its ceiling
+
+
+@dataclass(frozen=True)
+class NeuralSimulator:
+    """A trained network, which reads `steps` nodes and forecasts up to as many at a time.
+
+    Then it reads its own paths as their past. If it `rereads_often`, the first such stretches are
+    short, and double. That follows strongly nonlinear dynamics more closely, and takes longer.
+    """
+
+    network: LatentSDENetwork
+    inputs: Inputs
+    steps: int
+    seed: int
+    rereads_often: bool
+
+    @cached_property
+    def noise_law(self) -> Tensor | None:
+        """The quantiles of the noise, under masks from the seed."""
+        return self.network.noise_law(_MASKS, SharedDraws(self.seed, 1).stream(_OWN_STREAM))
+
+    def of(self, history: EncodedHistory, hindsight: bool = False) -> "Simulation":
+        """Prepare to draw paths in `history`. With `hindsight`, a series has its last scale."""
+        refined = history.refined()
+        nodes = self.inputs.nodes(refined)
+        if hindsight:
+            grid = nodes.grid
+            nodes = nodes._replace(scale=nodes.scale[grid.bounds[grid.series + 1] - 1])
+        return Simulation(self, refined, WindowCutter(self.inputs, nodes, self.steps))
+
+
+class Simulation:
+    """Draws paths from any origins of one history."""
+
+    def __init__(
+        self, model: NeuralSimulator, refined: EncodedHistory, cutter: WindowCutter
+    ) -> None:
+        self._network = model.network
+        self._steps = model.steps
+        self._seed = model.seed
+        self._first_stretch = _SHORT_STRETCH if model.rereads_often else model.steps
+        self._history = refined
+        self._cutter = cutter
+        self._device = model.network.errors.device
+        self._law = model.noise_law
+        self._shared_noise = lru_cache(16)(self._noise_of_one)
+
+    def paths(
+        self,
+        nodes: ndarray,
+        n_samples: int,
+        rng: np.random.Generator | None,
+        shocks: CommonShocks | None = None,
+    ) -> ndarray:
+        """Draw (n_samples, rows, channels, points) paths. A row of `nodes` starts at its origin."""
+        grid = self._history.grid
+        nodes = grid.wanted[nodes]
+        channels = grid.y.shape[1]
+        steps = max(int((nodes.max(axis=1) - nodes[:, 0]).max()), 1)
+        job = f"{n_samples:,} paths of {steps:,} steps and {channels:,} channel(s)"
+        bytes_a_path = 8 * steps * channels
+        check_size(bytes_a_path * min(n_samples, _MOST_COPIES), job, "Ask for a shorter horizon")
+
+        copies = min(n_samples, _MOST_COPIES)
+        size = _CELLS // (copies * min(steps, self._steps))
+        size = min(size, int(chunk_bytes() / (copies * bytes_a_path)))
+        paths = np.empty((n_samples, len(nodes), channels, nodes.shape[1] - 1))
+        for rows in self._batches(nodes, max(size, 1), is_shared=rng is None):
+            series = grid.series[nodes[rows, 0]]
+            for done in range(0, n_samples, copies):
+                count = min(copies, n_samples - done)
+                draws: Draws = SharedDraws(self._seed, count).stream(done)
+                if rng:
+                    draws = FreshDraws(seeded_generator(rng, self._device))
+                if shocks:
+                    draws = shocks.of(series).correlated(draws, count, done).stream(_OWN_STREAM)
+                paths[done : done + count, rows] = self._continued(nodes[rows], count, draws)
+        return self._finished(paths, nodes[:, 0])
+
+    def _batches(self, nodes: ndarray, size: int, is_shared: bool) -> list[ndarray]:
+        """Cut the rows into runs of `size`.
+
+        float32 rounds differently in another batch, so shared numbers keep each series apart.
+        """
+        rows = np.arange(len(nodes))
+        series = self._history.grid.series[nodes[:, 0]]
+        runs = np.split(rows, np.flatnonzero(np.diff(series)) + 1) if is_shared else [rows]
+        return [part for run in runs for part in np.split(run, range(size, len(run), size))]
+
+    def _continued(self, nodes: ndarray, copies: int, draws: Draws) -> ndarray:
+        """Simulate a stretch at a time. Each later one reads the path so far as its past."""
+        table = self._cutter.nodes
+        starts = nodes[:, 0]
+        lasts = nodes.max(axis=1)
+        series = table.grid.series[starts]
+        limits = table.lowest[series, None], table.highest[series, None]
+        total = max((lasts - starts).max(), 1)
+        values = np.empty((total, len(nodes), copies, table.latest.shape[1]))
+        long_mean = table.long_mean[starts, None]
+        long_weight = table.long_weight[starts, None]
+        done = 0
+        while done < total:
+            stretch = min(max(done, self._first_stretch), self._steps, total - done)
+            origins = np.minimum(starts + done, lasts)
+            future = self._cutter.future(origins, stretch, lasts)
+            simulated = Simulated(starts, values, long_mean) if done else None
+            window, units = self._cutter(table.grid.bounds[series], origins, future, simulated)
+            noise = self._noise(window.dt, copies, from_step(draws, 0, done))
+            drawn = self._network(on_device(window, self._device), noise, copies).cpu().numpy()
+            drawn = (units.level + units.scale * drawn).clip(*limits)
+            values[done : done + stretch] = drawn
+            done += stretch
+            long_weight = long_weight * 0.5 ** (stretch / LONG_MEMORY) + stretch
+            long_mean = long_mean + (drawn - long_mean).sum(axis=0) / long_weight
+
+        steps = nodes[:, 1:] - starts[:, None] - 1
+        wanted = values[steps, np.arange(len(nodes))[:, None]]
+        wanted = np.where(steps[..., None, None] < 0, table.latest[starts, None, None], wanted)
+        return wanted.transpose(2, 0, 3, 1)
+
+    def _noise(self, dt: ndarray, copies: int, draws: Draws) -> Noise:
+        if isinstance(draws, SharedDraws) and (dt == dt[:, :1]).all():
+            return self._shared_noise(tuple(dt[:, 0].tolist()), draws)
+        each_path: Tensor = sent(dt, self._device).repeat_interleave(copies, dim=1)
+        return self._network.noise(each_path, draws, self._law)
+
+    def _noise_of_one(self, dt: tuple[float, ...], draws: SharedDraws) -> Noise:
+        steps = torch.tensor(dt, dtype=torch.float32, device=self._device)
+        return self._network.noise(steps[:, None].expand(-1, draws.copies), draws, self._law)
+
+    def _finished(self, paths: ndarray, origins: ndarray) -> ndarray:
+        """Round the counts, and damp logarithms far above a series' past and the paths' median.
+
+        The exponential of a heavy tail would have no mean.
+        """
+        transform = self._history.encoder.transform
+        is_count = np.isin(transform.support.laws, [Law.COUNTS, Law.INFLATED])
+        paths[:, :, is_count] = paths[:, :, is_count].round()
+        logged = transform.logarithms.logged
+        if logged.any():
+            grid = self._history.grid
+            firsts = grid.bounds[grid.series[origins]]
+            latest = self._cutter.nodes.latest
+            high = np.stack(
+                [latest[a : b + 1].max(axis=0) for a, b in zip(firsts, origins, strict=True)]
+            )
+            ceiling = np.maximum(high[..., None], np.median(paths, axis=0)) + _ROOM
+            excess = np.maximum(paths - ceiling, 0) * logged[:, None]
+            paths += np.log1p(np.log1p(excess)) - excess
+        return paths
