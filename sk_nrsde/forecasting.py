@@ -31,11 +31,12 @@ __all__ = ["GANSDEForecaster", "LatentODEForecaster", "LatentSDEForecaster", "Ne
 class LatentSDEForecaster(LatentSDEEstimator, Forecaster):
     """Forecast noisy, partly observed series with a latent stochastic differential equation.
 
-    The hidden state holds a level, a damped trend, reverting modes, a cycle and seasons, some of
-    them shared between channels. Its equation is linear and stable, so no path can run away.
-    Kalman filters read the past, and a network with bounded outputs corrects their forecast. With
-    ``itd=True`` the law of the noise is learned, so it can have jumps and heavy tails. Training
-    maximises the density of values at many horizons. NRSDE acts on the network in training alone.
+    It joins two equations. The structural model is linear: a level, a damped trend, reverting
+    modes, a cycle and seasons, which Kalman filters read. The neural SDE has networks as its drift
+    and its diffusion, which read its state, the covariates and the calendar. No path of either can
+    run away. Held-out periods decide how much each counts, and calibrate the intervals. Short data
+    get the structural model alone. With ``itd=True`` the law of the noise is learned, so it can
+    have jumps and heavy tails. NRSDE freezes units of the neural SDE's state.
     """
 
     latent_state: Literal["auto", "neural", "modes", "channels"] = parameter(  # type: ignore[assignment]
@@ -49,6 +50,12 @@ class LatentSDEForecaster(LatentSDEEstimator, Forecaster):
 
     _model_of = staticmethod(latent_sde)
     _second_stage_of = staticmethod(neural_blend)
+
+    @classmethod
+    def get_test_params(cls, parameter_set: str = "default") -> list[dict[str, object]]:
+        """Settings for sktime's checks, whose short series would never reach the neural SDE."""
+        plain, gated = super().get_test_params(parameter_set)
+        return [plain, gated | {"latent_state": "neural"}]
 
 
 @documented(

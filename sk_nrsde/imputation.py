@@ -35,9 +35,9 @@ __all__ = ["LatentSDEImputer"]
 class LatentSDEImputer(LatentSDEEstimator, SktimeImputer):
     """Fill the gaps in series from the posterior of a latent SDE.
 
-    The model is that of `LatentSDEForecaster`. A gap is filled from the values on both sides of it
-    and from the other channels, and the values that are there stay as they are. It is a transformer
-    in both scikit-learn and sktime, and returns its input's form.
+    The model is `LatentSDEForecaster`'s structural one. A gap is filled from the values on both
+    sides of it and from the other channels, and the values that are there stay as they are. It is a
+    transformer in both scikit-learn and sktime, and returns its input's form.
 
     Parameters
     ----------

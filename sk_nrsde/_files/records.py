@@ -19,7 +19,7 @@ def record(name: str) -> Callable[[_Class], _Class]:
     def register(cls: _Class) -> _Class:
         taken = RECORDS.get(name, cls)
         # A module that is reloaded registers its classes again.
-        if taken.__name__ != cls.__name__:
+        if (taken.__module__, taken.__name__) != (cls.__module__, cls.__name__):
             raise ValueError(f"The record name {name!r} belongs to {taken.__name__} already.")
         RECORDS[name] = cls
         RECORD_NAMES[cls] = name

@@ -177,6 +177,8 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
     ) -> ndarray:
         """Draw joint futures, as (n_samples, series, channels, len(fh)).
 
+        The series of a panel keep their common shocks, so their sum has the right spread.
+
         Parameters
         ----------
         fh : horizon, optional
@@ -230,8 +232,8 @@ class Forecaster(GenerativeEstimator, SktimeForecaster):
     def score_samples(self, y: Data, X: Data | None = None, random_state: Seed = None) -> ndarray:
         """Return each series' log-likelihood in the data's units, given its channels' first values.
 
-        With latent_state='modes' it sums each value's log density given those before it. In the
-        other models, where anything is hidden, it is an importance-weighted lower bound from 64
+        `LatentSDEForecaster` sums each value's log density given those before it. In the
+        papers' models, where anything is hidden, it is an importance-weighted lower bound from 64
         draws. A panel's series come in the order of their sorted ids. `random_state` is as in
         `sample_paths`.
         """

@@ -81,8 +81,9 @@ def distribution_parameter() -> Any:
     return parameter(
         "auto",
         """What the values are. 'count' gives paths of whole numbers from zero up. 'zero_inflated'
-        is for counts or amounts with further zeros, and needs latent_state='modes'. There, 'auto'
-        takes channels of small whole numbers for counts. Elsewhere it is 'real'.""",
+        is for counts or amounts with further zeros, and needs LatentSDEForecaster. There,
+        'auto' takes channels of small whole numbers for counts. In the papers' models it is
+        'real'.""",
         fixed=True,
     )
 
@@ -102,7 +103,7 @@ def past_covariates_parameter() -> Any:
     return parameter(
         None,
         """The columns of X that are not known ahead. A forecast reads them up to the cutoff. It
-        needs latent_state='modes'.""",
+        needs LatentSDEForecaster, and no latent_state='channels'.""",
         Constraint(lambda x: isinstance(x, list | tuple), "a list of column names"),
         fixed=True,
     )

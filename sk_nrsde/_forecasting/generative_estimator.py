@@ -67,7 +67,8 @@ class GenerativeEstimator(Estimator):
         Estimator,
         "max_epochs",
         doc="""The passes over the data, each of at least one batch. 'auto' is enough for 200 to
-        1,200 updates, depending on the model and the data.""",
+        1,200 updates, depending on the model and the data. With latent_state='auto', the neural SDE
+        is tried only if they make 200 updates.""",
     )
     batch_size: int = redeclared(Estimator, "batch_size", doc="The windows in one update.")
     weight_decay: float = redeclared(
@@ -88,9 +89,8 @@ class GenerativeEstimator(Estimator):
     )
     dropout: Literal["nrsde"] | None = parameter(
         "nrsde",
-        """'nrsde' switches each hidden unit off for random stretches of time. With
-        latent_state='modes' it acts in training alone. Otherwise every path has a gate of its
-        own.""",
+        """'nrsde' switches each hidden unit off for random stretches of time. In the structural
+        model it acts in training alone. Otherwise every path has a gate of its own.""",
     )
     p: float = parameter(
         0,
@@ -101,17 +101,20 @@ class GenerativeEstimator(Estimator):
     m: float = parameter(10, CYCLES_DOC)
     hidden_size: int = parameter(
         8,
-        """The learned features that the model remembers. With latent_state='modes', the
+        """The learned features that the model remembers. In the structural model, the
         network's shifts that the channels share.""",
         fixed=True,
     )
-    width: int = parameter(32, "The size of the networks' layers.", fixed=True)
+    width: int = parameter(
+        32, "The size of the networks' layers, and of the neural SDE's state.", fixed=True
+    )
     depth: int = parameter(1, "The networks' hidden layers.", fixed=True)
     window: int = parameter(
         64,
         """The solver steps in a training window, and of the history that the networks read before
-        a forecast. Seasons are read from the whole history. With latent_state='modes', it is the
-        longest horizon in training, in rows.""",
+        a forecast. Seasons are read from the whole history. In the structural model it is the
+        longest horizon in training, in rows. The neural SDE reads one half, and forecasts the
+        other.""",
         integer(2),
         fixed=True,
     )
@@ -212,14 +215,14 @@ class SDEEstimator(GenerativeEstimator):
     itd_masks: int | Literal["fresh"] = parameter(
         64,
         """The dropout masks that are drawn once, of which each step picks one. With 'fresh', each
-        step draws new ones, and the likelihood is an estimate.""",
+        step draws new ones, and the likelihood is an estimate. The neural SDE's are always new.""",
         integer(2),
         fixed=True,
     )
     step_size: float | None = parameter(
         None,
         """The longest solver step, as a share of the usual time between values. None is 1, or 0.25
-        for objective='girsanov'. latent_state='modes' is solved exactly, and ignores it.""",
+        for objective='girsanov'. Only the papers' models read it.""",
         Constraint(lambda x: is_real(x) and 0.01 <= x <= 1, "a number in [0.01, 1]"),
         fixed=True,
     )

@@ -60,10 +60,13 @@ def test_categories_booleans_and_holidays_are_their_dummies(quick, rng, dtype):
         model.predict(X=X[80:].assign(deal="free"))
 
 
-def test_a_past_covariate_leads_and_is_never_read_ahead(rng):
+@pytest.mark.repeats
+@pytest.mark.parametrize("state", ["modes", "neural"])
+def test_a_past_covariate_leads_and_is_never_read_ahead(rng, state):
     X = pd.DataFrame({"orders": rng.normal(size=640)})
     y = 3 * X["orders"].shift(2, fill_value=0) + 0.5 * rng.normal(size=640)
-    model = LatentSDEForecaster(past_covariates=["orders"], random_state=0).fit(y[:600], X[:600])
+    model = LatentSDEForecaster(latent_state=state, past_covariates=["orders"], random_state=0)
+    model.fit(y[:600], X[:600])
     np.testing.assert_array_equal(model.predict([1, 2, 3]), model.predict([1, 2, 3], X[600:]))
     paths = np.array([model.sample_paths(3, 200, y[:n], X[:n])[:, 0, 0] for n in range(600, 630)])
     errors = paths.mean(1) - np.array([y[n : n + 3] for n in range(600, 630)])

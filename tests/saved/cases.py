@@ -29,7 +29,7 @@ OPTIONS = {
     "NeuralODERegressor": {"max_steps": 3, "readout": "last", "dropout": "jump_ttn"},
     "NeuralSDERegressor": {"kind": "general", "step_size": 0.2},
     "NeuralDEImageClassifier": {"conv_channels": (2,), "noise": "additive"},
-    "LatentSDEForecaster": {"sp": 12, "p": 0.1, "itd_masks": 4},
+    "LatentSDEForecaster": {"sp": 12, "p": 0.1, "itd_masks": 4, "latent_state": "neural"},
     "NeuralSDEForecaster": {"itd": False},
     "GANSDEForecaster": {"itd": False, "bounds": (-10, 200)},
     "LatentSDEImputer": {"itd": False, "objective": "girsanov"},

@@ -124,6 +124,11 @@ def data(tmp_path_factory, waves):
         "carparts/carparts.csv.xz": pd.DataFrame(
             rng.poisson(0.5, (30, 4)), pd.period_range("1998-01", periods=30, freq="M")
         ),
+        "forecasting/tasks.csv": "name,horizon,season,origins,step\nload,2,1,2,3",
+        "forecasting/load.csv.gz": pd.DataFrame(
+            {"time": pd.date_range("2020", periods=40), "y": rng.random(40), "x": rng.random(40)},
+            pd.Index([0] * 40, name="id"),
+        ),
         "pbc2/pbc2.csv.xz": visits(rng),
         "images/mnist_subset.npz": images(rng, 28, 28),
         "images/cifar10_jpeg_subset.npz": images(rng, 8, 8, 3),

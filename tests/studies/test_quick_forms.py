@@ -33,6 +33,8 @@ QUICK = {
     "grafiti": ("", None),
     "competitions": ("name=M4 hourly", None),
     "cycles": ("", "statsmodels"),
+    "dynamics": ("", None),
+    "forecast-scaling": ("series=40", None),
     "channel-scaling": ("", None),
     "shifts": ("name=ERing;name=PhysioNet 2012;name=Beijing;name=M4 hourly", None),
     "car-parts": ("", None),

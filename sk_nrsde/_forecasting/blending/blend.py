@@ -31,7 +31,7 @@ _GROUPS = 12  # of held-out values, at least; a group's errors may be alike
 _LONGEST_GROUP = 48
 
 
-@record("blend")
+@record("forecast blend")
 @dataclass(frozen=True)
 class Blend:
     """What the held-out periods decided, and the neural SDE if it has any weight."""

@@ -18,10 +18,13 @@ _WIDENINGS = np.array([0.8, 0.9, 1.1, 1.25, 1.5, 2])
 # Under a normal law each level then has the same loss. Otherwise the tails would hardly count.
 _LEVEL_WEIGHTS = 1 / norm.pdf(norm.ppf(LEVELS))
 _BORROWED = 0.1  # the share by which the forecasts at other leads count
+_FEW = 30  # forecasts. A lead with fewer has less say.
 _CAUTION = 1.0  # in standard errors
 # The future is harder than periods amid the training data, so narrowing needs more evidence.
 _WIDENING_CAUTIONS = np.where(_WIDENINGS < 1, 2.5, 0.5)
 _LEAST_GAIN = 0.005  # as a share of the loss. Less is not worth the time of the neural paths.
+_HINT = 1.28  # standard errors, which chance passes once in ten times
+_CLEAR = 2.0
 _LEADING = 0.6  # a weight
 
 
@@ -76,20 +79,13 @@ class Evidence(NamedTuple):
 
 
 def weigh(channels: list[Evidence], are_neural: ndarray) -> Weights:
-    """Choose the weights of each channel, but for those that `are_neural` whatever they score.
-
-    A channel that would gain little keeps its forecast as it is.
-    """
+    """Choose the weights of each channel, but for those that `are_neural` whatever they score."""
     tables = []
     totals = np.zeros(3)
     for evidence, is_neural in zip(channels, are_neural.tolist(), strict=True):
         table = _alone(is_neural)
         if len(evidence.values):
-            starts = [table] if is_neural else [table, _mixed(evidence)]
-            for start in starts:
-                tried = _improved(evidence, start, [2], _WIDENINGS, _WIDENING_CAUTIONS)
-                if evidence.losses(tried).sum() < (1 - _LEAST_GAIN) * evidence.losses(table).sum():
-                    table = tried
+            table = _widened(evidence, table if is_neural else _mixed(evidence))
             totals += [evidence.losses(x).sum() for x in (_alone(False), _alone(True), table)]
         tables.append(table)
     means = totals / max(sum(len(x.values) for x in channels), 1)
@@ -103,11 +99,26 @@ def _alone(is_neural: bool) -> ndarray:
 
 
 def _mixed(evidence: Evidence) -> ndarray:
-    """Choose one weight for the mean and the shape, and then each apart."""
-    table = _alone(False)
+    """Choose one weight for the mean and the shape, and then each apart.
+
+    A first small step towards the neural SDE shows most clearly whether it knows anything more.
+    """
+    structural = _alone(False)
+    steps = [structural + _WEIGHTS[1] * np.array(x)[:, None] for x in ([1, 1, 0], [0, 1, 0])]
+    if max(_gain(evidence, step, structural).clearness for step in steps) < _HINT:
+        return structural
+    table = structural
     for fields in [0, 1], [1], [0]:
         table = _improved(evidence, table, fields, _WEIGHTS, _CAUTION)
-    return table
+    return table if _gain(evidence, table, structural).share > _LEAST_GAIN else structural
+
+
+def _widened(evidence: Evidence, table: ndarray) -> ndarray:
+    """Choose the widenings. The structural model's own shape gets one only on clear evidence."""
+    widened = _improved(evidence, table, [2], _WIDENINGS, _WIDENING_CAUTIONS)
+    gain = _gain(evidence, widened, table)
+    is_clear = gain.clearness > _CLEAR and gain.share > _LEAST_GAIN
+    return widened if is_clear or Mix(*table).shape.any() else table
 
 
 def _improved(
@@ -120,21 +131,43 @@ def _improved(
     """
     plain = evidence.losses(table)
     is_set = np.isin(range(len(table)), fields)[:, None]
-    gains = [plain - evidence.losses(np.where(is_set, value, table)) for value in values]
-    groups = np.unique(evidence.groups, return_inverse=True)[1]
-    count = groups.max() + 1
-    # Each lead has the same say in what the others borrow, however many forecasts it has.
-    relative = evidence.shares / np.maximum(plain @ evidence.shares, 1e-12)
+    gains = np.stack([plain - evidence.losses(np.where(is_set, value, table)) for value in values])
+    says = _says(evidence, plain)
 
     table = table.copy()
-    for n, own in enumerate(relative.T):
-        says = own + _BORROWED * relative.sum(axis=1)
-        sums = np.stack([np.bincount(groups, says * gain) for gain in gains])
-        totals = sums.sum(axis=1)
-        scatter = sums - totals[:, None] * np.bincount(groups, says) / says.sum()
-        margins = caution * np.sqrt(np.square(scatter).sum(axis=1) * count / max(count - 1, 1))
+    for n, own in enumerate(says.T):
+        totals, errors = _totals(gains, own + _BORROWED * says.sum(axis=1), evidence.groups)
+        margins = caution * errors
         clearness = max((totals / (margins + 1e-100)).max(), 1)
         bounds = totals - margins / clearness
         if bounds.max() > 0:
             table[fields, n] = values[bounds.argmax()]
     return table
+
+
+class _Gain(NamedTuple):
+    share: float  # of the loss
+    clearness: float  # in standard errors
+
+
+def _gain(evidence: Evidence, table: ndarray, other: ndarray) -> _Gain:
+    """What `table` gains over the `other`, with all leads counting alike."""
+    plain = evidence.losses(other)
+    says = _says(evidence, plain).sum(axis=1)
+    (gain,), (error,) = _totals((plain - evidence.losses(table))[None], says, evidence.groups)
+    return _Gain(gain / (plain @ says + 1e-100), gain / (error + 1e-100))
+
+
+def _says(evidence: Evidence, losses: ndarray) -> ndarray:
+    """The (forecasts, `LEADS`) factors that make the `losses` at each lead add up to about 1."""
+    return evidence.shares / (losses @ evidence.shares + _FEW * losses.mean() + 1e-100)
+
+
+def _totals(gains: ndarray, says: ndarray, groups: ndarray) -> tuple[ndarray, ndarray]:
+    """The weighted sums of (options, forecasts) `gains`, and their standard errors."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    count = groups.max() + 1
+    sums = np.stack([np.bincount(groups, says * gain) for gain in gains])
+    totals = sums.sum(axis=1)
+    scatter = sums - totals[:, None] * np.bincount(groups, says) / says.sum()
+    return totals, np.sqrt(np.square(scatter).sum(axis=1) * count / max(count - 1, 1))

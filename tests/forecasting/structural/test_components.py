@@ -1,4 +1,4 @@
-"""The default state of `LatentSDEForecaster`, against processes whose laws are known."""
+"""The structural model of `LatentSDEForecaster`, against processes whose laws are known."""
 
 import numpy as np
 import pandas as pd

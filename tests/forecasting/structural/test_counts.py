@@ -40,7 +40,7 @@ def test_intermittent_counts_keep_their_mean_and_their_season():
     rate = 0.5 + 0.45 * np.sin(2 * np.pi * np.arange(260) / 52)
     weeks = pd.date_range("2018-01-07", periods=260, freq="W")
     y = pd.Series(np.random.default_rng(0).poisson(rate).clip(0, 4), weeks)[:208]
-    model = LatentSDEForecaster(random_state=0).fit(y, fh=np.arange(1, 53))
+    model = LatentSDEForecaster(latent_state="modes", random_state=0).fit(y, fh=np.arange(1, 53))
     assert 0.4 < model.predict().mean() < 1.1 * y.mean()
     assert np.corrcoef(model.predict(), rate[208:])[0, 1] > 0.8
     assert set(model.predict_quantiles(alpha=[0.05, 0.95]).to_numpy().flat) <= set(range(6))
