@@ -4,6 +4,7 @@ Each method takes the step lengths `dt` (steps, batch) and returns `size` number
 """
 
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import torch
@@ -117,20 +118,27 @@ class CorrelatedDraws(FreshDraws):
         return torch.special.ndtr(normals).float().clamp(max=1 - 2.0**-24)
 
     def _mixed(self, dt: Tensor, size: int, factors: SharedDraws) -> Tensor:
-        steps = self.elapsed + torch.arange(len(dt))[:, None, None]
-        settled = (steps / self.settling).clamp(max=1)
-        parts = [self.first * (1 - settled).sqrt(), self.later * settled.sqrt()]
-        loadings = torch.cat(parts, dim=2).to(dt)
-        count = loadings.shape[2]
-
         normals = super().normal(dt, size).unflatten(1, (len(self.starts), factors.copies))
-        normals *= (1 - loadings.square().sum(2)).clamp(min=0).sqrt()[..., None, None]
-        for start in set(self.starts):
-            series = [n for n, x in enumerate(self.starts) if x == start]
-            from_start = replace(factors, first_step=start + self.elapsed)
-            common = from_start.normal(dt[:, : factors.copies], size * count)
-            common = common.unflatten(2, (size, count))
-            normals[:, series] += torch.einsum("tnk,tcsk->tncs", loadings[:, series], common)
+        starts = torch.tensor(self.starts)
+        for step, own in enumerate(normals, self.elapsed):
+            settled = min(step / self.settling, 1)
+            parts = [self.first * (1 - settled) ** 0.5, self.later * settled**0.5]
+            own *= (
+                (1 - torch.cat(parts, dim=1).square().sum(1))
+                .clamp(min=0)
+                .sqrt()
+                .to(dt)[:, None, None]
+            )
+            for start, (kind, loadings) in product(set(self.starts), enumerate(parts)):
+                if loadings.any():
+                    seed = factors.stream(2 * (start + step) + kind).seed
+                    generator = torch.Generator(dt.device).manual_seed(seed)
+                    common = own.new_empty(loadings.shape[1], *own.shape[1:]).normal_(
+                        generator=generator
+                    )
+                    own += torch.tensordot(
+                        (loadings * (starts == start)[:, None]).to(dt), common, dims=1
+                    )
         return normals.flatten(1, 2)
 
 

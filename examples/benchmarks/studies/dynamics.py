@@ -38,7 +38,6 @@ def backtest(
     forecaster: LatentSDEForecaster, table: pd.DataFrame, origins: np.ndarray, horizon: int
 ) -> np.ndarray:
     """Fit before the first origin, and return (origins, series, horizon, levels) quantiles."""
-    times = table.index.levels[1]
     places = table.index.codes[1]
     covariates = table.columns.drop("y")
 
@@ -51,8 +50,8 @@ def backtest(
     for before, origin in zip([origins[0], *origins], origins, strict=False):
         if origin > before:
             forecaster.update(*rows(before, origin))
-        ahead = times[origin : origin + horizon]
-        quantiles = forecaster.predict_quantiles(ahead, rows(origin, origin + horizon)[1], LEVELS)
+        X = rows(origin, origin + horizon)[1]
+        quantiles = forecaster.predict_quantiles(np.arange(horizon) + 1, X, LEVELS)
         found.append(quantiles.to_numpy().reshape(-1, horizon, len(LEVELS)))
     return np.stack(found)
 

@@ -12,7 +12,9 @@ LEVELS = (np.arange(15) + 0.5) / 15  # of the quantiles that are scored
 STRUCTURAL_PATHS = 600
 NEURAL_PATHS = 105  # They cost more.
 _SHARE = 0.2
-_MOST_PERIODS = 4  # of one series. Several see more seasons and regimes than its end alone.
+# Further periods see other seasons and regimes. But they lie amid the training data, and so are
+# easier than the future: many would make the intervals too narrow.
+_MOST_PERIODS = 4
 # Forecasts of a few steps are cheap, so many origins make them.
 _NEAR_POINTS = 3
 _NEAR_ORIGINS = 1500

@@ -41,6 +41,8 @@ class Calendar:
         shortest = _LEAST_STEPS * np.median(np.diff(seconds))
         longest = seconds[-1] / _LEAST_CYCLES
         cycles = tuple(name for name, length in _LENGTHS.items() if shortest < length < longest)
+        if "year" not in cycles and shortest < YEAR <= seconds[-1]:
+            cycles += ("season",)  # One smooth wave cannot name a date.
         month_days = _special_days(dates[places], departures) if "month" in cycles else ()
         return cls(clock, cycles, month_days)
 
@@ -59,8 +61,9 @@ class Calendar:
         if "month" in self.cycles:
             columns.append(waves((dates.day / dates.days_in_month).to_numpy(), _HARMONICS[:1]))
             columns.append(_are_days(dates, np.array(self.month_days)))
-        if "year" in self.cycles:
-            columns.append(waves(dates.day_of_year.to_numpy() * DAY / YEAR, _HARMONICS))
+        for name, harmonics in ("year", _HARMONICS), ("season", _HARMONICS[:1]):
+            if name in self.cycles:
+                columns.append(waves(dates.day_of_year.to_numpy() * DAY / YEAR, harmonics))
         return np.hstack(columns, dtype=np.float32)[places]
 
 

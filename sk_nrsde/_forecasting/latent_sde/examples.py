@@ -15,7 +15,7 @@ from sk_nrsde.nn._transfers import sent
 _CUT_SHORT = 0.05  # the share of windows whose past is shortened, so that short histories work
 _WHOLE_HORIZONS = 0.15  # the share of batches that reach as far as any may
 _FIRST_HORIZON = 0.4  # as a power of the last
-_CALM = 0.5  # a mean change, in scales. A window with more counts less, and so adds no more noise.
+_CALM = 1.5  # a mean change, in scales. A window with more counts less, and so adds no more noise.
 _DECAY = 0.7  # In a check, a value counts as this negative power of its lead.
 _FARTHEST = 1e3  # in scales. The CRPS pulls no harder at a value beyond.
 _WINDOWS_FOR_A_START = 1024

@@ -32,7 +32,7 @@ class NeuralSimulator:
     """A trained network, which reads `steps` nodes and forecasts up to as many at a time.
 
     Then it reads its own paths as their past. If it `rereads_often`, the first such stretches are
-    short, and double. That follows strongly nonlinear dynamics more closely, and takes longer.
+    short, and grow. That follows strongly nonlinear dynamics more closely, and takes longer.
     """
 
     network: LatentSDENetwork
@@ -127,7 +127,7 @@ class Simulation:
         long_weight = table.long_weight[starts, None]
         done = 0
         while done < total:
-            stretch = min(max(done, self._first_stretch), self._steps, total - done)
+            stretch = min(max(done // 2, self._first_stretch), self._steps, total - done)
             origins = np.minimum(starts + done, lasts)
             future = self._cutter.future(origins, stretch, lasts)
             simulated = Simulated(starts, values, long_mean) if done else None

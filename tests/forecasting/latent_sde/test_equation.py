@@ -159,7 +159,7 @@ def test_series_that_are_too_short_to_hold_anything_out_are_refused(quick, rng):
     ("frequency", "rows", "cycles"),
     [
         ("h", 24 * 20, ("day", "week")),
-        ("D", 400, ("week", "month")),
+        ("D", 400, ("week", "month", "season")),
         ("D", 800, ("week", "month", "year")),
         ("MS", 4000, ("year",)),
     ],
