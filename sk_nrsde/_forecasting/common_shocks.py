@@ -32,13 +32,13 @@ class CommonShocks:
 
     first: ndarray
     later: ndarray
-    starts: ndarray  # (series,): the step of the factors that follows each one's last value
+    delays: ndarray  # (series,): the steps by which each one's last value precedes the latest
     seed: int
 
     def of(self, series: ndarray | slice) -> "CommonShocks":
         """The shocks of some of the series."""
         return replace(
-            self, first=self.first[series], later=self.later[series], starts=self.starts[series]
+            self, first=self.first[series], later=self.later[series], delays=self.delays[series]
         )
 
     def correlated(self, own: Draws, copies: int, stream: int) -> Draws:
@@ -52,7 +52,7 @@ class CommonShocks:
             factors=SharedDraws(self.seed, copies).stream(stream),
             first=torch.from_numpy(self.first),
             later=torch.from_numpy(self.later),
-            starts=tuple(self.starts.tolist()),
+            delays=tuple(self.delays.tolist()),
             settling=LEADS[1] / 2,
         )
 

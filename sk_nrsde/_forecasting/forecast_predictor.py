@@ -106,7 +106,7 @@ class ForecastPredictor:
         if not later.any():
             return None
         steps = np.ceil(leads / min(self.encoder.longest, 1) - 1e-3).astype(np.int64)
-        return CommonShocks(first, later, steps.max() - steps, int(rng.integers(2**62)))
+        return CommonShocks(first, later, steps - steps.min(), int(rng.integers(2**62)))
 
     def _restored_chunks(
         self, chunks: Iterator[ndarray], floors: ndarray, rng: np.random.Generator | None

@@ -4,7 +4,6 @@ Each method takes the step lengths `dt` (steps, batch) and returns `size` number
 """
 
 from dataclasses import dataclass, replace
-from itertools import product
 
 import numpy as np
 import torch
@@ -100,7 +99,7 @@ class CorrelatedDraws(FreshDraws):
     factors: SharedDraws
     first: Tensor  # (series, factors), of norm at most 1
     later: Tensor  # likewise, on further factors
-    starts: tuple[int, ...]  # each series' first step, among those of the factors
+    delays: tuple[int, ...]  # the steps by which each series starts before the latest
     settling: float
     elapsed: int = 0  # the steps that earlier calls have taken
 
@@ -118,28 +117,24 @@ class CorrelatedDraws(FreshDraws):
         return torch.special.ndtr(normals).float().clamp(max=1 - 2.0**-24)
 
     def _mixed(self, dt: Tensor, size: int, factors: SharedDraws) -> Tensor:
-        normals = super().normal(dt, size).unflatten(1, (len(self.starts), factors.copies))
-        starts = torch.tensor(self.starts)
-        for step, own in enumerate(normals, self.elapsed):
-            settled = min(step / self.settling, 1)
-            parts = [self.first * (1 - settled) ** 0.5, self.later * settled**0.5]
-            own *= (
-                (1 - torch.cat(parts, dim=1).square().sum(1))
-                .clamp(min=0)
-                .sqrt()
-                .to(dt)[:, None, None]
-            )
-            for start, (kind, loadings) in product(set(self.starts), enumerate(parts)):
-                if loadings.any():
-                    seed = factors.stream(2 * (start + step) + kind).seed
-                    generator = torch.Generator(dt.device).manual_seed(seed)
-                    common = own.new_empty(loadings.shape[1], *own.shape[1:]).normal_(
-                        generator=generator
-                    )
-                    own += torch.tensordot(
-                        (loadings * (starts == start)[:, None]).to(dt), common, dims=1
-                    )
+        normals = super().normal(dt, size).unflatten(1, (len(self.delays), factors.copies))
+        for delay in set(self.delays):
+            series = [n for n, x in enumerate(self.delays) if x == delay]
+            for n, step in enumerate(range(self.elapsed - delay, self.elapsed - delay + len(dt))):
+                normals[n, series] = self._with_factors(normals[n, series], series, step, factors)
         return normals.flatten(1, 2)
+
+    def _with_factors(
+        self, own: Tensor, series: list[int], step: int, factors: SharedDraws
+    ) -> Tensor:
+        """Mix the factors of one `step` into the `own` (series, copies, size) numbers."""
+        settled = min(max(step / self.settling, 0), 1)
+        parts = [(self.first, 1 - settled), (self.later, settled)]
+        loadings = torch.cat([x[series] * share**0.5 for x, share in parts if share], dim=1).to(own)
+        generator = torch.Generator(own.device).manual_seed(factors.stream(step % 2**32).seed)
+        common = own.new_empty(loadings.shape[1], *own.shape[1:]).normal_(generator=generator)
+        rest = (1 - loadings.square().sum(1)).clamp(min=0).sqrt()
+        return rest[:, None, None] * own + torch.tensordot(loadings, common, dims=1)
 
 
 Draws = FreshDraws | SharedDraws

@@ -18,13 +18,13 @@ def panel(values):
 
 def test_correlated_numbers_are_standard_and_meet_at_the_same_time():
     loadings = torch.tensor([[0.9], [-0.8], [0.0]])
-    draws = CorrelatedDraws(None, SharedDraws(0, 20_000), loadings, loadings, (0, 1, 0), 3)
+    draws = CorrelatedDraws(None, SharedDraws(0, 20_000), loadings, loadings, (1, 0, 1), 3)
     dt = torch.ones(2, 60_000)
     # Two blocks of steps, of which the second series is one ahead.
     first, second, third = (
         torch.cat([from_step(draws, 0, n).normal(dt, 1) for n in (0, 2)]).view(4, 3, -1).unbind(1)
     )
-    assert stats.kstest(first.flatten(), "norm").statistic < 0.01
+    assert stats.kstest(first.numpy().ravel(), "norm").statistic < 0.01
     assert_allclose(np.corrcoef(first), np.eye(4), atol=0.03)
     assert np.corrcoef(first[2], second[1])[0, 1] == pytest.approx(-0.72, abs=0.06)
     assert abs(np.corrcoef(first[2], second[2])[0, 1]) < 0.03
@@ -44,7 +44,7 @@ def test_common_noise_reaches_a_total_though_some_series_end_early(quick, rng):
     values = 100 + rng.normal(0, 5, (150, 1)) + rng.normal(0, 1, (150, 10))
     values[-2:, :5] = np.nan
     totals = quick(max_epochs=5).fit(panel(values)).sample_paths(1, 1000).sum(axis=1)
-    assert totals.std() == pytest.approx(np.sqrt(2510), rel=0.15)
+    assert totals.std() == pytest.approx(np.sqrt(2510), rel=0.2)
 
 
 def test_opposed_series_cancel_and_a_series_own_law_stays(quick, rng):

@@ -25,7 +25,8 @@ class Averaged(NamedTuple):
     """The joined forecasts."""
 
     quantiles: ndarray
-    neural_share: ndarray  # of their shape, with 1 as its last axis
+    of_mean: ndarray  # the neural SDE's shares, with 1 as their last axis
+    of_shape: ndarray
 
 
 def averaged(structural: ndarray, neural: ndarray, mix: Mix, limits: ndarray) -> Averaged:
@@ -49,7 +50,7 @@ def averaged(structural: ndarray, neural: ndarray, mix: Mix, limits: ndarray) ->
     median = quantiles[..., quantiles.shape[-1] // 2, None]
     moves = (np.asarray(mix.widening)[..., None] - 1) * (quantiles - median)
     moves += (of_mean - of_shape) * differences.mean(axis=-1, keepdims=True)
-    return Averaged((quantiles + is_inside * moves).clip(low, high), of_shape)
+    return Averaged((quantiles + is_inside * moves).clip(low, high), of_mean, of_shape)
 
 
 def _raised(weight: ndarray, factor: ndarray) -> ndarray:

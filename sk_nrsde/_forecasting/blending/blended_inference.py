@@ -118,7 +118,7 @@ class BlendedInference:
             np.moveaxis(x, 0, -1).clip(*limits, order="C") for x in (structural, neural)
         )
         mix = self.weights.at(grid.t[rows[:, 1:]] - grid.t[rows[:, :1]])
-        quantiles, share = averaged(np.sort(first), np.sort(second), mix, limits)
+        quantiles, _, share = averaged(np.sort(first), np.sort(second), mix, limits)
 
         is_whole = _are_whole(history)
         offsets = np.arange(len(structural)) * _GOLDEN % 1  # Rounding by them keeps the mean.

@@ -17,6 +17,8 @@ _WEIGHTS = np.array([0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 1])
 _WIDENINGS = np.array([0.8, 0.9, 1.1, 1.25, 1.5, 2])
 # Under a normal law each level then has the same loss. Otherwise the tails would hardly count.
 _LEVEL_WEIGHTS = 1 / norm.pdf(norm.ppf(LEVELS))
+# How much more a normal sample's quantiles vary than its mean, as a multiple of that
+_SHAPE_VARIANCE = np.mean(LEVELS * (1 - LEVELS) * _LEVEL_WEIGHTS**2) - 1
 _BORROWED = 0.1  # the share by which the forecasts at other leads count
 _FEW = 30  # forecasts. A lead with fewer has less say.
 _CAUTION = 1.0  # in standard errors
@@ -71,11 +73,12 @@ class Evidence(NamedTuple):
     def losses(self, table: ndarray) -> ndarray:
         """The scaled quantile loss of each forecast, under a (3, `LEADS`) table of a `Mix`."""
         mix = Mix(*table @ self.shares.T)
-        quantiles, share = averaged(self.structural, self.neural, mix, self.limits)
+        quantiles, of_mean, of_shape = averaged(self.structural, self.neural, mix, self.limits)
         errors = self.values[:, None] - quantiles
         losses = 2 * np.average(errors * (LEVELS - (errors < 0)), axis=1, weights=_LEVEL_WEIGHTS)
-        # Quantiles from n paths have a loss that is too high by about one part in n.
-        return losses / self.scales / (1 + share[:, 0] ** 2 / NEURAL_PATHS)
+        # The noise of so few paths adds to the loss, as it would not in a real forecast.
+        noise = (of_mean**2 + _SHAPE_VARIANCE * of_shape**2)[:, 0] / (2 * NEURAL_PATHS)
+        return losses / self.scales / (1 + noise)
 
 
 def weigh(channels: list[Evidence], are_neural: ndarray) -> Weights:

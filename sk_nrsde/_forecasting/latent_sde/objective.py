@@ -11,7 +11,7 @@ from sk_nrsde.nn._draws import FreshDraws
 
 PATHS = 4  # of each window
 _MASKS = 64  # of ITD, which each update draws anew
-_JOINT_SHARE = 0.2  # of each combination of values, beside the values themselves
+_JOINT_SHARE = 0.2  # of the changes and of the running means, beside the values themselves
 _AVERAGED_UPDATES = 100
 _CLEAR = 0.3  # the norm of an input's weights, from which its penalty levels off
 _OVERFIT = 0.03  # Chance would not widen the gap between two losses near 1 by so much.
@@ -127,7 +127,7 @@ def _crps_of_paths(network: LatentSDENetwork, example: Example, draws: FreshDraw
     channels = errors.shape[3]
     if channels > 1:
         signs = draws.normal(window.dt, channels).sign()[:, :, None]
-        total = total + channels**0.5 * _JOINT_SHARE * _crps((errors * signs).sum(3, keepdim=True))
+        total = total + channels**0.5 * _crps((errors * signs).sum(3, keepdim=True))
     return total / weights.sum().clamp(min=1e-6)
 
 

@@ -132,7 +132,9 @@ class Simulation:
             future = self._cutter.future(origins, stretch, lasts)
             simulated = Simulated(starts, values, long_mean) if done else None
             window, units = self._cutter(table.grid.bounds[series], origins, future, simulated)
-            noise = self._noise(window.dt, copies, from_step(draws, 0, done))
+            # The stepper can share one origin's noise only among origins that have one past each.
+            may_share = not done or len(nodes) == 1
+            noise = self._noise(window.dt, copies, from_step(draws, 0, done), may_share)
             drawn = self._network(on_device(window, self._device), noise, copies).cpu().numpy()
             drawn = (units.level + units.scale * drawn).clip(*limits)
             values[done : done + stretch] = drawn
@@ -145,8 +147,8 @@ class Simulation:
         wanted = np.where(steps[..., None, None] < 0, table.latest[starts, None, None], wanted)
         return wanted.transpose(2, 0, 3, 1)
 
-    def _noise(self, dt: ndarray, copies: int, draws: Draws) -> Noise:
-        if isinstance(draws, SharedDraws) and (dt == dt[:, :1]).all():
+    def _noise(self, dt: ndarray, copies: int, draws: Draws, may_share: bool) -> Noise:
+        if may_share and isinstance(draws, SharedDraws) and (dt == dt[:, :1]).all():
             return self._shared_noise(tuple(dt[:, 0].tolist()), draws)
         each_path: Tensor = sent(dt, self._device).repeat_interleave(copies, dim=1)
         return self._network.noise(each_path, draws, self._law)
