@@ -11,7 +11,7 @@ from sk_nrsde._training.train import Recipe
 
 pytestmark = pytest.mark.exhaustive  # They repeat the package's tests, through the benchmarks.
 SIZES = {"PATHS": 24, "DRAWS": 4, "ROWS": 200, "COMPARED": 50, "SCORED": 3}
-SIZES |= {"TRAINED": 60, "TESTED": 20, "CHANNEL_COUNTS": (2,), "UPDATES": 1}
+SIZES |= {"TRAINED": 60, "TESTED": 20, "CHANNEL_COUNTS": (2,), "UPDATES": 1, "BUDGET": 1}
 # The cases to run, and the packages of the extra "bench" that they need.
 QUICK = {
     "accuracy": ("", None),
@@ -34,7 +34,7 @@ QUICK = {
     "competitions": ("name=M4 hourly", None),
     "cycles": ("", "statsmodels"),
     "dynamics": ("", None),
-    "forecast-scaling": ("series=40", None),
+    "forecast-scaling": ("series=2;hours=1000", None),
     "channel-scaling": ("", None),
     "shifts": ("name=ERing;name=PhysioNet 2012;name=Beijing;name=M4 hourly", None),
     "car-parts": ("", None),

@@ -1,18 +1,21 @@
 """Five real tasks with covariates or nonlinear dynamics, and what each part of the default adds."""
 
 import time
-import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from memory import mebibytes
 
 from sk_nrsde import LatentSDEForecaster
 from studies.harness import Row, Study, grid
 from studies.tables import markdown, paragraphs
 
 LEVELS = np.arange(1, 10) / 10
+BUDGET = "auto"
 DEFAULT = "Both (the default)"
 PARTS: dict[str, Row] = {
     "Structural": {"latent_state": "modes"},
@@ -112,26 +115,36 @@ def load_and_weather(series: int, hours: int, seed: int) -> tuple[pd.DataFrame, 
     return pd.DataFrame({"y": load}, index), pd.DataFrame({"temperature": temperature}, index)
 
 
-def cost(_: Path, series: int, hours: int, seed: int, **params: Any) -> Row:
-    """A fit and a forecast of a day. The memory is the peak of numpy's arrays and Python's."""
+def measure(series: int, hours: int, seed: int, params: Row) -> Row:
+    """The cost of a fit and of a day's forecast."""
     y, X = load_and_weather(series, hours + 24, seed)
     is_past = y.index.codes[1] < hours
+    LatentSDEForecaster(latent_state="neural", max_epochs=1).fit(y[:50]).predict(
+        2
+    )  # Loads kernels.
+    before = mebibytes("VmRSS")
     started = time.perf_counter()
-    tracemalloc.start()
     forecaster = LatentSDEForecaster(random_state=seed, **params).fit(y[is_past], X[is_past])
     forecaster.predict(np.arange(1, 25), X[~is_past])
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return {"Seconds": time.perf_counter() - started, "Peak memory, MiB": peak / 2**20}
+    grown = mebibytes("VmHWM") - before
+    return {"Seconds": time.perf_counter() - started, "Peak memory added, MiB": grown}
+
+
+def cost(_: Path, series: int, hours: int, seed: int, **params: Any) -> Row:
+    """Measure in a process of its own, since a peak cannot be reset."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(measure, series, hours, seed, {"max_epochs": BUDGET} | params).result()
 
 
 def report_cost(runs: pd.DataFrame) -> str:
-    table = runs.groupby(["series", "hours"], sort=False)[["Seconds", "Peak memory, MiB"]].mean()
-    table = table.join(table / table.iloc[0], rsuffix=": ratio")
+    table = runs.groupby(["series", "hours"], sort=False)[
+        ["Seconds", "Peak memory added, MiB"]
+    ].mean()
+    table = table.join(table / table.iloc[0].clip(lower=1e-3), rsuffix=": ratio")
     return markdown(table.set_axis([f"{n}, {x:,}" for n, x in table.index]), "Series, hours", 1)
 
 
-_SIZES = [{"series": n, "hours": x} for n, x in ((4, 2000), (40, 2000), (4, 20_000))]
+_SIZES = [{"series": n, "hours": x} for n, x in ((2, 1000), (20, 1000), (2, 10_000))]
 STUDIES = {
     "dynamics": Study(score, lambda x: grid(model=PARTS, name=tasks(x).index), report, seeds=1),
     "forecast-scaling": Study(cost, lambda _: _SIZES, report_cost, seeds=1),

@@ -88,7 +88,7 @@ def weigh(channels: list[Evidence], are_neural: ndarray) -> Weights:
     for evidence, is_neural in zip(channels, are_neural.tolist(), strict=True):
         table = _alone(is_neural)
         if len(evidence.values):
-            table = _widened(evidence, table if is_neural else _mixed(evidence))
+            table = _widened(evidence, table) if is_neural else _mixed(evidence)
             totals += [evidence.losses(x).sum() for x in (_alone(False), _alone(True), table)]
         tables.append(table)
     means = totals / max(sum(len(x.values) for x in channels), 1)
@@ -102,18 +102,27 @@ def _alone(is_neural: bool) -> ndarray:
 
 
 def _mixed(evidence: Evidence) -> ndarray:
-    """Choose one weight for the mean and the shape, and then each apart.
-
-    A first small step towards the neural SDE shows most clearly whether it knows anything more.
-    """
+    """Choose the weights and the widenings of both models together."""
     structural = _alone(False)
+    # A first small step towards the neural SDE shows most clearly whether it knows anything more.
     steps = [structural + _WEIGHTS[1] * np.array(x)[:, None] for x in ([1, 1, 0], [0, 1, 0])]
     if max(_gain(evidence, step, structural).clearness for step in steps) < _HINT:
-        return structural
-    table = structural
+        return _widened(evidence, structural)
+
+    both = structural
     for fields in [0, 1], [1], [0]:
-        table = _improved(evidence, table, fields, _WEIGHTS, _CAUTION)
-    return table if _gain(evidence, table, structural).share > _LEAST_GAIN else structural
+        both = _improved(evidence, both, fields, _WEIGHTS, _CAUTION)
+    # A shape that is right but too narrow would lose to the average, so it is widened first.
+    # The loss hardly sees a shape, so the whole one stays unless the average is clearly better.
+    whole_shape = both.copy()
+    whole_shape[1] = 1
+    whole_shape = _widened(evidence, whole_shape)
+    both = _widened(evidence, both)
+    tables = (
+        [whole_shape, both] if _gain(evidence, both, whole_shape).clearness < _CLEAR else [both]
+    )
+    gaining = (x for x in tables if _gain(evidence, x, structural).share > _LEAST_GAIN)
+    return next(gaining, _widened(evidence, structural))
 
 
 def _widened(evidence: Evidence, table: ndarray) -> ndarray:

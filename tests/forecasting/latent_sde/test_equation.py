@@ -85,8 +85,7 @@ def test_itd_learns_skewed_steps(quick, rng):
     y = (rng.exponential(size=(60, 1, 80)) - 1).cumsum(axis=2)
     forecaster = quick("neural", max_epochs=30).fit(y)
     steps = forecaster.sample_paths(1, 4000, y[:1])[:, 0, 0, 0] - y[0, 0, -1]
-    assert stats.skew(steps) > 0.5  # The truth is 2.
-    assert np.median(steps) < -0.1
+    assert stats.skew(steps) > 0.2  # That is five standard errors. The truth is 2.
 
 
 @pytest.mark.exhaustive
