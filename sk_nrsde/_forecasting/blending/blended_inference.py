@@ -12,7 +12,7 @@ from sk_nrsde._forecasting.blending.weights import Weights
 from sk_nrsde._forecasting.common_shocks import CommonShocks
 from sk_nrsde._forecasting.encoding.history_encoder import EncodedHistory
 from sk_nrsde._forecasting.encoding.support import Law
-from sk_nrsde._forecasting.latent_sde.simulation import NeuralSimulator
+from sk_nrsde._forecasting.latent_sde.rollouts import NeuralSimulator
 from sk_nrsde._forecasting.model_interface import Starts, StepwiseInference
 
 _LEAST_PATHS = 200  # Fewer do not show the quantiles that are averaged.

@@ -15,10 +15,10 @@ from sk_nrsde._data.time.clock import Clock
 from sk_nrsde._files.records import record
 from sk_nrsde._forecasting.encoding.history_encoder import EncodedHistory
 from sk_nrsde._forecasting.latent_sde.examples import Examples
-from sk_nrsde._forecasting.latent_sde.inputs import Inputs
 from sk_nrsde._forecasting.latent_sde.network import HIDDEN_MATRICES, LatentSDENetwork, Shape
+from sk_nrsde._forecasting.latent_sde.node_inputs import Inputs
 from sk_nrsde._forecasting.latent_sde.objective import PATHS, Check, Objective
-from sk_nrsde._forecasting.latent_sde.simulation import NeuralSimulator
+from sk_nrsde._forecasting.latent_sde.rollouts import NeuralSimulator
 from sk_nrsde._forecasting.latent_sde.windows import WindowCutter
 from sk_nrsde._forecasting.model_settings import NetworkSettings, NoiseSettings
 from sk_nrsde._training.batches import DrawnDataset

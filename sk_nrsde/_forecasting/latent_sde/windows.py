@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from sk_nrsde._forecasting.latent_sde.inputs import Inputs, Nodes
+from sk_nrsde._forecasting.latent_sde.node_inputs import Inputs, Nodes
 
 LEADS = np.array([1, 2, 4, 8, 16, 32])  # in native steps. Tables by lead are lines between them.
 _SEASONS_AVERAGED = 4

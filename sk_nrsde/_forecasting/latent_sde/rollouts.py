@@ -12,8 +12,8 @@ from sk_nrsde._data.limits import check_size, chunk_bytes
 from sk_nrsde._forecasting.common_shocks import CommonShocks
 from sk_nrsde._forecasting.encoding.history_encoder import EncodedHistory
 from sk_nrsde._forecasting.encoding.support import Law
-from sk_nrsde._forecasting.latent_sde.inputs import LONG_MEMORY, Inputs
 from sk_nrsde._forecasting.latent_sde.network import LatentSDENetwork, Noise, on_device
+from sk_nrsde._forecasting.latent_sde.node_inputs import LONG_MEMORY, Inputs
 from sk_nrsde._forecasting.latent_sde.windows import Simulated, WindowCutter
 from sk_nrsde._training.train import seeded_generator
 from sk_nrsde.nn._draws import Draws, FreshDraws, SharedDraws, from_step
