@@ -179,6 +179,6 @@ def _with_memories(grid: Grid, X: ndarray) -> ndarray:
 def _own_scales(grid: Grid) -> ndarray:
     """How far each series has usually been from its local mean, or NaN before it has moved."""
     moves = np.abs(grid.y - _fading(grid, grid.y, _LOCAL_MEMORY))
-    moves[moves <= 1e3 * ROUNDING * np.abs(grid.y)] = np.nan
+    moves[moves <= ROUNDING * np.abs(grid.y)] = np.nan
     typical = np.exp(_fading(grid, np.log(moves), LONG_MEMORY))
     return _fading(grid, np.minimum(moves, _WILD * typical), LONG_MEMORY)
