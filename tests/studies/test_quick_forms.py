@@ -72,6 +72,7 @@ ROWS_OF_LARGE_ERRORS = {
     "engines": "Both",
     "engine-cycles": r"NeuralCDERegressor\(\)",
     "nrsde-call-centre": "NRSDE",
+    "forecast-scaling": "2, 1,000",
 }
 
 

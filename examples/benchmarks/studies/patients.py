@@ -14,7 +14,7 @@ from studies.tables import summary
 
 FADING_MEAN = "Fading mean"
 LAST_VALUE = "Last value"
-DEFAULT = "Modes + ITD"
+STRUCTURAL = "Modes + ITD"
 KEPT = {FADING_MEAN: 0.9, LAST_VALUE: 0.0}
 DRAWS = 200
 
@@ -93,14 +93,14 @@ def next_rows(folder: Path, model: str, seed: int, scored: str = "test", **param
     return {"MSE": np.nanmean(errors**2), "Fit, s": fitted.fit_time_ / 1000}
 
 
-_SECOND_DAY = grid(variables=[36], model=[*KEPT, "Modes", DEFAULT]) + grid(
-    variables=[12], model=[*KEPT, DEFAULT]
+_SECOND_DAY = grid(variables=[36], model=[*KEPT, "Modes", STRUCTURAL]) + grid(
+    variables=[12], model=[*KEPT, STRUCTURAL]
 )
 STUDIES = {
     "physionet": Study(second_day, lambda _: _SECOND_DAY, report_second_day, seeds=1),
     "grafiti": Study(
         next_rows,
-        lambda _: grid(model=[*KEPT, DEFAULT]),
+        lambda _: grid(model=[*KEPT, STRUCTURAL]),
         lambda runs: summary(runs, "model", ["MSE", "Fit, s"]),
         seeds=1,
     ),

@@ -118,7 +118,7 @@ class BlendedInference:
             np.moveaxis(x, 0, -1).clip(*limits, order="C") for x in (structural, neural)
         )
         mix = self.weights.at(grid.t[rows[:, 1:]] - grid.t[rows[:, :1]])
-        quantiles, _, share = averaged(np.sort(first), np.sort(second), mix, limits)
+        quantiles = averaged(np.sort(first), np.sort(second), mix, limits).quantiles
 
         is_whole = _are_whole(history)
         offsets = np.arange(len(structural)) * _GOLDEN % 1  # Rounding by them keeps the mean.
@@ -127,6 +127,9 @@ class BlendedInference:
         quantiles[quantiles <= limits[0]] -= 1e-6
         quantiles[quantiles >= limits[1]] += 1e-6
 
+        # The two models' paths are independent, so a share that changed with the lead would cut
+        # a path's later values off from its earlier ones.
+        share = self.weights.shape_shares[:, None, None]
         paths = np.empty(quantiles.shape)
         np.put_along_axis(paths, _order(first + share * (second - first)), quantiles, axis=3)
         return np.moveaxis(paths, -1, 0)

@@ -41,7 +41,7 @@ class Weights:
     @property
     def are_neural(self) -> ndarray:
         """Mark the channels in which the neural SDE has any weight."""
-        return self.table[:2].any(axis=(0, 1))
+        return self.table[:2].sum(axis=(0, 1)) > 0
 
     @property
     def are_changed(self) -> ndarray:
@@ -49,9 +49,14 @@ class Weights:
         return self.are_neural | (Mix(*self.table).widening != 1).any(axis=0)
 
     @property
+    def shape_shares(self) -> ndarray:
+        """The neural SDE's weight in each channel's shape, over all leads."""
+        return Mix(*self.table).shape.mean(axis=0)
+
+    @property
     def neural_leads(self) -> ndarray:
         """Mark the channels whose shape comes mostly from the neural SDE."""
-        return Mix(*self.table).shape.mean(axis=0) >= _LEADING
+        return self.shape_shares >= _LEADING
 
     def at(self, leads: ndarray) -> Mix:
         """The (rows, channels, points) mix at (rows, points) `leads`."""
