@@ -31,7 +31,7 @@ forecaster = LatentSDEForecaster(random_state=0).fit(load[past], weather[past])
 print(forecaster.preprocessing_["neural_weights"])
 print(forecaster.preprocessing_["held_out_scores"])
 
-scenarios = {"The weather that came": weather[future], "5 degrees hotter": weather[future] + 5}
+scenarios = {"The weather that came": weather[future], "14 degrees hotter": weather[future] + 14}
 _, axes = plt.subplots(2, sharex=True, sharey=True, figsize=(8, 6), layout="constrained")
 for ax, (title, X) in zip(axes, scenarios.items(), strict=True):
     ForecastDisplay.from_estimator(forecaster, X.index, X=X, ax=ax)
