@@ -59,14 +59,9 @@ class CommonShocks:
 
 def recent_origins(grid: Grid) -> ndarray:
     """Rows of nodes: a recent origin, and the values that are `LEADS` later. The last pads them."""
-    with_value = grid.with_value
-    series = grid.series[with_value]
-    lasts = np.searchsorted(series, series, side="right") - 1
-    places = np.arange(len(with_value))
     most = np.clip(_VALUES // grid.n_series, _LEAST_ORIGINS, _ORIGINS)
-    is_origin = (places < lasts) & (lasts - places <= most)
-    rows = np.minimum(places[:, None] + [0, *LEADS], lasts[:, None])
-    return with_value[rows[is_origin]]
+    places = np.flatnonzero((grid.values_left > 0) & (grid.values_left <= most))
+    return grid.values_after(places, np.array(LEADS))
 
 
 def common_loadings(

@@ -15,7 +15,6 @@ from studies.rivals import RIVALS, Rival
 # The papers' latent SDE, whose state is the channels.
 _PAPERS = {"latent_state": "channels"}
 OURS = {
-    "Default": ("LatentSDE", {}),
     "Modes": ("LatentSDE", {"itd": False, "latent_state": "modes"}),
     "Modes + ITD": ("LatentSDE", {"latent_state": "modes"}),
     "Latent ODE": ("LatentODE", {}),

@@ -105,7 +105,10 @@ class NeuralBlend:
         history = first.history
         grid = history.grid
         simulation = self.model.simulator(sde, first.device, seed=0).of(history)
-        origins, targets, structural, neural = [], [], [], []
+        origins = []
+        targets = []
+        structural = []
+        neural = []
         for nodes, is_scored in backtests(grid, held, self.model.networks.window):
             advance()
             origins.append(np.broadcast_to(nodes[:, :1], is_scored.shape)[is_scored])

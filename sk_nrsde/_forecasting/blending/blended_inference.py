@@ -11,7 +11,6 @@ from sk_nrsde._forecasting.blending.averaging import averaged
 from sk_nrsde._forecasting.blending.weights import Weights
 from sk_nrsde._forecasting.common_shocks import CommonShocks
 from sk_nrsde._forecasting.encoding.history_encoder import EncodedHistory
-from sk_nrsde._forecasting.encoding.support import Law
 from sk_nrsde._forecasting.latent_sde.rollouts import NeuralSimulator
 from sk_nrsde._forecasting.model_interface import Starts, StepwiseInference
 
@@ -74,15 +73,15 @@ class BlendedInference:
         densities = self.structural.log_densities(history)
         scored = ~np.isnan(densities)
         if self.neural is not None:
-            with_value = grid.with_value
-            pairs = np.column_stack([with_value[:-1], with_value[1:]])
+            is_whole = history.encoder.transform.support.has_count_law
+            least = _LEAST_BANDWIDTH * self.neural.inputs.usual_scale
+            pairs = np.column_stack([grid.with_value[:-1], grid.with_value[1:]])
             pairs = pairs[scored[pairs[:, 1]].any(axis=1)]
             simulation = self.neural.of(history)
             for some in np.split(pairs, range(_DENSITY_ROWS, len(pairs), _DENSITY_ROWS)):
                 draws = simulation.paths(some, _DENSITY_PATHS, None)[..., 0]
                 nodes = some[:, 1]
-                least = _LEAST_BANDWIDTH * self.neural.inputs.usual_scale
-                own = _log_densities(draws, grid.y[nodes], _are_whole(history), least)
+                own = _log_densities(draws, grid.y[nodes], is_whole, least)
                 weight = self.weights.at(np.diff(grid.t[some])).shape[..., 0]
                 both = np.stack([densities[nodes], own])
                 mixed = logsumexp(np.nan_to_num(both), axis=0, b=np.stack([1 - weight, weight]))
@@ -120,7 +119,7 @@ class BlendedInference:
         mix = self.weights.at(grid.t[rows[:, 1:]] - grid.t[rows[:, :1]])
         quantiles = averaged(np.sort(first), np.sort(second), mix, limits).quantiles
 
-        is_whole = _are_whole(history)
+        is_whole = history.encoder.transform.support.has_count_law
         offsets = np.arange(len(structural)) * _GOLDEN % 1  # Rounding by them keeps the mean.
         quantiles[:, is_whole] = np.floor(quantiles[:, is_whole] + offsets)
         # The way back to the data's units must not round a value at a limit away from it.
@@ -139,10 +138,6 @@ def _order(paths: ndarray) -> ndarray:
     """Sort (..., channels, points, paths) values. Ties go another way at each channel and point."""
     shuffle = np.random.default_rng(0).random(paths.shape[1:])
     return np.argsort(paths + 1e-9 * paths.std(axis=3, keepdims=True) * shuffle)
-
-
-def _are_whole(history: EncodedHistory) -> ndarray:
-    return np.isin(history.encoder.transform.support.laws, [Law.COUNTS, Law.INFLATED])
 
 
 def _log_densities(draws: ndarray, y: ndarray, is_whole: ndarray, least: ndarray) -> ndarray:

@@ -48,10 +48,7 @@ def held_out_nodes(grid: Grid, window: int) -> ndarray:
 
 def backtests(grid: Grid, held: ndarray, window: int) -> list[Backtest]:
     """Forecasts of the `held` values from origins just before and among them."""
-    with_value = grid.with_value
-    is_held = held[with_value]
-    series = grid.series[with_value]
-    lasts = np.searchsorted(series, series, side="right") - 1
+    is_held = held[grid.with_value]
     # The held values that follow each one without a break
     breaks = np.append(np.flatnonzero(~is_held), len(is_held))
     places = np.arange(len(is_held))
@@ -67,8 +64,7 @@ def backtests(grid: Grid, held: ndarray, window: int) -> list[Backtest]:
         origins = np.sort(origins[: max(int(share * min(most, _NEAR_ORIGINS)), _LEAST_ORIGINS)])
         ahead = np.arange(first, min(last, points)) + 1
         if len(origins) and len(ahead):
-            rows = np.minimum(origins[:, None] + np.append(0, ahead), lasts[origins, None])
-            found.append(Backtest(with_value[rows], ahead <= reach[origins, None]))
+            found.append(Backtest(grid.values_after(origins, ahead), ahead <= reach[origins, None]))
     return found
 
 

@@ -126,8 +126,10 @@ def _mixed(evidence: Evidence) -> ndarray:
     tables = (
         [whole_shape, both] if _gain(evidence, both, whole_shape).clearness < _CLEAR else [both]
     )
-    gaining = (x for x in tables if _gain(evidence, x, structural).share > _LEAST_GAIN)
-    return next(gaining, _widened(evidence, structural))
+    for table in tables:
+        if _gain(evidence, table, structural).share > _LEAST_GAIN:
+            return table
+    return _widened(evidence, structural)
 
 
 def _widened(evidence: Evidence, table: ndarray) -> ndarray:

@@ -108,6 +108,20 @@ class Grid:
         return np.flatnonzero(~np.isnan(self.y).all(axis=1))
 
     @cached_property
+    def values_left(self) -> ndarray:
+        """For each of `with_value`, how many more of them its series has."""
+        series = self.series[self.with_value]
+        return np.searchsorted(series, series, side="right") - 1 - np.arange(len(series))
+
+    def values_after(self, places: ndarray, ahead: ndarray) -> ndarray:
+        """Rows of nodes: those at `places` of `with_value`, and then the values so many `ahead`.
+
+        A series' last value stands in for any that lie beyond it.
+        """
+        steps = np.minimum(np.append(0, ahead), self.values_left[places, None])
+        return self.with_value[places[:, None] + steps]
+
+    @cached_property
     def increments(self) -> list[Increments]:
         """The changes between successive values, for each channel."""
         found = []

@@ -125,6 +125,11 @@ class Support:
         return (np.array(self.distributions) == "count") & (self.laws == Law.REAL)
 
     @property
+    def has_count_law(self) -> ndarray:
+        """Whether each channel is a count whose model must itself draw whole numbers."""
+        return np.isin(self.laws, [Law.COUNTS, Law.INFLATED])
+
+    @property
     def is_real(self) -> ndarray:
         """Whether each channel holds neither counts nor amounts."""
         return np.array(self.distributions) == "real"

@@ -11,7 +11,6 @@ from torch import Tensor
 from sk_nrsde._data.limits import check_size, chunk_bytes
 from sk_nrsde._forecasting.common_shocks import CommonShocks
 from sk_nrsde._forecasting.encoding.history_encoder import EncodedHistory
-from sk_nrsde._forecasting.encoding.support import Law
 from sk_nrsde._forecasting.latent_sde.network import LatentSDENetwork, Noise, on_device
 from sk_nrsde._forecasting.latent_sde.node_inputs import LONG_MEMORY, Inputs
 from sk_nrsde._forecasting.latent_sde.windows import Simulated, WindowCutter
@@ -163,7 +162,7 @@ class Simulation:
         The exponential of a heavy tail would have no mean.
         """
         transform = self._history.encoder.transform
-        is_count = np.isin(transform.support.laws, [Law.COUNTS, Law.INFLATED])
+        is_count = transform.support.has_count_law
         paths[:, :, is_count] = paths[:, :, is_count].round()
         logged = transform.logarithms.logged
         if logged.any():
