@@ -119,6 +119,8 @@ def load(
     tree, arrays = _read(Path(path))
     try:
         return _built(tree, arrays, path, device, backbone)
+    except torch.OutOfMemoryError:  # A full GPU is no fault of the file.
+        raise
     except (AttributeError, KeyError, RuntimeError, TypeError) as error:
         cause = "it is not as save wrote it"
         if backbone is not None:

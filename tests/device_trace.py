@@ -32,7 +32,7 @@ class Trace:
 
     def launch(self, name, device, *arguments, **options):
         """Stands in for the launch of a Triton kernel."""
-        self.launches[f"triton {name}"] += 1
+        self.launches[f"triton {name.split('.')[1]}"] += 1
 
     @contextmanager
     def recording(self):

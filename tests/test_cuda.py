@@ -11,7 +11,7 @@ import sk_nrsde
 from sk_nrsde import ITDSampler, LatentSDEImputer, NeuralDEImageClassifier
 from sk_nrsde._training import batches
 from sk_nrsde._training.net import Net
-from tests.saved import cases
+from tests.saved import cases, hard_cases, rich_cases
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"),
@@ -91,6 +91,17 @@ def test_a_model_saved_on_one_device_loads_on_the_other(name, saved_on, loaded_o
     )
     assert {x.device.type for x in places} == {loaded_on}
     np.testing.assert_allclose(cases.answers(moved), cases.answers(model), rtol=1e-3, atol=1e-3)
+
+
+HARD_CASES = hard_cases.CASES | rich_cases.CASES
+
+
+@pytest.mark.repeats("labels-per-time", "survival", "regressors")
+@pytest.mark.parametrize("name", HARD_CASES)
+def test_every_method_runs_on_cuda_and_repeats_its_answers(name):
+    case = HARD_CASES[name]
+    model = case.fitted(device="cuda", preprocessing=None)
+    np.testing.assert_array_equal(case.answers(model), case.answers(model))
 
 
 def test_graph_replay_trains_the_same_model(small, waves):

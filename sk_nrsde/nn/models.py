@@ -12,6 +12,7 @@ from sk_nrsde.nn._draws import Draws, FreshDraws, SharedDraws, brownian
 from sk_nrsde.nn._engines import choose_engine
 from sk_nrsde.nn._engines.engine import Engine
 from sk_nrsde.nn._steps import Steps, is_one_grid
+from sk_nrsde.nn._transfers import sent
 from sk_nrsde.nn.attention import Attention
 from sk_nrsde.nn.controls import Control
 from sk_nrsde.nn.fields import CDEField, LayeredField, ODEField, seeded_linear
@@ -221,17 +222,25 @@ class Model(nn.Module):
     def _on_prefixes(
         self, groups: Sequence[Any], order: Tensor | None, generator: torch.Generator | None
     ) -> tuple[Tensor, ...]:
+        """The outputs, and for every prefix its outputs, its series and its share of the loss."""
+        # The prefixes are counted on the host, so that nothing waits for the device.
+        lengths = [control.n_steps.cpu() + 1 for control in groups]
         parts = []
-        counts = torch.cat([control.n_steps + 1 for control in groups])
-        for control in groups:
+        for control, own in zip(groups, lengths, strict=True):
             features = self._running_features(control, generator)
-            real = torch.arange(features.shape[1]).to(counts) <= control.n_steps[:, None]
-            parts.append(features.flatten(0, 1)[real.flatten().nonzero()[:, 0]])
+            is_real = torch.arange(features.shape[1]) < own[:, None]
+            real = sent(is_real.flatten().nonzero()[:, 0], features.device)
+            parts.append(features.flatten(0, 1)[real])
         outputs = self._through_head(torch.cat(parts), generator)
-        order = torch.arange(len(counts)).to(counts) if order is None else order
-        series = order.argsort().repeat_interleave(counts)
-        shares = (1 / counts).repeat_interleave(counts).to(outputs)
-        return outputs[(counts.cumsum(0) - 1)[order]], outputs, series, shares
+
+        device = outputs.device
+        counts = torch.cat(lengths)
+        owners = sent(torch.arange(len(counts)).repeat_interleave(counts), device)
+        shares = sent((1 / counts).repeat_interleave(counts), device).to(outputs.dtype)
+        lasts = sent(counts.cumsum(0) - 1, device)
+        if order is None:
+            return outputs[lasts], outputs, owners, shares
+        return outputs[lasts[order]], outputs, order.argsort()[owners], shares
 
     def _with_draws(self, steps: Steps, draws: Draws) -> Steps:
         regularizer = self.settings.regularizer

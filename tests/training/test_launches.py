@@ -9,7 +9,7 @@ from sk_nrsde._base import fitting
 from sk_nrsde._forecasting.structural.unit_paths import _Decay
 from sk_nrsde._training import train
 from sk_nrsde._training.net import Net
-from sk_nrsde.nn._engines import ENGINES, triton_solve
+from sk_nrsde.nn._engines import ENGINES, triton_launch
 from sk_nrsde.nn._steps import euler_steps
 from tests.device_trace import META, Trace
 
@@ -22,7 +22,7 @@ class Traced(Exception):
 def trace(monkeypatch):
     """Fits go to the meta device, on which "auto" takes the Triton engine."""
     trace, seeded = Trace(), train.seeded_generator
-    monkeypatch.setattr(triton_solve, "launch", trace.launch)
+    monkeypatch.setattr(triton_launch, "launch", trace.launch)
     monkeypatch.setattr(ENGINES["triton"], "missing", lambda device: device != META and "is not")
     monkeypatch.setattr(ENGINES["triton"], "suits", lambda *_: True)
     monkeypatch.setattr(train, "seeded_generator", lambda rng, *on: None if on else seeded(rng))

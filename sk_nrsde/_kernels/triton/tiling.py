@@ -26,6 +26,11 @@ class Sizes(NamedTuple):
     channels: int
     itemsize: int
 
+    @classmethod
+    def of_a_cell(cls, hidden: int, itemsize: int) -> "Sizes":
+        """The sizes of a GRU cell, each of whose parts is one square layer."""
+        return cls(hidden, width=hidden, depth=1, channels=1, itemsize=itemsize)
+
     @property
     def tile_bytes(self) -> int:
         """The bytes of the largest matrix that a program must hold whole."""
@@ -33,8 +38,14 @@ class Sizes(NamedTuple):
         width = _padded(self.width)
         return self.itemsize * width * max(hidden, width if self.depth > 1 else 0)
 
-    def constants(self, training: bool, interpreted: bool) -> dict[str, int]:
-        """What the kernels are compiled for. It does not depend on the batch, nor does rounding."""
+    def cell_constants(self, training: bool, interpreted: bool) -> dict[str, int]:
+        """What a cell's kernels are compiled for."""
+        constants = self.network_constants(training, interpreted)
+        shared = {name: constants[name] for name in ("HIDDEN", "ROWS", "num_warps", "num_stages")}
+        return shared | {"TILE": constants["HIDDEN_TILE"]}
+
+    def network_constants(self, training: bool, interpreted: bool) -> dict[str, int]:
+        """What an MLP's kernels are compiled for. Rounding must not depend on the batch."""
         hidden = _padded(self.hidden)
         width = _padded(self.width)
         column = self.itemsize * hidden * width

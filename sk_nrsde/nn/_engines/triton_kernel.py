@@ -16,7 +16,8 @@ from sk_nrsde.nn._engines.kernel import Kernel
 from sk_nrsde.nn._engines.loop import Loop
 from sk_nrsde.nn._engines.triton_solve import path_by_triton
 from sk_nrsde.nn._steps import Steps
-from sk_nrsde.nn.fields import CDEField, ODEField
+from sk_nrsde.nn.fields import CDEField, LayeredField, ODEField
+from sk_nrsde.nn.recurrent_fields import GRUODEField, GRUSDEField
 from sk_nrsde.nn.sde_fields import SDEField
 from sk_nrsde.nn.solvers import SOLVERS
 
@@ -24,13 +25,14 @@ _TOLERANCE = 5e-3  # torch may round the products for the weights' gradients to 
 _STEPS = 3
 _ROWS = 5
 _INPUTS = 3
+_CELLS = {GRUODEField: "gru-ode", GRUSDEField: "gru-sde"}
 
 
 class TritonKernel(Kernel):
     """The engine "triton", which takes each sweep in one launch."""
 
     name = "triton"
-    fields = (CDEField, ODEField, SDEField)
+    fields = (CDEField, ODEField, SDEField, GRUODEField, GRUSDEField)
 
     def obstacle(self, field: Field, z0: Tensor, solver: str) -> str | None:
         obstacle = super().obstacle(field, z0, solver)
@@ -53,15 +55,34 @@ class TritonKernel(Kernel):
         return None if find_spec("triton") else "Triton is not installed (pip install triton)"
 
     def suits(self, field: Field, z0: Tensor, solver: str) -> bool:
-        kind = getattr(field, "kind", None)
-        return z0.is_cuda and agrees_with_the_loop(_sizes(field, z0), kind, solver, z0.device)
+        return z0.is_cuda and agrees_with_the_loop(
+            _sizes(field, z0), _kind(field), solver, z0.device
+        )
 
     def path(self, form: Form, given: Operands) -> Tensor:
         return path_by_triton(form, given)
 
 
 def _sizes(field: Any, z0: Tensor) -> Sizes:
+    if isinstance(field, GRUODEField):
+        return Sizes.of_a_cell(field.hidden_size, z0.itemsize)
     return Sizes(field.hidden_size, field.width, field.depth, field.channels, z0.itemsize)
+
+
+def _kind(field: Any) -> str | None:
+    """What decides the kernels of `field`, beside its sizes."""
+    return _CELLS.get(type(field)) or getattr(field, "kind", None)
+
+
+def _tiny_field(sizes: Sizes, kind: str | None, generator: torch.Generator) -> LayeredField:
+    if kind == "gru-sde":
+        return GRUSDEField(sizes.hidden, inputs=_INPUTS, generator=generator)
+    if kind == "gru-ode":
+        return GRUODEField(sizes.hidden, depth=0, inputs=_INPUTS, generator=generator)
+    layers: Any = {"width": sizes.width, "depth": sizes.depth, "generator": generator}
+    if kind:
+        return SDEField(sizes.hidden, kind, inputs=_INPUTS, **layers)
+    return CDEField(sizes.channels, sizes.hidden, inputs=_INPUTS, **layers)
 
 
 @cache
@@ -100,21 +121,20 @@ def _tiny_solve(
     generator = torch.Generator().manual_seed(0)
     stages = len(SOLVERS[solver].b)
 
+    # tf32 holds these short numbers exactly. Rounded ones could fall on a ReLU's other side.
     def random(*shape: int) -> Tensor:
-        return torch.randn(shape, generator=generator, dtype=torch.float64).to(device, dtype)
+        numbers = torch.randn(shape, generator=generator, dtype=torch.float64)
+        return numbers.bfloat16().to(device, dtype)
 
-    layers: Any = {"width": sizes.width, "depth": sizes.depth, "generator": generator}
-    field = (
-        SDEField(sizes.hidden, kind, inputs=_INPUTS, **layers)
-        if kind
-        else CDEField(sizes.channels, sizes.hidden, inputs=_INPUTS, **layers)
-    ).to(device, dtype)
+    field = _tiny_field(sizes, kind, generator).bfloat16().to(device, dtype)
     z0 = random(_ROWS, sizes.hidden).requires_grad_()
     t = random(_STEPS, _ROWS)
     dx = random(_STEPS, _ROWS, stages, sizes.channels)
     u = random(_STEPS, _ROWS, stages, _INPUTS)
     gate, noise = random(2, _STEPS, _ROWS, sizes.hidden)
-    steps = Steps(t, t, dx / sizes.channels, u, (gate > 0).to(dtype), noise=noise if kind else None)
+    steps = Steps(t, t, dx / sizes.channels, u, (gate > 0).to(dtype))
+    if hasattr(field, "diffusion"):
+        steps = steps._replace(noise=noise)
     with torch.autocast(device.type, enabled=False):
         with torch.no_grad():
             plain = engine.solve(field, z0, z0, steps, solver)[0]

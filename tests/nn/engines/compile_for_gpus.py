@@ -12,13 +12,12 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from sk_nrsde._kernels.triton import time_loop
-from sk_nrsde.nn._engines import ENGINES, triton_solve
+from sk_nrsde.nn._engines import ENGINES, triton_launch
 from tests.nn.engines.problems import Problem
 
 
 def compile_instead(name, device, programs, *arguments, **options):
-    kernel = getattr(time_loop, name).warmup(*arguments, grid=(programs,), **options)
+    kernel = triton_launch.kernel_named(name).warmup(*arguments, grid=(programs,), **options)
     with tempfile.TemporaryDirectory() as folder:
         (cubin := Path(folder, "kernel.cubin")).write_bytes(kernel.asm["cubin"])
         command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin]
@@ -42,7 +41,7 @@ def main(capability, cases):
         get_current_target=lambda: GPUTarget("cuda", capability, 32),
     )
     triton.runtime.driver.set_active(driver)
-    triton_solve.launch = compile_instead
+    triton_launch.launch = compile_instead
     for solver, dtype, family, sizes in cases:
         problem = Problem(solver, getattr(torch, dtype), family, **sizes).to("meta")
         solved = problem.field, problem.z0, problem.z0, problem.steps(), solver

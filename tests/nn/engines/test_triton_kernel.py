@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import sk_nrsde
 from sk_nrsde._kernels.triton import tiling
-from sk_nrsde.nn._engines import choose_engine, triton_kernel, triton_solve
+from sk_nrsde.nn._engines import choose_engine, triton_kernel, triton_launch
 from sk_nrsde.nn.sde_fields import KINDS
 from sk_nrsde.nn.solvers import SOLVERS
 from tests.nn.engines.problems import Problem
@@ -33,10 +33,12 @@ def problem_of(solver="euler", dtype=torch.float64, family="cde", **sizes):
 @pytest.mark.parametrize(
     ("family", "solver"),
     [
-        *((family, "euler") for family in ["ode", *KINDS]),
+        *((family, "euler") for family in ["ode", "gru-ode", "gru-sde", *KINDS]),
         *(("cde", solver) for solver in SOLVERS),
         ("gsde", "rk4"),
         ("lnsde", "heun"),
+        ("gru-ode", "rk4"),
+        ("gru-sde", "heun"),
     ],
 )
 def test_values_and_every_gradient_equal_the_loop(family, solver):
@@ -51,6 +53,9 @@ def test_values_and_every_gradient_equal_the_loop(family, solver):
         {"hidden": 33, "width": 70, "channels": 3, "depth": 3},
         {"hidden": 200, "width": 48, "depth": 1},
         {"hidden": 5, "width": 17, "channels": 21, "batch": 67},
+        {"family": "gru-sde", "hidden": 33, "batch": 67},
+        {"family": "gru-ode", "hidden": 128, "width": 300},
+        {"family": "gru-ode", "hidden": 1, "batch": 1, "steps": 1, "inputs": 0},
     ],
     ids=str,
 )
@@ -64,21 +69,23 @@ def test_the_rows_that_a_program_takes_on_a_gpu(rows, monkeypatch):
     problem_of(family="gsde", steps=2, batch=2 + rows).assert_engines_agree(1e-12, "triton")
 
 
-def test_with_masks_and_without_a_gate():
-    problem = problem_of("midpoint", depth=3)
+@pytest.mark.parametrize("family", ["cde", "gru-ode"])
+def test_with_masks_and_without_a_gate(family):
+    problem = problem_of("midpoint", family=family, depth=3)
     problem.gate = None
     problem.add_masks()
     problem.assert_engines_agree(1e-12, "triton")
 
 
-@pytest.mark.parametrize("family", ["cde", "lnsde"])
+@pytest.mark.parametrize("family", ["cde", "lnsde", "gru-ode", "gru-sde"])
 @pytest.mark.parametrize("shared", [True, False])
 def test_copies_that_share_their_series_give_the_path_of_separate_rows(family, shared):
     problem_of(family=family, batch=9).assert_copies_agree("triton", 3, shared, 1e-12)
 
 
-def test_nan_is_passed_on_and_stays_in_its_row():
-    problem = problem_of(dtype=torch.float32)
+@pytest.mark.parametrize("family", ["cde", "gru-sde"])
+def test_nan_is_passed_on_and_stays_in_its_row(family):
+    problem = problem_of(dtype=torch.float32, family=family)
     problem.u.data[0, 1] = torch.nan
     assert problem.path("triton")[-1].isnan().all(1).tolist() == [False, True, False, False, False]
 
@@ -94,6 +101,7 @@ def test_a_retained_graph_gives_the_same_gradients_again():
     ("family", "params"),
     [
         ("cde", {}),
+        ("gru-ode", {}),
         pytest.param("ancde", {"adjoint": True}, marks=pytest.mark.exhaustive),
         pytest.param("lnsde", {"solver": "heun"}, marks=pytest.mark.exhaustive),
     ],
@@ -123,7 +131,7 @@ def test_its_model_opens_where_it_cannot_run(small, waves, tmp_path, monkeypatch
 @pytest.mark.parametrize(
     ("family", "params", "cause"),
     [
-        ("gru-ode", {}, "no kernel for a GRUODEField"),
+        ("ode-rnn", {}, "no kernel for a ODERNNField"),
         ("general", {}, "no kernel for a GeneralSDEField"),
         ("lnsde", {"solver": "milstein"}, "only torchsde has"),
         ("cde", {"hidden_size": 129, "width": 65}, "hidden size of 129 .* 128 KiB"),
@@ -156,8 +164,8 @@ def automatic():
 
 @pytest.mark.filterwarnings("error")
 def test_auto_takes_it_after_one_check_and_the_loop_for_all_else(automatic):
-    assert [automatic(x) for x in ("cde", "cde", "gsde")] == ["triton"] * 3
-    assert triton_kernel.agrees_with_the_loop.cache_info().misses == 2
+    assert [automatic(x) for x in ("cde", "cde", "gsde", "gru-ode", "gru-sde")] == ["triton"] * 5
+    assert triton_kernel.agrees_with_the_loop.cache_info().misses == 4
     assert [automatic("ode-rnn"), automatic("cde", hidden=200, width=200)] == ["torch"] * 2
 
 
@@ -169,16 +177,16 @@ def test_auto_takes_the_loop_without_triton(automatic, monkeypatch):
 @pytest.mark.parametrize("kernel", ["forward", "backward"])
 @pytest.mark.parametrize("fault", ["failed with RuntimeError: no driver", "differed"])
 def test_auto_falls_back_if_a_kernel_fails_or_differs(automatic, monkeypatch, kernel, fault):
-    launch = triton_solve.launch
+    launch = triton_launch.launch
 
     def faulty(name, device, programs, *arguments, **options):
         launch(name, device, programs, *arguments, **options)
-        if name == kernel and fault != "differed":
+        if name.endswith(kernel) and fault != "differed":
             raise RuntimeError("no driver")
-        if name == kernel:
-            arguments[name == "backward"].mul_(1.05)
+        if name.endswith(kernel):
+            arguments[kernel == "backward"].mul_(1.05)
 
-    monkeypatch.setattr(triton_solve, "launch", faulty)
+    monkeypatch.setattr(triton_launch, "launch", faulty)
     with pytest.warns(UserWarning, match=f"the Triton kernel {fault}") as caught:
         assert [automatic("cde"), automatic("cde")] == ["torch"] * 2
     assert len(caught) == 1
@@ -201,6 +209,8 @@ def test_the_kernels_compile_and_fit(capability):
         ["rk4", "float32", "gsde", {"hidden": 50, "width": 20, "depth": 3}],
         ["euler", "float32", "cde", {"hidden": 128, "width": 128, "channels": 21}],
         ["heun", "float64", "lsde", {"hidden": 1, "width": 1, "depth": 1}],
+        ["euler", "float32", "gru-sde", {"hidden": 32}],
+        ["rk4", "float32", "gru-ode", {"hidden": 128}],
     ]
     command = [sys.executable, "-m", "tests.nn.engines.compile_for_gpus"]
     printed = subprocess.check_output(

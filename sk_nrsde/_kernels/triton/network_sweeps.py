@@ -1,10 +1,7 @@
-"""The forward and reverse sweeps of a gated Runge-Kutta solve, each one launch.
+"""The forward and reverse sweeps of a gated Runge-Kutta solve of an MLP, each one launch.
 
 A program takes a few rows through all steps. What the network reads of the data, and the gradients
 of the weights, do not depend on the order of the steps, and are left to torch's matrix products.
-
-A product here is a sum of entries in the state's own precision. `tl.dot` would need 16 rows, so
-that a batch of 32 kept two multiprocessors busy, and would round to tf32 or else gain nothing.
 
 Upper case marks a pointer or a constant. ``AHEAD[stage, n]`` is the weight of a stage's slope in
 the state that is read `n` + 1 stages later, where the next step's start follows the last stage.
@@ -13,59 +10,9 @@ the state that is read `n` + 1 stages later, where the next step's start follows
 import triton
 import triton.language as tl
 
-from sk_nrsde._kernels import operands
+from sk_nrsde._kernels.triton.primitives import drawn, load_tile, tanh, times
 
-_LIMIT = tl.constexpr(operands.TANH_LIMIT)
-_P0, _P1, _P2, _P3, _P4 = map(tl.constexpr, operands.TANH_P)
-_Q0, _Q1, _Q2, _Q3, _Q4 = map(tl.constexpr, operands.TANH_Q)
 _COUNTS = ["steps", "rows", "copies", "gates", "noises", "masks"]
-
-
-@triton.jit
-def _tanh(x: tl.tensor) -> tl.tensor:
-    """triton.language has none, and libdevice's does not run in the interpreter."""
-    if x.dtype == tl.float32:
-        x = tl.where(x > _LIMIT, _LIMIT, tl.where(x < -_LIMIT, -_LIMIT, x))
-        square = x * x
-        above = (((_P0 * square + _P1) * square + _P2) * square + _P3) * square + _P4
-        below = (((_Q0 * square + _Q1) * square + _Q2) * square + _Q3) * square + _Q4
-        value = x * above / below
-    else:
-        fade = tl.exp(-2 * tl.abs(x))
-        value = tl.where(x < 0, fade - 1, 1 - fade) / (1 + fade)
-    return value
-
-
-@triton.jit
-def _tile(
-    TILES: tl.tensor, number: tl.tensor, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr
-) -> tl.tensor:
-    """Load one of the padded matrices, as (1, inputs, outputs)."""
-    inputs = tl.arange(0, INPUTS)[None, :, None]
-    outputs = tl.arange(0, OUTPUTS)[None, None, :]
-    return tl.load(TILES + number * INPUTS * OUTPUTS + (inputs * OUTPUTS + outputs))
-
-
-@triton.jit
-def _times(x: tl.tensor, tile: tl.tensor) -> tl.tensor:
-    """Summed along the last axis instead, it would take five times the shuffles, and spill."""
-    return tl.sum(x[:, :, None] * tile, axis=1)
-
-
-@triton.jit
-def _drawn(
-    DRAWS: tl.tensor,
-    count: tl.tensor,
-    step: tl.tensor,
-    row: tl.tensor,
-    unit: tl.tensor,
-    there: tl.tensor,
-    size: tl.tensor,
-    otherwise: tl.tensor,
-) -> tl.tensor:
-    """A step's draws, which repeat after `count` rows. With none, it is `otherwise`."""
-    own = row % tl.maximum(count, 1)
-    return tl.load(DRAWS + (step * count + own) * size + unit, there & (own < count), otherwise)
 
 
 @triton.jit(do_not_specialize=_COUNTS)
@@ -115,13 +62,13 @@ def forward(
     is_cell = cell < WIDTH
     in_state = is_row & is_unit
     in_layer = is_row & is_cell
-    first = _tile(FIRST, 0, HIDDEN_TILE, WIDTH_TILE)
+    first = load_tile(FIRST, 0, HIDDEN_TILE, WIDTH_TILE)
     z = tl.load(START + row * HIDDEN + unit, in_state, 0.0)
     tl.store(PATH + row * HIDDEN + unit, z, in_state)
     step = tl.full((), 0, tl.int64)
     while step < steps:
-        gate = _drawn(GATE, gates, step, row, unit, in_state, HIDDEN, 1.0)
-        shock = gate * _drawn(NOISE, noises, step, row, unit, in_state, HIDDEN, 0.0)
+        gate = drawn(GATE, gates, step, row, unit, in_state, HIDDEN, 1.0)
+        shock = gate * drawn(NOISE, noises, step, row, unit, in_state, HIDDEN, 0.0)
         if PROPORTIONAL:
             shock *= z
         second = z
@@ -132,12 +79,12 @@ def forward(
             of_series = (step * (rows // copies) + row // copies) * STAGES + stage
             if KEEPS:
                 tl.store(INPUTS + at * HIDDEN + unit, z, in_state)
-            x = tl.load(OF_DATA + of_series * WIDTH + cell, in_layer, 0.0) + _times(z, first)
+            x = tl.load(OF_DATA + of_series * WIDTH + cell, in_layer, 0.0) + times(z, first)
             for layer in tl.static_range(DEPTH):
                 if layer > 0:
-                    x = _times(x, _tile(MIDDLE, layer - 1, WIDTH_TILE, WIDTH_TILE))
+                    x = times(x, load_tile(MIDDLE, layer - 1, WIDTH_TILE, WIDTH_TILE))
                     x += tl.load(MIDDLE_BIAS + (layer - 1) * WIDTH + cell, is_cell, 0.0)
-                mask = _drawn(MASKS, masks, step * DEPTH + layer, row, cell, in_layer, WIDTH, 1.0)
+                mask = drawn(MASKS, masks, step * DEPTH + layer, row, cell, in_layer, WIDTH, 1.0)
                 x = tl.where(x <= 0, 0.0, x) * mask
                 if KEEPS:
                     tl.store(LAYERS + (at * DEPTH + layer) * WIDTH + cell, x, in_layer)
@@ -147,8 +94,8 @@ def forward(
                 output = channel * HIDDEN + entry % HIDDEN_TILE
                 is_output = (channel < CHANNELS) & (entry % HIDDEN_TILE < HIDDEN)
                 dx = tl.load(DX + of_series * CHANNELS + channel, is_row & is_output, 0.0)
-                summed = _times(x, _tile(LAST, group, WIDTH_TILE, CHANNEL_TILE * HIDDEN_TILE))
-                column = _tanh(summed + tl.load(LAST_BIAS + output, is_output, 0.0))
+                summed = times(x, load_tile(LAST, group, WIDTH_TILE, CHANNEL_TILE * HIDDEN_TILE))
+                column = tanh(summed + tl.load(LAST_BIAS + output, is_output, 0.0))
                 if KEEPS:
                     tl.store(COLUMNS + at * CHANNELS * HIDDEN + output, column, is_row & is_output)
                 terms += column * dx
@@ -211,17 +158,17 @@ def backward(
     is_cell = cell < WIDTH
     in_state = is_row & is_unit
     in_layer = is_row & is_cell
-    first = _tile(FIRST, 0, WIDTH_TILE, HIDDEN_TILE)
+    first = load_tile(FIRST, 0, WIDTH_TILE, HIDDEN_TILE)
     step = tl.full((), 0, tl.int64) + steps
     grad = tl.load(GRAD_PATH + (step * rows + row) * HIDDEN + unit, in_state, 0.0)
     while step > 0:
         step -= 1
         here = (step * rows + row) * HIDDEN + unit
         direct = tl.load(GRAD_PATH + here, in_state, 0.0)
-        gate = _drawn(GATE, gates, step, row, unit, in_state, HIDDEN, 1.0)
+        gate = drawn(GATE, gates, step, row, unit, in_state, HIDDEN, 1.0)
         of_noise = gate * grad
         if PROPORTIONAL:
-            direct += of_noise * _drawn(NOISE, noises, step, row, unit, in_state, HIDDEN, 0.0)
+            direct += of_noise * drawn(NOISE, noises, step, row, unit, in_state, HIDDEN, 0.0)
             of_noise *= tl.load(
                 INPUTS + (step * rows + row) * STAGES * HIDDEN + unit, in_state, 0.0
             )
@@ -258,19 +205,19 @@ def backward(
                 column = tl.load(COLUMNS + place, is_row & is_output, 0.0)
                 of_column = of_terms * dx * (1 - column * column)
                 tl.store(GRAD_COLUMNS + place, of_column, is_row & is_output)
-                of_x += _times(
-                    of_column, _tile(LAST, group, CHANNEL_TILE * HIDDEN_TILE, WIDTH_TILE)
+                of_x += times(
+                    of_column, load_tile(LAST, group, CHANNEL_TILE * HIDDEN_TILE, WIDTH_TILE)
                 )
                 if GEOMETRIC:
                     terms += column * dx
             for layer in tl.static_range(DEPTH - 1, -1, -1):
-                mask = _drawn(MASKS, masks, step * DEPTH + layer, row, cell, in_layer, WIDTH, 1.0)
+                mask = drawn(MASKS, masks, step * DEPTH + layer, row, cell, in_layer, WIDTH, 1.0)
                 kept = (at * DEPTH + layer) * WIDTH + cell
                 of_x = tl.where(tl.load(LAYERS + kept, in_layer, 0.0) <= 0, 0.0, of_x) * mask
                 tl.store(GRAD_LAYERS + kept, of_x, in_layer)
                 if layer > 0:
-                    of_x = _times(of_x, _tile(MIDDLE, layer - 1, WIDTH_TILE, WIDTH_TILE))
-            grad = _times(of_x, first)
+                    of_x = times(of_x, load_tile(MIDDLE, layer - 1, WIDTH_TILE, WIDTH_TILE))
+            grad = times(of_x, first)
             if GEOMETRIC:
                 grad += of_slope * tl.sum(tl.reshape(terms, (ROWS, CHANNEL_TILE, HIDDEN_TILE)), 1)
         grad += second + third + fourth + direct
