@@ -1,6 +1,7 @@
 """Train the neural SDE beside a fitted structural model, and weigh the two on held-out periods."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,27 +9,19 @@ import torch
 from numpy import ndarray
 
 from sk_nrsde._base.choices import Choices
-from sk_nrsde._base.progress import advance, stage
+from sk_nrsde._base.progress import stage
 from sk_nrsde._base.runtime import one_torch_thread
 from sk_nrsde._files.records import record
 from sk_nrsde._forecasting.blending import rules
 from sk_nrsde._forecasting.blending.averaging import Mix
 from sk_nrsde._forecasting.blending.blended_inference import BlendedInference
+from sk_nrsde._forecasting.blending.contest import Contest, as_wide_as
 from sk_nrsde._forecasting.blending.held_out import (
-    NEURAL_PATHS,
-    STRUCTURAL_PATHS,
-    backtests,
     held_out_nodes,
-    quantiles_of,
 )
-from sk_nrsde._forecasting.blending.weights import LEADS, Evidence, Weights, weigh
-from sk_nrsde._forecasting.encoding.series_scales import ROUNDING, series_scales
+from sk_nrsde._forecasting.blending.weights import LEADS, Weights, weigh
 from sk_nrsde._forecasting.latent_sde.model import LatentSDEModel, TrainedSDE
-from sk_nrsde._forecasting.latent_sde.windows import lead_shares
 from sk_nrsde._forecasting.model_interface import FirstStage, Inference, StepwiseInference
-
-_GROUPS = 12  # of held-out values, at least; a group's errors may be alike
-_LONGEST_GROUP = 48
 
 
 @record("forecast blend")
@@ -85,11 +78,22 @@ class NeuralBlend:
         sde = self.model.fit(
             refined, held_refined, first.clock, first.periods, first.device, first.rng
         )
-        with stage("Weighing the models"), torch.no_grad(), one_torch_thread():
-            weights = weigh(self._evidence(first, sde, held), first.varies & self.is_alone)
+        are_neural = first.varies & self.is_alone
+        with _weighing():
+            contest = Contest(first, held, self.model.networks.window)
+            neural = contest.quantiles(self.model.simulator(sde, first.device, seed=0))
+            weights = weigh(contest.evidence(neural), are_neural)
         if not weights.are_neural.any():
             return Blend(weights, None)
-        return Blend(weights, self.model.refit(sde, refined, first.device, first.rng))
+
+        sde = self.model.completed(sde, refined, first.device, first.rng)
+        if len(sde.members) > 1:
+            # Two networks spread their paths further, and so need less widening. The second has
+            # seen the held-out values, so nothing but that spread is taken from it.
+            with _weighing():
+                both = contest.quantiles(self.model.simulator(sde, first.device, seed=0))
+                weights = weigh(contest.evidence(as_wide_as(neural, both)), are_neural)
+        return Blend(weights, sde if weights.are_neural.any() else None)
 
     def inference(
         self, first: StepwiseInference, fitted: Blend, device: torch.device, seed: int
@@ -100,58 +104,8 @@ class NeuralBlend:
         neural = self.model.simulator(fitted.sde, device, seed + 1, leads) if fitted.sde else None
         return BlendedInference(first, neural, fitted.weights)
 
-    def _evidence(self, first: FirstStage, sde: TrainedSDE, held: ndarray) -> list[Evidence]:
-        """Forecast the `held` nodes with both models."""
-        history = first.history
-        grid = history.grid
-        simulation = self.model.simulator(sde, first.device, seed=0).of(history)
-        origins = []
-        targets = []
-        structural = []
-        neural = []
-        for nodes, is_scored in backtests(grid, held, self.model.networks.window):
-            advance()
-            origins.append(np.broadcast_to(nodes[:, :1], is_scored.shape)[is_scored])
-            targets.append(nodes[:, 1:][is_scored])
-            chunks = first.inference.backtest(history, nodes, STRUCTURAL_PATHS)
-            structural.append(quantiles_of(chunks).swapaxes(1, 2)[is_scored])
-            # Nothing is drawn for nodes that are not scored.
-            nodes = np.minimum(nodes, (nodes[:, 1:] * is_scored).max(axis=1, keepdims=True))
-            paths = simulation.paths(nodes, NEURAL_PATHS, first.rng)
-            neural.append(quantiles_of([paths]).swapaxes(1, 2)[is_scored])
-        return _by_channel(
-            first, held, *map(np.concatenate, (origins, targets, structural, neural))
-        )
 
-
-def _by_channel(
-    first: FirstStage,
-    held: ndarray,
-    origins: ndarray,
-    targets: ndarray,
-    structural: ndarray,
-    neural: ndarray,
-) -> list[Evidence]:
-    """Sort the (forecasts, channels, levels) quantiles of the two models by channel."""
-    history = first.history
-    grid = history.grid
-    series = grid.series[targets]
-    scales = series_scales(grid, grid.y, ROUNDING)[series]
-    limits = np.stack(history.limits)[:, series, :, None]
-    groups = held.cumsum()[targets] // np.clip(held.sum() // _GROUPS, 1, _LONGEST_GROUP)
-    shares = lead_shares(grid.t[targets] - grid.t[origins], LEADS)
-    found = []
-    for n, y in enumerate(grid.y[targets].T):
-        kept = ~np.isnan(y) & (scales[:, n] > 0) & first.varies[n]
-        own_limits = limits[:, kept, n]
-        evidence = Evidence(
-            values=y[kept],
-            structural=structural[kept, n].clip(*own_limits),
-            neural=neural[kept, n],
-            limits=own_limits,
-            scales=scales[kept, n],
-            shares=shares[kept],
-            groups=groups[kept],
-        )
-        found.append(evidence)
-    return found
+@contextmanager
+def _weighing() -> Iterator[None]:
+    with stage("Weighing the models"), torch.no_grad(), one_torch_thread():
+        yield

@@ -17,13 +17,13 @@ from sk_nrsde._forecasting.encoding.history_encoder import EncodedHistory
 from sk_nrsde._forecasting.latent_sde.examples import Examples
 from sk_nrsde._forecasting.latent_sde.network import HIDDEN_MATRICES, LatentSDENetwork, Shape
 from sk_nrsde._forecasting.latent_sde.node_inputs import Inputs
-from sk_nrsde._forecasting.latent_sde.objective import PATHS, Check, Objective
+from sk_nrsde._forecasting.latent_sde.objective import PATHS, Check, LearningCurve, Objective
 from sk_nrsde._forecasting.latent_sde.rollouts import NeuralSimulator
 from sk_nrsde._forecasting.latent_sde.windows import WindowCutter
 from sk_nrsde._forecasting.model_settings import NetworkSettings, NoiseSettings
 from sk_nrsde._training.batches import DrawnDataset
 from sk_nrsde._training.callbacks import StopWhenOverfit
-from sk_nrsde._training.net import LossNet, Net
+from sk_nrsde._training.net import LossNet
 from sk_nrsde._training.rules import Budget, budget_of_dynamics
 from sk_nrsde._training.train import Recipe, seeded_generator, train
 
@@ -35,6 +35,8 @@ _WARM_UP = 200  # updates, of that penalty
 _GROWTH = 0.3  # the share of the updates in which the horizon grows
 _WEIGHT_DECAY = 0.1
 _FINAL_SHARE = 0.25  # of the updates and of their rate, in the last stage
+_LEAST_SECOND_UPDATES = 500
+_JITTER = 0.2  # of the second network's inputs, in their deviations
 _ROWS_AN_UPDATE = 12  # With so many rows for each update, nothing is learned by heart.
 _BYTES_A_UNIT = 40  # of one path's step
 
@@ -46,10 +48,11 @@ class TrainedSDE:
 
     inputs: Inputs
     shape: Shape
-    weights: dict[str, ndarray]
+    members: tuple[dict[str, ndarray], ...]  # the weights of each network that draws paths
     steps: int  # that it reads, and the most that it was trained to forecast
     updates: int  # after which the held-out loss was least
     sparsity: float  # the factor of the penalty by then
+    second_updates: int  # those of a second network, or 0 if the first has learned no noise
 
 
 @dataclass(frozen=True)
@@ -95,10 +98,38 @@ class LatentSDEModel:
             held=Examples(cutter, held, steps).fixed(checked, device),
         )
         stopper = StopWhenOverfit(patience=_PATIENCE, threshold=0, load_best=True)
-        net = self._train(objective, examples, self.updates(history), rng, check, [stopper])
-        updates = stopper.best_epoch_ * net.history[0, "train_batch_count"]
-        sparsity = objective.sparsity.item()
-        return TrainedSDE(inputs, shape, _weights(objective), steps, updates, sparsity)
+        self._train(objective, examples, self.updates(history), rng, check, [stopper])
+        curve = LearningCurve(objective.scores[: stopper.best_epoch_])
+        least = min(_LEAST_SECOND_UPDATES, self.updates(history))
+        return TrainedSDE(
+            inputs=inputs,
+            shape=shape,
+            members=(_weights(objective),),
+            steps=steps,
+            updates=curve[-1].updates,
+            sparsity=objective.sparsity.item(),
+            second_updates=max(curve.needed_updates, least) if curve.has_memorised else 0,
+        )
+
+    def completed(
+        self,
+        sde: TrainedSDE,
+        history: EncodedHistory,
+        device: torch.device,
+        rng: np.random.Generator,
+    ) -> TrainedSDE:
+        """Let the result of `fit` learn from the held-out periods too.
+
+        A network that has learned noise would only learn more. It gets a second one beside it
+        instead, which starts afresh on all of `history`, and so makes other mistakes.
+        """
+        if not sde.second_updates:
+            return self.refit(sde, history, device, rng)
+        network = LatentSDENetwork(sde.shape, self.networks, self.noise, seeded_generator(rng))
+        network.to(device, torch.float32)
+        objective = Objective(network, sde.sparsity, _WARM_UP, jitter=_JITTER)
+        self._train(objective, _all_examples(sde, history), sde.second_updates, rng)
+        return replace(sde, members=(_weights(objective), *sde.members))
 
     def refit(
         self,
@@ -108,26 +139,31 @@ class LatentSDEModel:
         rng: np.random.Generator,
     ) -> TrainedSDE:
         """Train `sde` a little further, on all of `history`."""
-        cutter = WindowCutter(sde.inputs, sde.inputs.nodes(history), sde.steps)
-        examples = Examples(cutter, np.ones(len(history.grid.t), dtype=bool), sde.steps)
+        examples = _all_examples(sde, history)
         harmless = max(sde.updates, len(examples.origins) // _ROWS_AN_UPDATE)
         updates = math.ceil(_FINAL_SHARE * min(harmless, self.updates(history)))
-        objective = Objective(self._network(sde, device), sde.sparsity, warm_up=1)
-        self._train(objective, examples, updates, rng)
-        return replace(sde, weights=_weights(objective))
+        members = []
+        for network in self._networks(sde, device):
+            objective = Objective(network, sde.sparsity, warm_up=1)
+            self._train(objective, examples, updates, rng, goes_on=True)
+            members.append(_weights(objective))
+        return replace(sde, members=tuple(members))
 
     def simulator(
         self, sde: TrainedSDE, device: torch.device, seed: int, rereads_often: bool = False
     ) -> NeuralSimulator:
         """Wrap the trained `sde`."""
         return NeuralSimulator(
-            self._network(sde, device), sde.inputs, sde.steps, seed, rereads_often
+            self._networks(sde, device), sde.inputs, sde.steps, seed, rereads_often
         )
 
-    def _network(self, sde: TrainedSDE, device: torch.device) -> LatentSDENetwork:
-        network = LatentSDENetwork(sde.shape, self.networks, self.noise, torch.Generator())
-        network.load_state_dict({name: torch.tensor(x) for name, x in sde.weights.items()})
-        return network.to(device, torch.float32)
+    def _networks(self, sde: TrainedSDE, device: torch.device) -> list[LatentSDENetwork]:
+        networks = []
+        for weights in sde.members:
+            network = LatentSDENetwork(sde.shape, self.networks, self.noise, torch.Generator())
+            network.load_state_dict({name: torch.tensor(x) for name, x in weights.items()})
+            networks.append(network.to(device, torch.float32))
+        return networks
 
     def _train(
         self,
@@ -137,19 +173,20 @@ class LatentSDEModel:
         rng: np.random.Generator,
         check: Check | None = None,
         callbacks: Sequence[object] = (),
-    ) -> Net:
-        """Train from the start if there is a `check`, and otherwise at the last stage's rate."""
+        goes_on: bool = False,
+    ) -> None:
+        """Train from the start, or if that `goes_on` from earlier training, at a lower rate."""
         device = objective.sparsity.device
         rounds = math.ceil(updates / _ROUND)
         recipe = replace(
             self.recipe,
             max_epochs=rounds,
-            lr=self.recipe.lr * (1 if check else _FINAL_SHARE),
+            lr=self.recipe.lr * (_FINAL_SHARE if goes_on else 1),
             weight_decay=_WEIGHT_DECAY,
             early_stopping=False,
             callbacks=callbacks,
         )
-        growth = math.ceil(_GROWTH * updates) if check else 1
+        growth = 1 if goes_on else math.ceil(_GROWTH * updates)
         size = updates // rounds * recipe.batch_size
         train_set = examples.for_training(size, growth, device, rng)
         valid_set = DrawnDataset(lambda _: check, 1, device) if check else None
@@ -157,7 +194,7 @@ class LatentSDEModel:
         groups = [(f"network.{name}.weight", in_blocks) for name in HIDDEN_MATRICES]
         make_net = partial(LossNet, optimizer__param_groups=groups)
         with one_torch_thread():
-            return train(make_net, objective, train_set, valid_set, recipe, rng, Budget(updates, 1))
+            train(make_net, objective, train_set, valid_set, recipe, rng, Budget(updates, 1))
 
     def _check_size(self, shape: Shape, steps: int) -> None:
         """Refuse a check on the held-out periods that would not fit into memory."""
@@ -166,6 +203,11 @@ class LatentSDEModel:
         job = f"A batch of {windows:,} windows and {shape.slopes.shape[1]:,} channel(s)"
         remedy = "Lower batch_size or window, or set latent_state='modes'"
         check_size(windows * PATHS * steps * units * _BYTES_A_UNIT, job, remedy)
+
+
+def _all_examples(sde: TrainedSDE, history: EncodedHistory) -> Examples:
+    cutter = WindowCutter(sde.inputs, sde.inputs.nodes(history), sde.steps)
+    return Examples(cutter, np.ones(len(history.grid.t), dtype=bool), sde.steps)
 
 
 def _weights(objective: Objective) -> dict[str, ndarray]:

@@ -16,6 +16,8 @@ _AVERAGED_UPDATES = 100
 _CLEAR = 0.3  # the norm of an input's weights, from which its penalty levels off
 _OVERFIT = 0.03  # Chance would not widen the gap between two losses near 1 by so much.
 _TIGHTENING = 2
+_MEMORISED = 1.2  # the factor by which the held-out loss has fallen behind the training loss
+_NEARLY_BEST = 1.2  # times the least held-out loss
 
 
 class Example(NamedTuple):
@@ -36,6 +38,31 @@ class Check(NamedTuple):
     held: Example
 
 
+class Scores(NamedTuple):
+    """The losses of one `Check`."""
+
+    updates: int
+    trained: float
+    held: float
+
+
+class LearningCurve(list[Scores]):
+    """The checks of one training run, up to the one whose weights were kept."""
+
+    @property
+    def has_memorised(self) -> bool:
+        """Whether the training loss has fallen clearly further than the held-out one."""
+        first = self[0]
+        last = self[-1]
+        return last.held * first.trained > _MEMORISED * last.trained * first.held
+
+    @property
+    def needed_updates(self) -> int:
+        """The updates after which the held-out loss was nearly at its best."""
+        last = self[-1]
+        return min((x.updates for x in self if x.held <= _NEARLY_BEST * last.held), default=0)
+
+
 class Objective(nn.Module):
     """Trains `network` on the CRPS of its paths. Validation scores the `average` of its weights.
 
@@ -43,18 +70,28 @@ class Objective(nn.Module):
     switches off the inputs that only help to learn noise. Its factor grows to `sparsity` in the
     first `warm_up` updates, since a nonlinear effect shows only once it is partly learned.
     It is tightened at each sign of overfitting, for which the first `harmless` updates are too few.
+
+    What is known ahead is shifted by `jitter` deviations in each training window, so that its exact
+    values cannot name a date.
     """
 
     sparsity: Tensor
 
     def __init__(
-        self, network: LatentSDENetwork, sparsity: float, warm_up: int, harmless: int = 0
+        self,
+        network: LatentSDENetwork,
+        sparsity: float,
+        warm_up: int,
+        harmless: int = 0,
+        jitter: float = 0,
     ) -> None:
         super().__init__()
         self.network = network
         self.average = copy.deepcopy(network).requires_grad_(False)
         self.register_buffer("sparsity", network.errors.new_tensor(sparsity))
         self.is_overfit = False
+        self.scores: list[Scores] = []
+        self._jitter = jitter
         self._warm_up = warm_up
         self._harmless = harmless
         self._updates = 0
@@ -81,11 +118,15 @@ class Objective(nn.Module):
         columns = torch.cat([layer.weight for layer in self.network.input_layers], dim=1)
         penalty = _CLEAR * (columns.norm(dim=0) / _CLEAR).log1p().sum()
         factor = self.sparsity * min(self._updates / self._warm_up, 1)
-        return _crps_of_paths(self.network, example, FreshDraws(generator)) + factor * penalty
+        draws = FreshDraws(generator)
+        if self._jitter:
+            example = example._replace(window=_shifted(example.window, self._jitter, draws))
+        return _crps_of_paths(self.network, example, draws) + factor * penalty
 
     def _checked(self, check: Check) -> Tensor:
         """Score the averaged weights, and tighten the penalty if they have learned by heart."""
         trained, held = (self._score(example) for example in check)
+        self.scores.append(Scores(self._updates, trained.item(), held.item()))
         gap = (held - trained).item()
         if held < self._least_loss or not self.can_overfit:
             self._least_loss = held.item()
@@ -101,6 +142,12 @@ class Objective(nn.Module):
         """The loss of the averaged weights, under the same noise every time."""
         generator = torch.Generator(example.values.device).manual_seed(0)
         return _crps_of_paths(self.average, example, FreshDraws(generator))
+
+
+def _shifted(window: Any, deviation: float, draws: FreshDraws) -> Any:
+    """Add one random number to all steps of each origin's column that is known ahead."""
+    shifts = draws.normal(window.dt[:1], window.known_ahead.shape[3])[:, :, None]
+    return window._replace(known_ahead=window.known_ahead + deviation * shifts)
 
 
 def _crps_of_paths(network: LatentSDENetwork, example: Example, draws: FreshDraws) -> Tensor:

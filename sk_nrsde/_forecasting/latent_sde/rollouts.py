@@ -1,5 +1,6 @@
 """Paths of a trained latent neural SDE."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -13,7 +14,7 @@ from sk_nrsde._forecasting.common_shocks import CommonShocks
 from sk_nrsde._forecasting.encoding.history_encoder import EncodedHistory
 from sk_nrsde._forecasting.latent_sde.network import LatentSDENetwork, Noise, on_device
 from sk_nrsde._forecasting.latent_sde.node_inputs import LONG_MEMORY, Inputs
-from sk_nrsde._forecasting.latent_sde.windows import Simulated, WindowCutter
+from sk_nrsde._forecasting.latent_sde.windows import Simulated, Window, WindowCutter
 from sk_nrsde._training.train import seeded_generator
 from sk_nrsde.nn._draws import Draws, FreshDraws, SharedDraws, from_step
 from sk_nrsde.nn._transfers import sent
@@ -28,22 +29,24 @@ _ROOM = np.log(3)  # between a series' highest logarithm and its ceiling
 
 @dataclass(frozen=True)
 class NeuralSimulator:
-    """A trained network, which reads `steps` nodes and forecasts up to as many at a time.
+    """Trained networks, which take turns to draw the paths.
 
-    Then it reads its own paths as their past. If it `rereads_often`, the first such stretches are
-    short, and grow. That follows strongly nonlinear dynamics more closely, and takes longer.
+    Each reads `steps` nodes, and forecasts up to as many at a time. Then it reads its own paths as
+    their past. If it `rereads_often`, the first such stretches are short, and grow. That follows
+    strongly nonlinear dynamics more closely, and takes longer.
     """
 
-    network: LatentSDENetwork
+    networks: Sequence[LatentSDENetwork]
     inputs: Inputs
     steps: int
     seed: int
     rereads_often: bool
 
     @cached_property
-    def noise_law(self) -> Tensor | None:
-        """The quantiles of the noise, under masks from the seed."""
-        return self.network.noise_law(_MASKS, SharedDraws(self.seed, 1).stream(_OWN_STREAM))
+    def noise_laws(self) -> list[Tensor | None]:
+        """The quantiles of each network's noise, under masks from the seed."""
+        draws = SharedDraws(self.seed, 1).stream(_OWN_STREAM)
+        return [network.noise_law(_MASKS, draws) for network in self.networks]
 
     def of(self, history: EncodedHistory, hindsight: bool = False) -> "Simulation":
         """Prepare to draw paths in `history`. With `hindsight`, a series has its last scale."""
@@ -55,21 +58,43 @@ class NeuralSimulator:
         return Simulation(self, refined, WindowCutter(self.inputs, nodes, self.steps))
 
 
+class _Member:
+    """One of the networks, with the law of its noise."""
+
+    def __init__(self, network: LatentSDENetwork, law: Tensor | None) -> None:
+        self._network = network
+        self._law = law
+        self._device = network.errors.device
+        self._shared_noise = lru_cache(16)(self._noise_of_one)
+
+    def drawn(self, window: Window, copies: int, draws: Draws, may_share: bool) -> ndarray:
+        """Draw (steps, origins, copies, channels) values, in the units of the `window`."""
+        dt = window.dt
+        if may_share and isinstance(draws, SharedDraws) and (dt == dt[:, :1]).all():
+            noise = self._shared_noise(tuple(dt[:, 0].tolist()), draws)
+        else:
+            each_path = sent(dt, self._device).repeat_interleave(copies, dim=1)
+            noise = self._network.noise(each_path, draws, self._law)
+        return self._network(on_device(window, self._device), noise, copies).cpu().numpy()
+
+    def _noise_of_one(self, dt: tuple[float, ...], draws: SharedDraws) -> Noise:
+        steps = torch.tensor(dt, dtype=torch.float32, device=self._device)
+        return self._network.noise(steps[:, None].expand(-1, draws.copies), draws, self._law)
+
+
 class Simulation:
     """Draws paths from any origins of one history."""
 
     def __init__(
         self, model: NeuralSimulator, refined: EncodedHistory, cutter: WindowCutter
     ) -> None:
-        self._network = model.network
+        self._members = list(map(_Member, model.networks, model.noise_laws))
         self._steps = model.steps
         self._seed = model.seed
         self._first_stretch = _SHORT_STRETCH if model.rereads_often else model.steps
         self._history = refined
         self._cutter = cutter
-        self._device = model.network.errors.device
-        self._law = model.noise_law
-        self._shared_noise = lru_cache(16)(self._noise_of_one)
+        self._device = model.networks[0].errors.device
 
     def paths(
         self,
@@ -87,21 +112,30 @@ class Simulation:
         bytes_a_path = 8 * steps * channels
         check_size(bytes_a_path * min(n_samples, _MOST_COPIES), job, "Ask for a shorter horizon")
 
-        copies = min(n_samples, _MOST_COPIES)
+        turns = list(self._turns(n_samples))
+        copies = len(turns[0][1])
         size = _CELLS // (copies * min(steps, self._steps))
         size = min(size, int(chunk_bytes() / (copies * bytes_a_path)))
         paths = np.empty((n_samples, len(nodes), channels, nodes.shape[1] - 1))
         for rows in self._batches(nodes, max(size, 1), is_shared=rng is None):
             series = grid.series[nodes[rows, 0]]
-            for done in range(0, n_samples, copies):
-                count = min(copies, n_samples - done)
-                draws: Draws = SharedDraws(self._seed, count).stream(done)
+            for member, places in turns:
+                count = len(places)
+                draws: Draws = SharedDraws(self._seed, count).stream(places[0])
                 if rng:
                     draws = FreshDraws(seeded_generator(rng, self._device))
                 if shocks:
-                    draws = shocks.of(series).correlated(draws, count, done).stream(_OWN_STREAM)
-                paths[done : done + count, rows] = self._continued(nodes[rows], count, draws)
+                    draws = shocks.of(series).correlated(draws, count, places[0])
+                    draws = draws.stream(_OWN_STREAM)
+                paths[np.ix_(places, rows)] = self._continued(member, nodes[rows], count, draws)
         return self._finished(paths, nodes[:, 0])
+
+    def _turns(self, n_samples: int) -> Iterator[tuple[_Member, range]]:
+        """Yield a member, and the paths that it draws at once. Any first paths are a fair mix."""
+        for n, member in enumerate(self._members):
+            own = range(n, n_samples, len(self._members))
+            for done in range(0, len(own), _MOST_COPIES):
+                yield member, own[done : done + _MOST_COPIES]
 
     def _batches(self, nodes: ndarray, size: int, is_shared: bool) -> list[ndarray]:
         """Cut the rows into runs of `size`.
@@ -113,7 +147,7 @@ class Simulation:
         runs = np.split(rows, np.flatnonzero(np.diff(series)) + 1) if is_shared else [rows]
         return [part for run in runs for part in np.split(run, range(size, len(run), size))]
 
-    def _continued(self, nodes: ndarray, copies: int, draws: Draws) -> ndarray:
+    def _continued(self, member: _Member, nodes: ndarray, copies: int, draws: Draws) -> ndarray:
         """Simulate a stretch at a time. Each later one reads the path so far as its past."""
         table = self._cutter.nodes
         starts = nodes[:, 0]
@@ -133,8 +167,7 @@ class Simulation:
             window, units = self._cutter(table.grid.bounds[series], origins, future, simulated)
             # The stepper can share one origin's noise only among origins that have one past each.
             may_share = not done or len(nodes) == 1
-            noise = self._noise(window.dt, copies, from_step(draws, 0, done), may_share)
-            drawn = self._network(on_device(window, self._device), noise, copies).cpu().numpy()
+            drawn = member.drawn(window, copies, from_step(draws, 0, done), may_share)
             drawn = (units.level + units.scale * drawn).clip(*limits)
             values[done : done + stretch] = drawn
             done += stretch
@@ -145,16 +178,6 @@ class Simulation:
         wanted = values[steps, np.arange(len(nodes))[:, None]]
         wanted = np.where(steps[..., None, None] < 0, table.latest[starts, None, None], wanted)
         return wanted.transpose(2, 0, 3, 1)
-
-    def _noise(self, dt: ndarray, copies: int, draws: Draws, may_share: bool) -> Noise:
-        if may_share and isinstance(draws, SharedDraws) and (dt == dt[:, :1]).all():
-            return self._shared_noise(tuple(dt[:, 0].tolist()), draws)
-        each_path: Tensor = sent(dt, self._device).repeat_interleave(copies, dim=1)
-        return self._network.noise(each_path, draws, self._law)
-
-    def _noise_of_one(self, dt: tuple[float, ...], draws: SharedDraws) -> Noise:
-        steps = torch.tensor(dt, dtype=torch.float32, device=self._device)
-        return self._network.noise(steps[:, None].expand(-1, draws.copies), draws, self._law)
 
     def _finished(self, paths: ndarray, origins: ndarray) -> ndarray:
         """Round the counts, and damp logarithms far above a series' past and the paths' median.

@@ -57,8 +57,8 @@ def test_the_drift_pulls_every_unit_back_and_the_diffusion_is_bounded():
 def test_no_weights_can_make_a_path_grow_faster_than_a_line(quick, rng):
     forecaster = quick("neural", n_mc=20).fit(rng.normal(size=(4, 2, 40)).cumsum(axis=2))
     blend = forecaster._fitted.second
-    wild = {name: rng.normal(0, 2, x.shape) for name, x in blend.sde.weights.items()}
-    blend = replace(blend, sde=replace(blend.sde, weights=wild))
+    wild = {name: rng.normal(0, 2, x.shape) for name, x in blend.sde.members[0].items()}
+    blend = replace(blend, sde=replace(blend.sde, members=(wild,)))
     forecaster._fitted = replace(forecaster._fitted, second=blend)
     forecaster._derive()
     early, late = np.abs(forecaster.sample_paths([100, 400], 20, np.ones((1, 2, 9)))).max((0, 1, 2))
