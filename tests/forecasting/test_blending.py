@@ -51,7 +51,7 @@ def test_two_models_with_like_errors_count_alike(rng):
 def test_a_neural_sde_that_adds_noise_gets_no_weight(rng):
     neural = quantiles_of([rng.normal(size=(NEURAL_PATHS, 2000))]) + rng.normal(size=(2000, 1))
     mix = weights_for(rng.normal(size=2000), NORMAL, neural)
-    assert_array_equal(mix, [[0] * 4, [0] * 4, [1] * 4])
+    assert_array_equal(mix[:3], [[0] * 4, [0] * 4, [1] * 4])
 
 
 def test_intervals_that_are_too_narrow_are_widened(rng):
@@ -62,6 +62,13 @@ def test_two_normal_forecasts_average_to_a_normal_one():
     mix = Mix(np.array(0.25), np.array(0.5), np.array(2.0))
     found = averaged(NORMAL, 4 + NORMAL, mix, NO_LIMITS).quantiles
     assert_allclose(found, 1 + 2 * NORMAL, atol=1e-12)
+
+
+def test_a_mean_unusually_far_from_the_structural_one_counts_for_more():
+    mix = Mix(np.array(0.5), np.array(0.5), np.array(1.0), usual_distance=0.3)
+    shares = [averaged(NORMAL, x + NORMAL, mix, NO_LIMITS).quantiles.mean() / x for x in (0.1, -9)]
+    assert shares[0] == pytest.approx(0.5, abs=0.01)
+    assert 0.9 < shares[1] < 1
 
 
 def test_a_sure_zero_is_not_blurred_and_a_constant_stays():
@@ -100,7 +107,7 @@ def bent(quick):
     for n in range(1, 700):
         y[n] += 1 - 1.5 * abs(y[n - 1, 0]) ** 0.8, y[n - 1, 1]
     y = pd.DataFrame(y, columns=["bent", "walk"])
-    return quick(max_epochs=70, window=12, n_mc=400).fit(y[:600]), y
+    return quick(max_epochs=200, window=12, n_mc=400).fit(y[:600]), y
 
 
 @pytest.mark.exhaustive
@@ -122,11 +129,12 @@ def test_a_blend_has_about_the_true_likelihood_and_keeps_its_paths_joint(bent):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.xfail(reason="The loss teaches only the linear dependence between a path's steps.")
 def test_a_path_follows_the_bend_from_one_step_to_the_next(bent):
-    first, second = bent[0].sample_paths(2, 2000)[:, 0, 0].T
-    expected = 1 - 1.5 * np.abs(first) ** 0.8
-    assert np.corrcoef(expected, second)[0, 1] > 0.5
+    assert bent[0]._fitted.second.are_bent.tolist() == [True, False]
+    for paths in bent[0].sample_paths(12, 2000)[:, 0, 0], bent[0].sample(500, 13)[:, 0, 1:]:
+        for step in 1, 11:
+            expected = 1 - 1.5 * np.abs(paths[:, step - 1]) ** 0.8
+            assert np.corrcoef(expected, paths[:, step])[0, 1] > 0.5
 
 
 @pytest.mark.exhaustive

@@ -6,8 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 _WIDEST = 4  # times the structural spread. A still wider neural forecast may be a lost one.
-_SLIGHT = 0.25  # of the structural 80% interval. Chance alone can part two means by so much.
-_FARTHEST = 16  # the factor on the odds of a mean that is far from the structural one
+_FARTHEST = 4  # times the usual distance between the means. Likewise.
 _TINY = 1e-100
 
 
@@ -21,6 +20,7 @@ class Mix(NamedTuple):
     mean: ndarray  # the neural SDE's weight in the mean
     shape: ndarray  # its weight in the departures from the mean
     widening: ndarray  # the factor on the departures from the median
+    usual_distance: ndarray | float = np.inf  # Means that lie further apart count differently.
 
 
 class Averaged(NamedTuple):
@@ -36,20 +36,18 @@ def averaged(structural: ndarray, neural: ndarray, mix: Mix, limits: ndarray) ->
 
     Only the neural SDE's noise follows the state and the calendar, so it counts for more than its
     weight where the two differ in spread. Then a closed shop's sales are not blurred, and two
-    outcomes are not averaged into one. Likewise a mean that lies far from the structural one, as in
-    a heat wave, is rather an effect that a line misses than an error to be averaged away.
+    outcomes are not averaged into one. Likewise a mean that lies unusually far from the structural
+    one, as in a heat wave, is more often an effect that a line misses than an error.
 
     A constant or a line goes on as it is.
     """
     differences = neural - structural
-    distance = differences.mean(axis=-1)
-    slight = _SLIGHT * _width(structural, 0.8)
-    apart = np.minimum(1 + (distance / slight) ** 2, _FARTHEST)
+    further = np.clip(distances(structural, neural) / (mix.usual_distance + _TINY), 1, _FARTHEST)
     surer = np.maximum(_width(structural, 0.8) / _width(neural, 0.8), 1)
     # To follow a wider forecast is the safer mistake.
     wider = np.minimum(_width(neural, 0.5) / _width(structural, 0.5), _WIDEST) ** 2
     is_exact = (structural[..., 0] == structural[..., -1]) & (mix.shape < 1)
-    of_mean = np.where(is_exact, 0, _raised(mix.mean, surer * apart))[..., None]
+    of_mean = np.where(is_exact, 0, _raised(mix.mean, further**2))[..., None]
     of_shape = np.where(is_exact, 0, _raised(mix.shape, np.maximum(surer, wider)))[..., None]
 
     quantiles = structural + of_shape * differences
@@ -57,8 +55,13 @@ def averaged(structural: ndarray, neural: ndarray, mix: Mix, limits: ndarray) ->
     is_inside = (low < quantiles) & (quantiles < high)  # An exact zero stays one.
     median = quantiles[..., quantiles.shape[-1] // 2, None]
     moves = (np.asarray(mix.widening)[..., None] - 1) * (quantiles - median)
-    moves += (of_mean - of_shape) * distance[..., None]
+    moves += (of_mean - of_shape) * differences.mean(axis=-1, keepdims=True)
     return Averaged((quantiles + is_inside * moves).clip(low, high), of_mean, of_shape)
+
+
+def distances(structural: ndarray, neural: ndarray) -> ndarray:
+    """How far the means of sorted draws lie apart, in widths of the structural 80% interval."""
+    return np.abs(neural.mean(axis=-1) - structural.mean(axis=-1)) / _width(structural, 0.8)
 
 
 def _raised(weight: ndarray, factor: ndarray) -> ndarray:

@@ -31,6 +31,7 @@ class Blend:
 
     weights: Weights
     sde: TrainedSDE | None
+    are_bent: ndarray  # (channels,): whether only stepwise paths are rightly joint
 
     def choices(self, labels: Sequence[Hashable], native_steps: float) -> Choices:
         """The weights and the scores. A typical step lasts `native_steps`."""
@@ -84,16 +85,18 @@ class NeuralBlend:
             neural = contest.quantiles(self.model.simulator(sde, first.device, seed=0))
             weights = weigh(contest.evidence(neural), are_neural)
         if not weights.are_neural.any():
-            return Blend(weights, None)
+            return Blend(weights, None, weights.are_neural)
 
         sde = self.model.completed(sde, refined, first.device, first.rng)
-        if len(sde.members) > 1:
-            # Two networks spread their paths further, and so need less widening. The second has
-            # seen the held-out values, so nothing but that spread is taken from it.
-            with _weighing():
-                both = contest.quantiles(self.model.simulator(sde, first.device, seed=0))
-                weights = weigh(contest.evidence(as_wide_as(neural, both)), are_neural)
-        return Blend(weights, sde if weights.are_neural.any() else None)
+        simulator = self.model.simulator(sde, first.device, seed=0)
+        with _weighing():
+            if len(sde.members) > 1:
+                # Two networks spread their paths further, and so need less widening. The second
+                # has seen the held-out values, so nothing but that spread is taken from it.
+                neural = as_wide_as(neural, contest.quantiles(simulator))
+                weights = weigh(contest.evidence(neural), are_neural)
+            are_bent = contest.bent_channels(simulator) & weights.are_neural
+        return Blend(weights, sde if weights.are_neural.any() else None, are_bent)
 
     def inference(
         self, first: StepwiseInference, fitted: Blend, device: torch.device, seed: int
@@ -102,7 +105,7 @@ class NeuralBlend:
             return first
         leads = bool(fitted.weights.neural_leads.any())
         neural = self.model.simulator(fitted.sde, device, seed + 1, leads) if fitted.sde else None
-        return BlendedInference(first, neural, fitted.weights)
+        return BlendedInference(first, neural, fitted.weights, fitted.are_bent)
 
 
 @contextmanager

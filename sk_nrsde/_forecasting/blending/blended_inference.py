@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy import ndarray
@@ -25,12 +26,14 @@ _GOLDEN = (5**0.5 - 1) / 2  # Its multiples are spread most evenly between whole
 class BlendedInference:
     """An `Inference` whose quantiles are weighted means of two models'.
 
-    Its paths have the ranks of the weighted sums of theirs, and so stay joint.
+    Its paths have the ranks of the weighted sums of theirs, and so stay joint. In the channels that
+    `are_bent` they have the ranks of stepwise neural paths. This is ensemble copula coupling.
     """
 
     structural: StepwiseInference
     neural: NeuralSimulator | None  # None if it has no weight
     weights: Weights
+    are_bent: ndarray  # (channels,)
 
     def forecast(
         self,
@@ -55,10 +58,12 @@ class BlendedInference:
     ) -> tuple[Starts, ndarray]:
         """A new series has no quantiles to average, so a channel comes from its leading model."""
         starts, made = self.structural.sample(draw_starts, rng)
-        leads = self.weights.neural_leads
+        leads = self.weights.neural_leads | self.are_bent
         if self.neural and leads.any() and made.shape[2] > 1:
             simulation = self.neural.of(starts.history, hindsight=True)
-            made[:, leads, 1:] = simulation.paths(starts.nodes[starts.picks], 1, rng)[0][:, leads]
+            nodes = starts.nodes[starts.picks]
+            neural = simulation.paths(nodes, 1, rng, stepwise=self.are_bent.any())
+            made[:, leads, 1:] = neural[0][:, leads]
         return starts, made
 
     def smooth(self, history: EncodedHistory, rng: np.random.Generator | None) -> ndarray:
@@ -101,16 +106,28 @@ class BlendedInference:
         simulation = self.neural and self.neural.of(history)
         for structural in chunks:
             rows, nodes = np.split(nodes, [structural.shape[1]])
-            neural = (
-                simulation.paths(rows, len(structural), rng, shocks) if simulation else structural
-            )
-            paths = self._joined(history, rows, structural, neural)
+            neural = coupled = structural
+            if simulation:
+                draw = partial(simulation.paths, rows, len(structural), rng, shocks)
+                neural = coupled = draw()
+                # Without `rng`, only each point's own law is wanted.
+                if rng and self.are_bent.any() and rows.shape[1] > 2:
+                    coupled = draw(stepwise=True)
+            paths = self._joined(history, rows, structural, neural, coupled)
             yield np.where(self.weights.are_changed[:, None], paths, structural)
 
     def _joined(
-        self, history: EncodedHistory, rows: ndarray, structural: ndarray, neural: ndarray
+        self,
+        history: EncodedHistory,
+        rows: ndarray,
+        structural: ndarray,
+        neural: ndarray,
+        coupled: ndarray,
     ) -> ndarray:
-        """Join the two models' (paths, rows, channels, points) values."""
+        """Join the two models' (paths, rows, channels, points) values.
+
+        The neural paths that are `coupled` give the ranks.
+        """
         grid = history.grid
         limits = np.stack(history.limits)[:, grid.series[rows[:, 0]], :, None, None]
         first, second = (
@@ -128,9 +145,10 @@ class BlendedInference:
 
         # The two models' paths are independent, so a share that changed with the lead would cut
         # a path's later values off from its earlier ones.
-        share = self.weights.shape_shares[:, None, None]
+        share = np.where(self.are_bent, 1, self.weights.shape_shares)[:, None, None]
+        sums = first + share * (np.moveaxis(coupled, 0, -1) - first)
         paths = np.empty(quantiles.shape)
-        np.put_along_axis(paths, _order(first + share * (second - first)), quantiles, axis=3)
+        np.put_along_axis(paths, _order(sums), quantiles, axis=3)
         return np.moveaxis(paths, -1, 0)
 
 

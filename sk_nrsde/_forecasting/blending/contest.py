@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy import ndarray
+from scipy.stats import rankdata
 
 from sk_nrsde._base.progress import advance
 from sk_nrsde._forecasting.blending.held_out import (
@@ -18,6 +19,8 @@ from sk_nrsde._forecasting.model_interface import FirstStage
 
 _GROUPS = 12  # of held-out values, at least; a group's errors may be alike
 _LONGEST_GROUP = 48
+_ORIGINS_FOR_BENDS = 64
+_BENT = 0.25  # a mean difference of two rank correlations. The paths' own noise gives 0.11.
 
 
 class Contest:
@@ -51,6 +54,24 @@ class Contest:
             paths = simulation.paths(nodes, NEURAL_PATHS, self._first.rng)
             parts.append(quantiles_of([paths]).swapaxes(1, 2)[is_scored])
         return np.concatenate(parts)
+
+    def bent_channels(self, simulator: NeuralSimulator) -> ndarray:
+        """Mark the channels in which only stepwise paths show how a step depends on the last.
+
+        The loss teaches one solve how its steps are correlated on average, but not how that changes
+        with the state, as it does where the dynamics bend.
+        """
+        nodes = self._backtests[0].nodes[:, :3]
+        if nodes.shape[1] < 3:
+            return np.zeros_like(self._first.varies)
+        rng = self._first.rng
+        nodes = nodes[np.sort(rng.permutation(len(nodes))[:_ORIGINS_FOR_BENDS])]
+        simulation = simulator.of(self._first.history)
+        at_once, stepwise = (
+            _rank_correlations(simulation.paths(nodes, NEURAL_PATHS, rng, stepwise=x))
+            for x in (False, True)
+        )
+        return np.abs(at_once - stepwise).mean(axis=0) > _BENT
 
     def evidence(self, neural: ndarray) -> list[Evidence]:
         """Sort the structural and the `neural` quantiles by channel."""
@@ -86,3 +107,9 @@ def as_wide_as(quantiles: ndarray, others: ndarray) -> ndarray:
     ratios = np.ma.median(np.ma.divide(np.ptp(others, axis=2), own), axis=0)
     medians = np.median(quantiles, axis=2, keepdims=True)
     return medians + np.ma.filled(ratios, 1)[:, None] * (quantiles - medians)
+
+
+def _rank_correlations(paths: ndarray) -> ndarray:
+    """Spearman's (rows, channels) correlations between the two points of `paths`."""
+    ranks = rankdata(paths, axis=0) - (len(paths) + 1) / 2
+    return ranks.prod(axis=3).mean(axis=0) / (ranks.std(axis=0).prod(axis=2) + 1e-9)

@@ -1,6 +1,7 @@
 """How much each model counts at each lead, and how far the intervals are widened."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy import ndarray
 from scipy.stats import norm
 
 from sk_nrsde._files.records import record
-from sk_nrsde._forecasting.blending.averaging import Mix, averaged
+from sk_nrsde._forecasting.blending.averaging import Mix, averaged, distances
 from sk_nrsde._forecasting.blending.held_out import LEVELS, NEURAL_PATHS
 from sk_nrsde._forecasting.latent_sde.windows import lead_shares
 
@@ -19,6 +20,7 @@ _WIDENINGS = np.array([0.8, 0.9, 1.1, 1.25, 1.5, 2])
 _LEVEL_WEIGHTS = 1 / norm.pdf(norm.ppf(LEVELS))
 # How much more a normal sample's quantiles vary than its mean, as a multiple of that
 _SHAPE_VARIANCE = np.mean(LEVELS * (1 - LEVELS) * _LEVEL_WEIGHTS**2) - 1
+_USUAL = 0.75  # the share of the distances between two means that count as usual
 _BORROWED = 0.1  # the share by which the forecasts at other leads count
 _FEW = 30  # forecasts. A lead with fewer has less say.
 _CAUTION = 1.0  # in standard errors
@@ -35,7 +37,8 @@ _LEADING = 0.6  # a weight
 class Weights:
     """The result of the held-out forecasts."""
 
-    table: ndarray  # (3, `LEADS`, channels): the fields of a `Mix`
+    table: ndarray  # (3, `LEADS`, channels): the first fields of a `Mix`
+    usual_distances: ndarray  # (channels,): its last
     scores: dict[str, float]  # the mean scaled quantile loss of each part, and of the blend
 
     @property
@@ -61,10 +64,12 @@ class Weights:
     def at(self, leads: ndarray) -> Mix:
         """The (rows, channels, points) mix at (rows, points) `leads`."""
         shares = lead_shares(leads, LEADS)
-        return Mix._make((shares @ x).swapaxes(1, 2) for x in self.table)
+        mean, shape, widening = ((shares @ x).swapaxes(1, 2) for x in self.table)
+        return Mix(mean, shape, widening, self.usual_distances[:, None])
 
 
-class Evidence(NamedTuple):
+@dataclass(frozen=True)
+class Evidence:
     """One channel's held-out values, each with the two forecasts of it from one origin."""
 
     values: ndarray  # (forecasts,)
@@ -75,9 +80,16 @@ class Evidence(NamedTuple):
     scales: ndarray  # (forecasts,)
     groups: ndarray  # likewise. Errors in different groups count as independent.
 
+    @cached_property
+    def usual_distance(self) -> float:
+        """The distance between the two models' means that few forecasts exceed."""
+        found = distances(self.structural, self.neural)
+        return float(np.quantile(found, _USUAL)) if len(found) else 1.0
+
     def losses(self, table: ndarray) -> ndarray:
         """The scaled quantile loss of each forecast, under a (3, `LEADS`) table of a `Mix`."""
-        mix = Mix(*table @ self.shares.T)
+        mean, shape, widening = table @ self.shares.T
+        mix = Mix(mean, shape, widening, self.usual_distance)
         quantiles, of_mean, of_shape = averaged(self.structural, self.neural, mix, self.limits)
         errors = self.values[:, None] - quantiles
         losses = 2 * np.average(errors * (LEVELS - (errors < 0)), axis=1, weights=_LEVEL_WEIGHTS)
@@ -98,7 +110,8 @@ def weigh(channels: list[Evidence], are_neural: ndarray) -> Weights:
         tables.append(table)
     means = totals / max(sum(len(x.values) for x in channels), 1)
     scores = dict(zip(["structural", "neural", "blend"], means.tolist(), strict=True))
-    return Weights(np.stack(tables, axis=2), scores)
+    usual_distances = np.array([x.usual_distance for x in channels])
+    return Weights(np.stack(tables, axis=2), usual_distances, scores)
 
 
 def _alone(is_neural: bool) -> ndarray:
@@ -151,7 +164,8 @@ def _improved(
     plain = evidence.losses(table)
     is_set = np.isin(range(len(table)), fields)[:, None]
     gains = np.stack([plain - evidence.losses(np.where(is_set, value, table)) for value in values])
-    says = _says(evidence, plain)
+    # By the plain loss alone, a lead at which that is small would outweigh all others.
+    says = _says(evidence, plain - gains.mean(axis=0))
 
     table = table.copy()
     for n, own in enumerate(says.T):

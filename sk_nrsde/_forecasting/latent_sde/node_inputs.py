@@ -96,6 +96,12 @@ class Inputs:
             column_factors=(deviations > 1e-6) / np.maximum(deviations, _LEAST_DEVIATION),
         )
 
+    @property
+    def known_range(self) -> ndarray:
+        """The (2, channels) levels that training has shown, and a margin. Others are infinite."""
+        margin = np.where(self.level_factor > 0, np.ptp(self.level_range, axis=0) / 4, np.inf)
+        return self.level_range + np.stack([-margin, margin])
+
     def nodes(self, history: EncodedHistory) -> Nodes:
         """Lay out a refined `history` for the networks."""
         grid = history.grid

@@ -102,8 +102,13 @@ class Simulation:
         n_samples: int,
         rng: np.random.Generator | None,
         shocks: CommonShocks | None = None,
+        stepwise: bool = False,
     ) -> ndarray:
-        """Draw (n_samples, rows, channels, points) paths. A row of `nodes` starts at its origin."""
+        """Draw (n_samples, rows, channels, points) paths. A row of `nodes` starts at its origin.
+
+        `stepwise` paths read each value before they draw the next. They bend from one step to the
+        next as the data do, but they take longer, and their small errors add up.
+        """
         grid = self._history.grid
         nodes = grid.wanted[nodes]
         channels = grid.y.shape[1]
@@ -127,7 +132,8 @@ class Simulation:
                 if shocks:
                     draws = shocks.of(series).correlated(draws, count, places[0])
                     draws = draws.stream(_OWN_STREAM)
-                paths[np.ix_(places, rows)] = self._continued(member, nodes[rows], count, draws)
+                drawn = self._continued(member, nodes[rows], count, draws, stepwise)
+                paths[np.ix_(places, rows)] = drawn
         return self._finished(paths, nodes[:, 0])
 
     def _turns(self, n_samples: int) -> Iterator[tuple[_Member, range]]:
@@ -147,20 +153,26 @@ class Simulation:
         runs = np.split(rows, np.flatnonzero(np.diff(series)) + 1) if is_shared else [rows]
         return [part for run in runs for part in np.split(run, range(size, len(run), size))]
 
-    def _continued(self, member: _Member, nodes: ndarray, copies: int, draws: Draws) -> ndarray:
+    def _continued(
+        self, member: _Member, nodes: ndarray, copies: int, draws: Draws, stepwise: bool
+    ) -> ndarray:
         """Simulate a stretch at a time. Each later one reads the path so far as its past."""
         table = self._cutter.nodes
         starts = nodes[:, 0]
         lasts = nodes.max(axis=1)
         series = table.grid.series[starts]
-        limits = table.lowest[series, None], table.highest[series, None]
+        lowest = table.lowest[series, None]
+        highest = table.highest[series, None]
+        if stepwise:  # Nothing was learned of the dynamics out there, and errors would feed back.
+            lowest, highest = (x.clip(*self._cutter.inputs.known_range) for x in (lowest, highest))
         total = max((lasts - starts).max(), 1)
         values = np.empty((total, len(nodes), copies, table.latest.shape[1]))
         long_mean = table.long_mean[starts, None]
         long_weight = table.long_weight[starts, None]
         done = 0
         while done < total:
-            stretch = min(max(done // 2, self._first_stretch), self._steps, total - done)
+            longest = 1 if stepwise else self._steps
+            stretch = min(max(done // 2, self._first_stretch), longest, total - done)
             origins = np.minimum(starts + done, lasts)
             future = self._cutter.future(origins, stretch, lasts)
             simulated = Simulated(starts, values, long_mean) if done else None
@@ -168,7 +180,7 @@ class Simulation:
             # The stepper can share one origin's noise only among origins that have one past each.
             may_share = not done or len(nodes) == 1
             drawn = member.drawn(window, copies, from_step(draws, 0, done), may_share)
-            drawn = (units.level + units.scale * drawn).clip(*limits)
+            drawn = (units.level + units.scale * drawn).clip(lowest, highest)
             values[done : done + stretch] = drawn
             done += stretch
             long_weight = long_weight * 0.5 ** (stretch / LONG_MEMORY) + stretch

@@ -92,6 +92,10 @@ class WindowCutter:
         )
 
         long_mean = simulated.long_mean if simulated else nodes.long_mean[starts, None]
+        # The long mean tells the level, from which a random walk's future is learned by heart. And
+        # a past that was cut short must know no more than that of a series which has just begun.
+        has_long_mean = (self.inputs.level_factor > 0) & exists[0, :, None, None]
+        long_mean = np.where(has_long_mean, long_mean, level)
         references = [recent[-1], relative(long_mean)]
         known_ahead = [nodes.known_ahead[whole], np.exp(-time.clip(min=0)[..., None] / _FADES)]
         for period in self.inputs.periods:
