@@ -82,20 +82,28 @@ class Evidence:
 
     @cached_property
     def usual_distance(self) -> float:
-        """The distance between the two models' means that few forecasts exceed."""
-        found = distances(self.structural, self.neural)
-        return float(np.quantile(found, _USUAL)) if len(found) else 1.0
+        """The distance between the two means that few forecasts exceed, if the neural is better.
+
+        The worse model earns no trust by departing from the other.
+        """
+        structural, neural = (self._losses_of(x).sum() for x in (self.structural, self.neural))
+        if neural >= structural:
+            return np.inf
+        return float(np.quantile(distances(self.structural, self.neural), _USUAL))
 
     def losses(self, table: ndarray) -> ndarray:
         """The scaled quantile loss of each forecast, under a (3, `LEADS`) table of a `Mix`."""
         mean, shape, widening = table @ self.shares.T
         mix = Mix(mean, shape, widening, self.usual_distance)
         quantiles, of_mean, of_shape = averaged(self.structural, self.neural, mix, self.limits)
-        errors = self.values[:, None] - quantiles
-        losses = 2 * np.average(errors * (LEVELS - (errors < 0)), axis=1, weights=_LEVEL_WEIGHTS)
         # The noise of so few paths adds to the loss, as it would not in a real forecast.
         noise = (of_mean**2 + _SHAPE_VARIANCE * of_shape**2)[:, 0] / (2 * NEURAL_PATHS)
-        return losses / self.scales / (1 + noise)
+        return self._losses_of(quantiles) / (1 + noise)
+
+    def _losses_of(self, quantiles: ndarray) -> ndarray:
+        errors = self.values[:, None] - quantiles
+        losses = 2 * np.average(errors * (LEVELS - (errors < 0)), axis=1, weights=_LEVEL_WEIGHTS)
+        return losses / self.scales
 
 
 def weigh(channels: list[Evidence], are_neural: ndarray) -> Weights:
