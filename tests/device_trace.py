@@ -47,6 +47,8 @@ class _Operations(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         name, kwargs, waits = operation.overloadpacket.__name__, kwargs or {}, self.trace.waits
+        if name == "index" and not _on_device(args[0]) and _on_device(args[1]):
+            raise RuntimeError("CUDA refuses an index on the device into a tensor on the host.")
         if name in WAITING and _on_device(args):
             waits[name] += 1
             if name != "nonzero":

@@ -19,7 +19,8 @@ from skorch.callbacks import EpochScoring
 import sk_nrsde
 from sk_nrsde import NeuralCDEClassifier, files, load, save
 from sk_nrsde._files.codec import Codec
-from tests.saved.cases import answers, fitted, inputs
+from sk_nrsde._training.net import Net
+from tests.saved.cases import FOLDER, answers, fitted, inputs
 
 NAMES = [name for name in sk_nrsde.__all__ if name[0].isupper()]
 
@@ -285,3 +286,12 @@ def test_a_gpu_whose_driver_is_too_old_counts_as_absent(small, waves, tmp_path, 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.warns(UserWarning, match="so it is on the CPU"):
         assert sk_nrsde.load(tmp_path / "model").engine_ == "fused"
+
+
+def test_a_full_gpu_is_not_blamed_on_the_file(monkeypatch):
+    def full(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(Net, "around", full)  # It moves the weights to the device.
+    with pytest.raises(torch.OutOfMemoryError):
+        load(FOLDER / "format-2" / "NeuralCDEClassifier.safetensors")

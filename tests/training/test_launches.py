@@ -1,13 +1,14 @@
 """The launches and waits of a real fit and prediction, on a device that only traces them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import sk_nrsde
 from sk_nrsde._base import fitting
 from sk_nrsde._forecasting.structural.unit_paths import _Decay
-from sk_nrsde._training import train
+from sk_nrsde._training import batches, train
 from sk_nrsde._training.net import Net
 from sk_nrsde.nn._engines import ENGINES, triton_launch
 from sk_nrsde.nn._steps import euler_steps
@@ -34,12 +35,12 @@ def second_epoch(trace, monkeypatch):
     """Fit up to the end of that epoch, and return its updates. `trace` then holds it alone."""
     run = Net.run_single_epoch
 
-    def traced(net, batches, **options):
+    def traced(net, epoch, **options):
         trace.launches.clear()
         trace.waits.clear()
-        run(net, batches, **options)
+        run(net, epoch, **options)
         if len(net.history) == 2:
-            raise Traced(len(batches))
+            raise Traced(len(epoch))
 
     def fit(estimator, *data):
         monkeypatch.setattr(fitting, "resolve_device", lambda *_: META)
@@ -65,6 +66,28 @@ def test_a_default_update_has_at_most_150_launches_and_only_an_epoch_waits(
     assert trace.launches["triton forward"] == trace.launches["triton backward"] == updates == 3
     assert trace.launches["_fused_adamw_"] == updates
     assert trace.launches.total() <= 150 * updates
+    assert +trace.waits == {"copy to the host": 1}
+
+
+@pytest.mark.parametrize("kind", ["per time", "survival", "prefixes in groups"])
+def test_an_update_on_every_prefix_never_waits(kind, rng, trace, second_epoch, monkeypatch):
+    settings = {"memory": False, "random_state": 0}
+    X = [rng.normal(size=(1, n)) for n in [*[3] * 11, 20]]
+    if kind == "per time":
+        table = pd.DataFrame({"id": np.arange(48) // 4, "t": np.arange(48) % 4})
+        table = table.assign(x=rng.normal(size=48), y=np.arange(48) % 2)
+        data = sk_nrsde.from_long(table, "id", "t", target="y", per_time=True)
+        estimator = sk_nrsde.NeuralCDEClassifier(**settings)
+    elif kind == "survival":
+        data = X, pd.DataFrame({"event": np.arange(12) % 3 > 0, "time": 30.0 + np.arange(12)})
+        estimator = sk_nrsde.NeuralDESurvival(early_stopping=False, **settings)
+    else:
+        monkeypatch.setattr(batches, "_ROWS_A_SOLVE_ON_A_GPU", 20)
+        data = X, np.arange(12) % 2
+        causal = {"train_on_prefixes": True, "interpolation": "rectilinear"}
+        estimator = sk_nrsde.NeuralCDEClassifier(**causal, **settings)
+    second_epoch(estimator, *data)
+    assert trace.launches["triton backward"] == 1 + (kind == "prefixes in groups")
     assert +trace.waits == {"copy to the host": 1}
 
 

@@ -62,7 +62,7 @@ class BlendedInference:
         if self.neural and leads.any() and made.shape[2] > 1:
             simulation = self.neural.of(starts.history, hindsight=True)
             nodes = starts.nodes[starts.picks]
-            neural = simulation.paths(nodes, 1, rng, stepwise=self.are_bent.any())
+            neural = simulation.paths(nodes, 1, rng, stepwise=bool(self.are_bent.any()))
             made[:, leads, 1:] = neural[0][:, leads]
         return starts, made
 

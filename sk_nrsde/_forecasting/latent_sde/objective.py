@@ -60,7 +60,8 @@ class LearningCurve(list[Scores]):
     def needed_updates(self) -> int:
         """The updates after which the held-out loss was nearly at its best."""
         last = self[-1]
-        return min((x.updates for x in self if x.held <= _NEARLY_BEST * last.held), default=0)
+        near = (x for x in self if x.held <= _NEARLY_BEST * last.held)
+        return next(near, last).updates
 
 
 class Objective(nn.Module):

@@ -133,7 +133,7 @@ class Simulation:
                     draws = shocks.of(series).correlated(draws, count, places[0])
                     draws = draws.stream(_OWN_STREAM)
                 drawn = self._continued(member, nodes[rows], count, draws, stepwise)
-                paths[np.ix_(places, rows)] = drawn
+                paths[np.array(places)[:, None], rows] = drawn
         return self._finished(paths, nodes[:, 0])
 
     def _turns(self, n_samples: int) -> Iterator[tuple[_Member, range]]:

@@ -11,7 +11,7 @@ from scipy import stats
 
 from sk_nrsde._data.time.clock import Clock
 from sk_nrsde._forecasting.latent_sde.calendar import Calendar
-from sk_nrsde._forecasting.latent_sde.objective import _crps
+from sk_nrsde._forecasting.latent_sde.objective import LearningCurve, Scores, _crps
 from sk_nrsde._training.optimizer import _orthogonalized
 from sk_nrsde.nn import ITDNoise, RenewalGate
 from sk_nrsde.nn._draws import FreshDraws
@@ -91,7 +91,10 @@ def test_itd_learns_skewed_steps(quick, rng):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "itd",
-    [True, pytest.param(False, marks=pytest.mark.xfail(reason="One channel is 40% too wide."))],
+    [
+        True,
+        pytest.param(False, marks=pytest.mark.xfail(reason="The CRPS leaves the tails too heavy.")),
+    ],
 )
 def test_gappy_irregular_channels_get_their_joint_law(quick, rng, itd):
     def series():
@@ -179,3 +182,22 @@ def test_only_the_days_around_a_payday_get_columns(rng):
     departures[200] = 1000
     calendar = Calendar.fit(clock, clock.read(dates), departures[:, None])
     assert calendar.month_days == (13, 14, 15, 16, 17)
+
+
+def test_a_held_out_loss_that_falls_behind_shows_memorising_and_a_harder_one_does_not():
+    harder = LearningCurve([Scores(50, 1, 2), Scores(100, 0.55, 1.1), Scores(150, 0.5, 1)])
+    assert not harder.has_memorised
+    assert harder.needed_updates == 100
+    assert LearningCurve([Scores(50, 1, 1), Scores(100, 0.5, 0.9)]).has_memorised
+
+
+def test_two_networks_take_turns_to_draw_the_paths(quick, rng):
+    forecaster = quick("neural").fit(rng.normal(size=(1, 1, 60)).cumsum(axis=2))
+    blend = forecaster._fitted.second
+    own = blend.sde.members[0]
+    higher = own | {"readout.bias": own["readout.bias"] + np.float32([100, 0, 0, 0])}
+    blend = replace(blend, sde=replace(blend.sde, members=(own, higher)))
+    forecaster._fitted = replace(forecaster._fitted, second=blend)
+    forecaster._derive()
+    values = forecaster.sample_paths(1, 2500).ravel()
+    assert values[::2].max() < values[1::2].min()

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import sk_nrsde
 from sk_nrsde._kernels.triton import tiling
-from sk_nrsde.nn._engines import choose_engine, triton_kernel, triton_launch
+from sk_nrsde.nn._engines import choose_engine, triton_kernel, triton_launch, triton_network
 from sk_nrsde.nn.sde_fields import KINDS
 from sk_nrsde.nn.solvers import SOLVERS
 from tests.nn.engines.problems import Problem
@@ -167,6 +168,20 @@ def test_auto_takes_it_after_one_check_and_the_loop_for_all_else(automatic):
     assert [automatic(x) for x in ("cde", "cde", "gsde", "gru-ode", "gru-sde")] == ["triton"] * 5
     assert triton_kernel.agrees_with_the_loop.cache_info().misses == 4
     assert [automatic("ode-rnn"), automatic("cde", hidden=200, width=200)] == ["torch"] * 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_check_allows_for_products_in_tf32(automatic, monkeypatch):
+    def in_tf32(x):
+        return ((x.contiguous().view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
+
+    def linear(x, weight, bias):
+        if x.dtype == torch.float32:
+            x, weight = in_tf32(x), in_tf32(weight)
+        return torch.nn.functional.linear(x, weight, bias)
+
+    monkeypatch.setattr(triton_network, "F", SimpleNamespace(linear=linear))
+    assert automatic("cde", hidden=64, width=64, channels=7) == "triton"
 
 
 def test_auto_takes_the_loop_without_triton(automatic, monkeypatch):
