@@ -138,6 +138,13 @@ def test_a_path_follows_the_bend_from_one_step_to_the_next(bent):
 
 
 @pytest.mark.exhaustive
+def test_a_path_stays_joint_far_outside_the_training_range(bent):
+    model, y = bent
+    first, second = model.sample_paths(2, 2000, y + np.array([50, 0]))[:, 0, 0].T
+    assert abs(stats.spearmanr(first, second).statistic) < 0.98
+
+
+@pytest.mark.exhaustive
 def test_a_blend_is_saved_whole_and_survives_a_short_warm_start(bent, tmp_path):
     model, y = bent
     save(model, tmp_path / "blend.safetensors")

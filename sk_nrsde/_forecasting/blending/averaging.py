@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 _WIDEST = 4  # times the structural spread. A still wider neural forecast may be a lost one.
-_FARTHEST = 4  # times the usual distance between the means. Likewise.
+_FARTHEST = 4  # times the usual distance between the means. A still further one may be lost too.
 _TINY = 1e-100
 
 
@@ -20,7 +20,7 @@ class Mix(NamedTuple):
     mean: ndarray  # the neural SDE's weight in the mean
     shape: ndarray  # its weight in the departures from the mean
     widening: ndarray  # the factor on the departures from the median
-    usual_distance: ndarray | float = np.inf  # Means that lie further apart count differently.
+    usual_distance: ndarray | float = np.inf  # A neural mean that lies further off counts more.
 
 
 class Averaged(NamedTuple):

@@ -16,9 +16,7 @@ from sk_nrsde._forecasting.blending import rules
 from sk_nrsde._forecasting.blending.averaging import Mix
 from sk_nrsde._forecasting.blending.blended_inference import BlendedInference
 from sk_nrsde._forecasting.blending.contest import Contest, as_wide_as
-from sk_nrsde._forecasting.blending.held_out import (
-    held_out_nodes,
-)
+from sk_nrsde._forecasting.blending.held_out import held_out_nodes
 from sk_nrsde._forecasting.blending.weights import LEADS, Weights, weigh
 from sk_nrsde._forecasting.latent_sde.model import LatentSDEModel, TrainedSDE
 from sk_nrsde._forecasting.model_interface import FirstStage, Inference, StepwiseInference

@@ -96,11 +96,14 @@ class Inputs:
             column_factors=(deviations > 1e-6) / np.maximum(deviations, _LEAST_DEVIATION),
         )
 
-    @property
-    def known_range(self) -> ndarray:
-        """The (2, channels) levels that training has shown, and a margin. Others are infinite."""
-        margin = np.where(self.level_factor > 0, np.ptp(self.level_range, axis=0) / 4, np.inf)
-        return self.level_range + np.stack([-margin, margin])
+    def known_range(self, starts: ndarray) -> tuple[ndarray, ndarray]:
+        """The levels that training has shown, with those of (..., channels) `starts` and a margin.
+
+        A channel whose level the networks do not read has no limit.
+        """
+        low, high = self.level_range
+        margin = np.where(self.level_factor > 0, (high - low) / 4, np.inf)
+        return np.minimum(low, starts) - margin, np.maximum(high, starts) + margin
 
     def nodes(self, history: EncodedHistory) -> Nodes:
         """Lay out a refined `history` for the networks."""

@@ -164,7 +164,9 @@ class Simulation:
         lowest = table.lowest[series, None]
         highest = table.highest[series, None]
         if stepwise:  # Nothing was learned of the dynamics out there, and errors would feed back.
-            lowest, highest = (x.clip(*self._cutter.inputs.known_range) for x in (lowest, highest))
+            known = self._cutter.inputs.known_range(table.latest[starts, None])
+            lowest = lowest.clip(*known)
+            highest = highest.clip(*known)
         total = max((lasts - starts).max(), 1)
         values = np.empty((total, len(nodes), copies, table.latest.shape[1]))
         long_mean = table.long_mean[starts, None]
