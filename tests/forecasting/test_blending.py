@@ -34,7 +34,9 @@ def weights_for(values, structural, neural, leads=None):
     return Mix(*weigh([evidence], np.array([False])).table[..., 0])
 
 
-def test_each_lead_goes_to_the_model_that_knows_it(rng):
+@pytest.mark.parametrize("seed", range(4))  # Either model may be the better over all leads.
+def test_each_lead_goes_to_the_model_that_knows_it(seed):
+    rng = np.random.default_rng(seed)
     signal, leads = 3 * rng.normal(size=(4000, 1)), np.arange(4000) % 4
     is_near = leads[:, None] < 2
     structural, neural = NORMAL + signal * ~is_near, NORMAL + signal * is_near
@@ -140,7 +142,8 @@ def test_a_path_follows_the_bend_from_one_step_to_the_next(bent):
 @pytest.mark.exhaustive
 def test_a_path_stays_joint_far_outside_the_training_range(bent):
     model, y = bent
-    first, second = model.sample_paths(2, 2000, y + np.array([50, 0]))[:, 0, 0].T
+    with pytest.warns(UserWarning, match="lies far outside"):
+        first, second = model.sample_paths(2, 2000, y + np.array([50, 0]))[:, 0, 0].T
     assert abs(stats.spearmanr(first, second).statistic) < 0.98
 
 

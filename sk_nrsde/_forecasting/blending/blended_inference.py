@@ -45,13 +45,14 @@ class BlendedInference:
     ) -> Iterator[ndarray]:
         count = max(n_samples, _LEAST_PATHS)
         chunks = self.structural.forecast(history, nodes, count, rng, shocks)
-        return (x[:n_samples] for x in self._blended(chunks, history, nodes, rng, shocks))
+        blended = self._blended(chunks, history, nodes, rng, shocks, is_joint=True)
+        return (x[:n_samples] for x in blended)
 
     def backtest(
         self, history: EncodedHistory, nodes: ndarray, n_samples: int
     ) -> Iterator[ndarray]:
         chunks = self.structural.backtest(history, nodes, n_samples)
-        return self._blended(chunks, history, nodes, None, None)
+        return self._blended(chunks, history, nodes, None, None, is_joint=False)
 
     def sample(
         self, draw_starts: Callable[[], Starts], rng: np.random.Generator
@@ -101,8 +102,12 @@ class BlendedInference:
         nodes: ndarray,
         rng: np.random.Generator | None,
         shocks: CommonShocks | None,
+        is_joint: bool,
     ) -> Iterator[ndarray]:
-        """Blend each of the structural model's `chunks` with neural paths of the same rows."""
+        """Blend each of the structural model's `chunks` with neural paths of the same rows.
+
+        Unless it `is_joint`, only each point's own law is wanted.
+        """
         simulation = self.neural and self.neural.of(history)
         for structural in chunks:
             rows, nodes = np.split(nodes, [structural.shape[1]])
@@ -110,8 +115,7 @@ class BlendedInference:
             if simulation:
                 draw = partial(simulation.paths, rows, len(structural), rng, shocks)
                 neural = coupled = draw()
-                # Without `rng`, only each point's own law is wanted.
-                if rng and self.are_bent.any() and rows.shape[1] > 2:
+                if is_joint and self.are_bent.any() and rows.shape[1] > 2:
                     coupled = draw(stepwise=True)
             paths = self._joined(history, rows, structural, neural, coupled)
             yield np.where(self.weights.are_changed[:, None], paths, structural)

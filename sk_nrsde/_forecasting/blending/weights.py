@@ -181,6 +181,9 @@ def _improved(
         margins = caution * errors
         clearness = max((totals / (margins + 1e-100)).max(), 1)
         bounds = totals - margins / clearness
+        if own.any():  # The other leads cannot talk this one into a clear loss.
+            own_totals, own_errors = _totals(gains, own, evidence.groups)
+            bounds[own_totals < -_CLEAR * own_errors] = 0
         if bounds.max() > 0:
             table[fields, n] = values[bounds.argmax()]
     return table
