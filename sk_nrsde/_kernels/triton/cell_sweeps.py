@@ -7,7 +7,14 @@ The names and the division of work with torch are those of `network_sweeps`.
 import triton
 import triton.language as tl
 
-from sk_nrsde._kernels.triton.primitives import drawn, load_tile, tanh, times
+from sk_nrsde._kernels.triton.primitives import (
+    drawn,
+    load_tile,
+    next_stage,
+    slope_gradient,
+    tanh,
+    times,
+)
 
 _COUNTS = ["steps", "rows", "copies", "gates", "noises"]
 
@@ -79,11 +86,9 @@ def forward(
                 tl.store(KEPT + 2 * HIDDEN, candidate, in_state)
             rate = (1 - keep) * amount
             slope = gate * tl.where(rate > 1, 1.0, rate) * (candidate - z)
-            z = second + tl.load(AHEAD + 4 * stage) * slope
-            if STAGES > 1:
-                second = third + tl.load(AHEAD + 4 * stage + 1) * slope
-                third = fourth + tl.load(AHEAD + 4 * stage + 2) * slope
-                fourth += tl.load(AHEAD + 4 * stage + 3) * slope
+            z, second, third, fourth = next_stage(
+                AHEAD, stage, slope, second, third, fourth, STAGES
+            )
         z += shock
         step += 1
         tl.store(PATH + (step * rows + row) * HIDDEN + unit, z, in_state)
@@ -141,11 +146,7 @@ def backward(
         for later in range(STAGES):
             stage = STAGES - 1 - later
             at = first_at + stage
-            of_slope = tl.load(AHEAD + 4 * stage) * grad
-            if STAGES > 1:
-                of_slope += tl.load(AHEAD + 4 * stage + 1) * second
-                of_slope += tl.load(AHEAD + 4 * stage + 2) * third
-                of_slope += tl.load(AHEAD + 4 * stage + 3) * fourth
+            of_slope = slope_gradient(AHEAD, stage, grad, second, third, fourth, STAGES)
             fourth = third + fourth
             third = second
             second = grad

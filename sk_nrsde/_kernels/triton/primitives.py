@@ -60,3 +60,41 @@ def drawn(
     """A step's draws, which repeat after `count` rows. With none, it is `otherwise`."""
     own = row % tl.maximum(count, 1)
     return tl.load(DRAWS + (step * count + own) * size + unit, there & (own < count), otherwise)
+
+
+@triton.jit
+def next_stage(
+    AHEAD: tl.tensor,
+    stage: tl.tensor,
+    slope: tl.tensor,
+    second: tl.tensor,
+    third: tl.tensor,
+    fourth: tl.tensor,
+    STAGES: tl.constexpr,
+) -> tl.tensor:
+    """Add a Runge-Kutta stage's `slope` to the later stages' states, and return the next four."""
+    first = second + tl.load(AHEAD + 4 * stage) * slope
+    if STAGES > 1:
+        second = third + tl.load(AHEAD + 4 * stage + 1) * slope
+        third = fourth + tl.load(AHEAD + 4 * stage + 2) * slope
+        fourth += tl.load(AHEAD + 4 * stage + 3) * slope
+    return first, second, third, fourth
+
+
+@triton.jit
+def slope_gradient(
+    AHEAD: tl.tensor,
+    stage: tl.tensor,
+    first: tl.tensor,
+    second: tl.tensor,
+    third: tl.tensor,
+    fourth: tl.tensor,
+    STAGES: tl.constexpr,
+) -> tl.tensor:
+    """The gradient of a stage's slope, from those of the four states that `next_stage` gave."""
+    of_slope = tl.load(AHEAD + 4 * stage) * first
+    if STAGES > 1:
+        of_slope += tl.load(AHEAD + 4 * stage + 1) * second
+        of_slope += tl.load(AHEAD + 4 * stage + 2) * third
+        of_slope += tl.load(AHEAD + 4 * stage + 3) * fourth
+    return of_slope

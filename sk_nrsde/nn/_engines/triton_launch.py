@@ -35,7 +35,6 @@ class Sweeps:
     options: dict[str, int]  # what they are compiled for
 
     def __init__(self, form: Form, given: Operands, training: bool) -> None:
-        self.form = form
         self.given = given
         self.training = training
         self.rows, self.hidden = given.z0.shape
