@@ -119,7 +119,7 @@ def load(
     tree, arrays = _read(Path(path))
     try:
         return _built(tree, arrays, path, device, backbone)
-    except torch.OutOfMemoryError:  # A full GPU is no fault of the file.
+    except torch.cuda.OutOfMemoryError:  # A full GPU is no fault of the file.
         raise
     except (AttributeError, KeyError, RuntimeError, TypeError) as error:
         cause = "it is not as save wrote it"
