@@ -53,7 +53,7 @@ class GRUODEClassifier(SeriesClassifier):
 class ODERNNClassifier(SeriesClassifier):
     """Classify series with an ODE-RNN."""
 
-    field_input: Literal["lags", "value"] = cell_input()
+    field_input: Literal["auto", "signals", "lags", "value"] = cell_input()
     _family = families.ODERNN()
 
 

@@ -24,7 +24,7 @@ from sk_nrsde._data.argument_types import Data
 from sk_nrsde._supervised.classifier import Classifier
 from sk_nrsde._supervised.families import ODE, SDE
 from sk_nrsde._supervised.images.image_input import ImageSettings, image_input
-from sk_nrsde._supervised.inputs import Input
+from sk_nrsde._supervised.inputs import Given, Input
 from sk_nrsde._supervised.supervised import Supervised, sde_solver
 from sk_nrsde.nn.solvers import Solver
 
@@ -137,7 +137,7 @@ class NeuralDEImageClassifier(Classifier, ClassifierMixin, BaseEstimator):
         -------
         self
         """
-        self._train(self._input(), (X, y, sample_weight))
+        self._train(self._input(), Given(X, y, sample_weight))
         return self
 
     def predict_proba(self, X: Data) -> ndarray:

@@ -39,7 +39,8 @@ def explain(
     """Return how much each value of each series moves the prediction, as Shapley values.
 
     A series' attributions add up to its output less that of its baseline: the same times, with
-    every value and covariate at its training mean. The output is a probability, a regressor's
+    every value and covariate at its training mean. A channel that goes alike in all training series
+    follows that course there, so it gets no share. The output is a probability, a regressor's
     target, or the logarithm of a survival model's risk.
 
     Parameters
@@ -77,6 +78,8 @@ def _explained(
         wanted &= panel.owners == checked_position(only, len(panel), "series")
     if not wanted.any():
         raise ValueError("There is nothing to explain: no value has been observed.")
+    encoder = predictor.encoder
+    encoder.scaler.warn_if_wild(panel, layout.labels, layout.covariates.columns)
     seed = int(new_rng(random_state).integers(2**62))
     covariates = layout.covariates
     firsts = np.cumsum([0, *(1 if x is None else len(x) for x in covariates.categories)])
@@ -88,7 +91,7 @@ def _explained(
         output = partial(_composed, read, predictor.outputs)
         # The same orders for each, so that a series' result does not depend on the others.
         rng = np.random.default_rng(seed)
-        shares = shapley_shares(series, predictor.encoder.scaler, output, n_orders, rng)
+        shares = shapley_shares(series, encoder.scaler, encoder.courses, output, n_orders, rng)
         static = np.zeros((len(series.times), len(covariates.names)))
         static[0] = np.diff(np.append(0, shares.static.cumsum())[firsts])
         tables.append(np.hstack([shares.values, static]))

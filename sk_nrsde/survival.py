@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 from sklearn.utils import Tags
 
-from sk_nrsde._base.parameters import documented, parameter, redeclared
+from sk_nrsde._base.parameters import documented, parameter
 from sk_nrsde._base.sklearn_adapter import BaseEstimator
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.convert import to_panel
@@ -15,7 +15,7 @@ from sk_nrsde._data.panel import Panel
 from sk_nrsde._data.targets import as_weights
 from sk_nrsde._data.time.moments import Prefixes
 from sk_nrsde._supervised import families
-from sk_nrsde._supervised.inputs import Input
+from sk_nrsde._supervised.inputs import Given, Input
 from sk_nrsde._supervised.series.readers import SurvivalReader, check_unit
 from sk_nrsde._supervised.series.series_input import timed_input
 from sk_nrsde._supervised.series_estimator import SERIES_ATTRIBUTES, SeriesEstimator
@@ -65,8 +65,6 @@ class NeuralDESurvival(SeriesEstimator, BaseEstimator):
         last, in any unit. With 'end', only whole series are trained on.""",
         fixed=True,
     )
-    early_stopping: bool = redeclared(SeriesEstimator, "early_stopping", True)
-    validation_fraction: float = redeclared(SeriesEstimator, "validation_fraction", 0.2)
 
     _task = Hazards()
 
@@ -82,6 +80,7 @@ class NeuralDESurvival(SeriesEstimator, BaseEstimator):
         y: Data,
         sample_weight: Data | None = None,
         *,
+        groups: Data | None = None,
         X_val: Data | None = None,
         y_val: Data | None = None,
         sample_weight_val: Data | None = None,
@@ -95,14 +94,21 @@ class NeuralDESurvival(SeriesEstimator, BaseEstimator):
         y : structured array or DataFrame of shape (series,)
             Whether the event happened, and then its time or that of the censoring.
         sample_weight : array-like of shape (series,), optional
+        groups : array-like of shape (series,), optional
+            Series of one group, such as the stays of a patient, are held out together. Pass this
+            whenever series are alike for a reason that will not hold for new ones.
         X_val, y_val, sample_weight_val : optional
-            Validation data, for early stopping and calibration.
+            Validation data, which replace the series that would be held out.
 
         Returns
         -------
         self
         """
-        self._train(self._input(), (X, y, sample_weight), (X_val, y_val, sample_weight_val))
+        self._train(
+            self._input(),
+            Given(X, y, sample_weight, groups),
+            Given(X_val, y_val, sample_weight_val),
+        )
         return self
 
     def predict(self, X: Data, at: Data | None = None) -> ndarray:
@@ -174,6 +180,7 @@ class NeuralDESurvival(SeriesEstimator, BaseEstimator):
                 known = np.bincount(panel.owners, panel.times <= now[panel.owners] * (1 + 1e-12))
                 panel = Prefixes(panel, np.arange(len(panel)), known.astype(np.int64)).loaded()
         last = panel.spans * self._fitted_from_start
+        predictor.check(panel)
         hazards = np.exp(predictor.outputs(panel).clip(max=100))
         return panel, hazards, last, last if at is None else now
 

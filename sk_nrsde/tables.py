@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeAlias, get_args
 
+import numpy as np
 import pandas as pd
 
 from sk_nrsde._data.argument_types import Data
@@ -11,7 +12,7 @@ from sk_nrsde._data.tables.foreign import as_pandas
 from sk_nrsde._data.tables.long_table import LongTable
 from sk_nrsde._data.tables.names import in_natural_order, near_matches, warn_of_doubtful
 from sk_nrsde._data.tables.series_array import NUMBERS, Aggregate, Kind
-from sk_nrsde._data.targets import aligned
+from sk_nrsde._data.targets import aligned, check_labelled
 
 __all__ = ["from_long"]
 
@@ -103,6 +104,8 @@ def from_long(
     if per_time and (given or not targets):
         raise ValueError("per_time=True needs the name of a column or a variable as target.")
     labels = {name: (table.timed_target if per_time else table.target)(name) for name in targets}
+    if labels and not per_time:  # Among several targets, some may be unknown.
+        check_labelled(np.all([pd.isna(x) for x in labels.values()], axis=0), table.ids)
     names = table.channel_names(categoricals + event_names, but=statics + targets)
     if variable is None:
         warn_of_doubtful(pd.Index(names, dtype=object, tupleize_cols=False), "the columns")

@@ -118,6 +118,8 @@ class LinearCDETransformer(SktimeTableTransformer):
         self.check_is_fitted("transform")
         X = along_axis(X, self._down_rows)
         series = to_series(X, self._layout, type(self).__name__)[0]
+        layout = self._layout
+        self._bank.scaler.warn_if_wild(series.survey, layout.labels, layout.covariates.columns)
         job = f"A table of {len(series):,} series by {sum(self._bank.sizes):,} columns"
         check_size(8 * len(series) * sum(self._bank.sizes), job, "Lower n_units, pass fewer series")
         table = self._bank.table(series, self._device)

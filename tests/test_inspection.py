@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from sk_nrsde import NeuralCDEClassifier, NeuralCDERegressor, NeuralDESurvival, from_long
 from sk_nrsde._data.panel import Panel
 from sk_nrsde._data.scaling import Scaler
+from sk_nrsde._supervised.series.usual_course import UsualCourses
 from sk_nrsde._supervised.shapley import shapley_shares
 from sk_nrsde.inspection import AttributionDisplay, explain
 
@@ -70,6 +71,25 @@ def test_a_linear_models_shares_are_its_terms(rng, length):
     def output(x):
         return np.add.reduceat(x.values @ [1, 10], x.starts) + x.static[:, 0]
 
-    shares = shapley_shares(series, usual, output, 3, rng)
+    shares = shapley_shares(series, usual, UsualCourses(()), output, 3, rng)
     assert_allclose(shares.values, (values - 1) * [1, 10])
     assert (shares.static.item(), shares.baseline) == pytest.approx((4, 11 * length))
+
+
+@pytest.mark.parametrize("shared", ["discharge", "admission", "hours"])
+def test_what_all_series_have_in_common_gets_no_share(rng, shared):
+    lengths = rng.integers(4, 9, 200)
+    table = pd.DataFrame({"id": np.arange(200).repeat(lengths)})
+    table["t"] = pd.Series(rng.exponential(size=len(table))).groupby(table["id"]).cumsum()
+    table["lab"] = rng.normal(size=len(table))
+    table[shared] = {
+        "discharge": ~table["id"].duplicated(keep="last"),
+        "admission": ~table["id"].duplicated() * 1.0,
+        "hours": table["t"] - table.groupby("id")["t"].transform("first"),
+    }[shared]
+    X = from_long(table, "id", "t", events=["discharge"] * (shared == "discharge"))
+    risk = table.groupby("id")["lab"].last().to_numpy()
+    y = pd.DataFrame({"event": True, "time": rng.exponential(np.exp(-risk))})
+    model = NeuralDESurvival(time_origin="end", max_epochs=3, random_state=0).fit(X, y)
+    shares = explain(model, X.head(10), n_orders=2).groupby(level=0).sum().abs().mean()
+    assert shares[shared] < 0.02 * shares["lab"]

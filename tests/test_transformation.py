@@ -72,8 +72,8 @@ def test_sklearns_checks_of_names_and_output(transformer, check):
 def test_bad_input_is_refused_and_leaves_the_fit(transformer, waves, monkeypatch):
     X, _ = waves()
     expected = transformer.fit_transform(X / 1e300)
-    with pytest.raises(ValueError, match="overflows on series 0"), np.errstate(all="ignore"):
-        transformer.transform(X * 1e300)
+    with pytest.warns(UserWarning, match="far outside"), np.errstate(all="ignore"):
+        assert np.isfinite(transformer.transform(X * 1e300)).all()
     with pytest.raises(ValueError, match="X has 1 channels, but LinearCDETransformer"):
         transformer.transform(X[:, :1])
     with pytest.raises(ValueError, match="'n_units' parameter"):

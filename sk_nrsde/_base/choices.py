@@ -63,7 +63,7 @@ class Overrides:
         if unknown:
             raise ValueError(
                 f"preprocessing has the keys {unknown}, but this model takes {names}. Any other "
-                "entry of preprocessing_ is set by the parameter of its name."
+                "entry of preprocessing_ is set by the parameter of its name, or is measured."
             )
 
     def flag(

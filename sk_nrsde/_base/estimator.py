@@ -58,8 +58,8 @@ class Estimator(BaseEstimator):
 
     max_epochs: int | Literal["auto"] = parameter(
         "auto",
-        """The passes over the training set. 'auto' is enough for 500 updates, and at least 5, or 2
-        beside a linear memory. Series that each have many targets get as few as 90 updates.""",
+        """The passes over the training set. 'auto' allows some hundreds of updates, or more for a
+        large set, and keeps the weights that did best on held-out series.""",
     )
     batch_size: int = parameter(32, "The most samples in one update.")
     lr: float = parameter(0.01, "AdamW's learning rate, at the peak of one cycle.")
@@ -128,13 +128,11 @@ class Estimator(BaseEstimator):
     def _fit_state(self) -> Tree | None:
         if "net_" not in vars(self):
             return None
-        weights = self.net_.module_.state_dict()
         return {
             **saved_state.saved_attributes(self),
             "parameters": self._fitted_with,
             "device": str(self.net_.device),
-            "weights": {name: tensor.cpu().numpy() for name, tensor in weights.items()},
-            "epochs": [_as_log(row) for row in self.net_.history],
+            **net_state(self.net_),
         }
 
     @torch.inference_mode(False)
@@ -147,11 +145,26 @@ class Estimator(BaseEstimator):
         saved_state.set_parameters(self, self._fitted_with)
         if self._fitted_with.get("engine") == "triton" and TritonKernel().missing(device):
             saved_state.set_parameters(self, {"engine": "auto"})  # All engines give one result.
-        net_class, module = self._new_net(fit)
+        self._restore_nets(fit, device)
         saved_state.set_parameters(self, current)
-        module.load_state_dict({name: torch.tensor(x) for name, x in fit["weights"].items()})
-        self.net_: Net = net_class.around(module, fit["epochs"], device)
         self._derive()
+
+    def _restore_nets(self, fit: Tree, device: torch.device) -> None:
+        self.net_: Net = self._restored_net(fit, device)
+
+    def _restored_net(self, state: Tree, device: torch.device) -> Net:
+        net_class, module = self._new_net(state)
+        module.load_state_dict({name: torch.tensor(x) for name, x in state["weights"].items()})
+        return net_class.around(module, state["epochs"], device)
+
+
+def net_state(net: Net) -> Tree:
+    """What is saved of a net: its weights, and its history."""
+    weights = net.module_.state_dict()
+    return {
+        "weights": {name: tensor.cpu().numpy() for name, tensor in weights.items()},
+        "epochs": [_as_log(row) for row in net.history],
+    }
 
 
 def _as_log(entry: object) -> object:

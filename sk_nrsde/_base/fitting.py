@@ -18,12 +18,17 @@ from sk_nrsde._base.runtime import new_rng, resolve_device
 from sk_nrsde._base.saved_state import parameters_of
 from sk_nrsde._training.batches import DeviceDataset
 from sk_nrsde._training.callbacks import need_validation
+from sk_nrsde._training.checkpoints import Checkpoints
 from sk_nrsde._training.net import Net
 from sk_nrsde._training.rules import Budget
 from sk_nrsde._training.train import Recipe, train
 
 _Estimator = TypeVar("_Estimator", bound=Estimator)
 Split = tuple[DeviceDataset, DeviceDataset | None]  # to train on, and to validate on
+NOTHING_TO_HOLD_OUT = (
+    "Nothing can be held out for validation: there is one sample, or one of each class. "
+    "Set early_stopping=False, and use no callback that reads validation data."
+)
 # A fitted model does not depend on these, and a file cannot hold all of them.
 _OF_TRAINING_ALONE = ("callbacks", "class_weight", "device", "random_state")
 
@@ -80,6 +85,7 @@ class Fit(Generic[_Estimator]):
             self.earlier.__dict__.update(vars(estimator))
         self.device = resolve_device(estimator.device, getattr(estimator, "engine", "auto"))
         self.streams = Streams(*new_rng(estimator.random_state).spawn(len(Streams._fields)))
+        self.recipe = settings_of(Recipe, parameters_of(estimator))
         self.validates = bool(estimator.early_stopping) or need_validation(estimator.callbacks)
 
     def held_out(self, strata: ndarray) -> ndarray:
@@ -88,11 +94,10 @@ class Fit(Generic[_Estimator]):
             return np.zeros(len(strata), dtype=bool)
         return hold_out(strata, self.validation_fraction, self.streams.split)
 
-    def split(self, data: DeviceDataset, held: ndarray, spared: ndarray | None = None) -> Split:
-        """Return the samples that are neither `held` nor `spared`, and those that are held."""
+    def split(self, data: DeviceDataset, held: ndarray) -> Split:
+        """Return the samples that are not `held`, and those that are."""
         valid_set = data.subset(np.flatnonzero(held)) if held.any() else None
-        unused = held if spared is None else held | spared
-        return data.subset(np.flatnonzero(~unused)), valid_set
+        return data.subset(np.flatnonzero(~held)), valid_set
 
     def give_up_earlier(self) -> None:
         """Drop the earlier model, so that a failure from here on leaves none."""
@@ -105,35 +110,49 @@ class Fit(Generic[_Estimator]):
         self.fallback.update(vars(estimator))
 
     def train(
+        self, make_net: Callable[..., Net], model: torch.nn.Module, data: Split, budget: Budget
+    ) -> None:
+        """Train `model` into ``net_``."""
+        earlier = self.earlier.net_ if self.earlier else None
+        self.keep(self.trained(make_net, model, data, budget, earlier))
+
+    def trained(
         self,
         make_net: Callable[..., Net],
         model: torch.nn.Module,
         data: Split,
         budget: Budget,
+        earlier: Net | None,
         replay: bool = False,
-    ) -> None:
-        """Train `model` into ``net_``. With `replay`, steps on CUDA go through graphs."""
-        estimator = self._estimator
-        earlier = self.earlier.net_ if self.earlier else None
+        checkpoints: Checkpoints | None = None,
+    ) -> Net:
+        """Train `model`, from any `earlier` net. With `replay`, steps on CUDA go through graphs."""
         if earlier:
             model.load_state_dict(earlier.module_.state_dict())
-        parameters = parameters_of(estimator)
         train_set, valid_set = data
-        estimator.net_ = train(
+        return train(
             make_net,
             model,
             train_set,
             valid_set,
-            recipe=settings_of(Recipe, parameters),
+            recipe=self.recipe,
             rng=self.streams.training,
             budget=budget,
             history=earlier and earlier.history,
             replay=replay and self.device.type == "cuda",
+            checkpoints=checkpoints,
         )
+
+    def keep(self, net: Net) -> None:
+        """Make `net` the estimator's ``net_``, and note the parameters that it was trained with."""
+        estimator = self._estimator
+        estimator.net_ = net
         estimator._fitted_with = {
-            name: value for name, value in parameters.items() if name not in _OF_TRAINING_ALONE
+            name: value
+            for name, value in parameters_of(estimator).items()
+            if name not in _OF_TRAINING_ALONE
         }
-        estimator._training_choices = {"max_epochs": estimator.net_.max_epochs}
+        estimator._training_choices = {"max_epochs": net.max_epochs}
         self.record_time()
 
     def record_time(self) -> None:
@@ -162,10 +181,7 @@ def hold_out(strata: ndarray, fraction: float, rng: np.random.Generator) -> ndar
     size = groups.transform("size").to_numpy()
     spare = np.flatnonzero(rank < size - 1)
     if not len(spare):
-        raise ValueError(
-            "Nothing can be held out for validation: there is one sample, or one of each class. "
-            "Set early_stopping=False, and use no callback that reads validation data."
-        )
+        raise ValueError(NOTHING_TO_HOLD_OUT)
     first = spare[np.argsort((rank[spare] + 0.5) / size[spare], kind="stable")]
     held = np.zeros(len(strata), dtype=bool)
     held[order[first[: max(round(fraction * len(strata)), 1)]]] = True

@@ -51,6 +51,13 @@ class Layout:
         names = list(self.channel_names or range(self.n_channels))
         return labels_of(names, self.kinds) if self.kinds else names
 
+    @property
+    def are_numbers(self) -> np.ndarray:
+        """Whether each of the `labels` is a measured number, and not a category or a count."""
+        kinds = self.kinds or [NUMBERS] * self.n_channels
+        widths = [len(labels_of([""], [kind])) for kind in kinds]
+        return np.repeat([kind.holds == "numbers" for kind in kinds], widths)
+
 
 class Converted(NamedTuple):
     """A panel, with what the input said about it."""

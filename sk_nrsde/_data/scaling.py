@@ -1,12 +1,14 @@
 """Standard units: channels with mean 0 and variance 1, and time in [0, 1]."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy import ndarray
 
 from sk_nrsde._data.panel import Panel
+from sk_nrsde._data.wild_values import are_wild, limits_of, tamed
 from sk_nrsde._files.records import record
 
 
@@ -32,10 +34,10 @@ class Tails:
     def compressed(self, values: ndarray) -> ndarray:
         """Transform a (rows, channels) table."""
         if len(self.channels):
+            scaled = (values[:, self.channels] - self.center) / self.scale
             values = values.copy()
-            values[:, self.channels] = np.arcsinh(
-                (values[:, self.channels] - self.center) / self.scale
-            )
+            # Most cells of a record are empty, and those would take as long as the others.
+            values[:, self.channels] = np.arcsinh(scaled, out=scaled, where=~np.isnan(scaled))
         return values
 
 
@@ -66,6 +68,8 @@ class Scaler:
         Like `mean` and `std`.
     static_gaps : (covariates,)
         Whether each was ever missing.
+    limits, static_limits : (2, channels) and (2, covariates), optional
+        The standardised values beyond which later ones are wild.
     """
 
     tails: Tails
@@ -75,6 +79,8 @@ class Scaler:
     static_mean: ndarray
     static_std: ndarray
     static_gaps: ndarray
+    limits: ndarray | None = None
+    static_limits: ndarray | None = None
 
     @classmethod
     def fit(cls, panel: Panel, heavy: Sequence[int] = ()) -> "Scaler":
@@ -91,20 +97,72 @@ class Scaler:
         """Whether each channel was missing throughout training."""
         return np.isnan(self.mean)
 
+    def limited_to(self, panel: Panel, are_numbers: ndarray) -> "Scaler":
+        """This scaler, with limits around the values of the training `panel`.
+
+        Only channels that `are_numbers` get them. A count of events is ours, and cannot be a slip.
+        """
+        limits = limits_of(self.standardized(_extremes(panel.values)))
+        limits[:, ~are_numbers] *= np.inf
+        return replace(self, limits=limits, static_limits=limits_of(self._static_of(panel)))
+
+    def standardized(self, values: ndarray) -> ndarray:
+        """A (rows, channels) table in standard units, without limits."""
+        return _standardized(self.tails.compressed(values), self.mean, self.std)
+
+    def _static_of(self, panel: Panel) -> ndarray:
+        static = np.empty((len(panel), 0)) if panel.static is None else panel.static
+        return _standardized(static, self.static_mean, self.static_std)
+
+    def warn_if_wild(
+        self, panel: Panel, channels: Sequence[Hashable], covariates: Sequence[Hashable]
+    ) -> None:
+        """Name the values of `panel` that lie beyond the limits."""
+        if self.limits is None or self.static_limits is None:
+            return
+        found = []
+        if are_wild(self.standardized(_extremes(panel.values)), self.limits).any():
+            found += _named(panel.values, self.standardized(panel.values), self.limits, channels)
+        if panel.static is not None:
+            found += _named(panel.static, self._static_of(panel), self.static_limits, covariates)
+        if found:
+            warnings.warn(
+                f"X has values far outside those of training: {'; '.join(found[:5])}. Each is cut "
+                "to a limit, or read as missing if it is far beyond that. Check the units, and "
+                "replace any code for a missing value with NaN.",
+                stacklevel=2,
+            )
+
     def transform(self, panel: Panel) -> Panel:
         """Standardise `panel`. Channels that never varied become 0: nothing was learned of them."""
-        values = _standardized(self.tails.compressed(panel.values), self.mean, self.std)
+        values = tamed(self.standardized(panel.values), self.limits)
         static = None
         if self.covariates:
             assert panel.static is not None
-            known = np.nan_to_num(_standardized(panel.static, self.static_mean, self.static_std))
-            static = np.hstack([np.arcsinh(known), np.isnan(panel.static[:, self.static_gaps])])
+            known = tamed(self._static_of(panel), self.static_limits)
+            is_missing = np.isnan(panel.static) | np.isnan(known)
+            static = np.hstack([np.arcsinh(np.nan_to_num(known)), is_missing[:, self.static_gaps]])
         return Panel(values, panel.times / self.duration, panel.lengths, static)
 
     @property
     def covariates(self) -> int:
         """The static columns after `transform`, which marks the missing ones."""
         return len(self.static_gaps) + int(self.static_gaps.sum())
+
+
+def _extremes(values: ndarray) -> ndarray:
+    return np.stack([np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)])
+
+
+def _named(
+    values: ndarray, standardized: ndarray, limits: ndarray, names: Sequence[Hashable]
+) -> list[str]:
+    wild = are_wild(standardized, limits)
+    found = []
+    for n in np.flatnonzero(wild.any(axis=0)).tolist():
+        worst = values[np.nanargmax(np.abs(standardized[:, n])), n]
+        found.append(f"{wild[:, n].sum():,} in channel {names[n]!r}, such as {worst:g}")
+    return found
 
 
 def _standardized(values: ndarray, mean: ndarray, std: ndarray) -> ndarray:

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy import ndarray
 
+from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.tables.columns import as_floats
 from sk_nrsde._data.tables.foreign import as_pandas, is_xarray, plain, plain_table
-from sk_nrsde._data.tables.names import as_text, near_matches
+from sk_nrsde._data.tables.names import as_text, near_matches, reordering
 
 
 class SampleIndex(NamedTuple):
@@ -90,7 +91,8 @@ def aligned(target: pd.Series | pd.DataFrame, ids: pd.Index) -> pd.Series | pd.D
     rows = keys.get_indexer(as_keys(ids))
     check_labelled(rows < 0, ids, target.index)
     y = target.iloc[rows].set_axis(ids)
-    check_labelled(pd.DataFrame(y).isna().any(axis=1).to_numpy(), ids)
+    # Among several targets, some may be unknown.
+    check_labelled(pd.DataFrame(y).isna().all(axis=1).to_numpy(), ids)
     return plain(y) if isinstance(y, pd.Series) else plain_table(y)
 
 
@@ -127,3 +129,36 @@ def check_some_weight(weights: ndarray) -> None:
     """Refuse weights that leave nothing to learn from."""
     if not weights.any():
         raise ValueError("Every sample has weight zero. Give at least one a positive weight.")
+
+
+def as_groups(groups: object, index: SampleIndex) -> ndarray:
+    """A number for each sample's group. Without `groups`, each sample is one."""
+    if groups is None:
+        return np.arange(index.size)
+    table = pd.DataFrame(as_pandas(groups))
+    index.check(groups, len(table), "groups")
+    if table.shape[1] != 1 or table.isna().any(axis=None):
+        raise ValueError(
+            f"groups must hold one name or number for each of the {index.noun}, and no NaN. Give "
+            "a series of no known group a group of its own."
+        )
+    codes, names = pd.factorize(table.iloc[:, 0])
+    if len(names) < 2:
+        raise ValueError(
+            f"All {index.noun} are in one group, so none could be held out. Pass finer groups, or "
+            "leave groups out."
+        )
+    return codes
+
+
+def has_several_columns(y: Data) -> bool:
+    """Whether `y` is a table of more than one column."""
+    shape: tuple[int, ...] = getattr(y, "shape", ())
+    return len(shape) == 2 and shape[1] > 1
+
+
+def as_table(y: Data, names: pd.Index | None = None) -> pd.DataFrame:
+    """`y` as a DataFrame, in the order of `names` if it has those columns."""
+    table = y if isinstance(y, pd.DataFrame) else pd.DataFrame(as_pandas(y))
+    order = names is not None and reordering(tuple(table.columns), tuple(names))
+    return table.iloc[:, order] if order else table

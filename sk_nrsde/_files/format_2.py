@@ -18,7 +18,8 @@ _ANY_VALUE = 1e300  # Infinity would give NaN where a range's width is used.
 def from_format_2(tree: Tree, codec: Codec, parameters: Collection[str]) -> Tree:
     """Migrate the state of an estimator."""
     fit = tree["fit"] and _migrated_fit(tree["fit"], codec)
-    return tree | {"parameters": _migrated_parameters(tree["parameters"]), "fit": fit}
+    added = {"n_networks": 1} if "n_networks" in parameters else {}
+    return tree | {"parameters": added | _migrated_parameters(tree["parameters"]), "fit": fit}
 
 
 def _migrated_parameters(parameters: Tree) -> Tree:
@@ -37,10 +38,40 @@ def _migrated_fit(fit: Tree, codec: Codec) -> Tree:
     fit = {"training_choices": {}} | fit | {"parameters": _migrated_parameters(fit["parameters"])}
     kind = fit.get("encoder", {}).get(TAG)
     if kind == "series encoding":
-        return fit | {"encoder": _without(fit["encoder"], "quadratic_scaling")}
+        plain = {"stage": None, "courses": {TAG: "usual courses", "courses": codec.encode((), "")}}
+        fit |= {"encoder": _without(fit["encoder"], "quadratic_scaling") | plain}
+    if kind in ("series encoding", "image encoding"):
+        return _migrated_supervised(fit, codec)
     if kind in ("history encoding", "state space"):
         return _migrated_forecast(fit, codec)
     return fit
+
+
+def _migrated_supervised(fit: Tree, codec: Codec) -> Tree:
+    """A model of one network. Its blend was a part of its memory, and it measured no deviation."""
+    blend = {"memory": 0.0, "network": 1.0, "offset": 0.0}
+    memory = fit["memory"]
+    if memory:
+        share, gain, baseline = (
+            codec.decode(memory["blend"][name]) for name in ("share", "gain", "baseline")
+        )
+        blend = {
+            "memory": 1 - share,
+            "network": share * gain,
+            "offset": share * (1 - gain) * baseline,
+        }
+        memory = _without(memory, "blend", "error", "unexplained")
+    batches = codec.decode(fit["epochs"][0]["batches"])
+    series = sum(batch.get("train_batch_size", 0) for batch in batches)
+    # Each column of a classifier's y has a fit of its own, whose array needs a place of its own.
+    place = f"migrated/blend/{len(codec.arrays)}"
+    return fit | {
+        "memory": memory,
+        "blend": {TAG: "blend", **codec.encode(blend, place)},
+        "deviation": None,
+        "further_nets": [],
+        "training_choices": fit["training_choices"] | {"series": series},
+    }
 
 
 def _migrated_forecast(fit: Tree, codec: Codec) -> Tree:

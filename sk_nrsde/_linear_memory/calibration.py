@@ -86,14 +86,19 @@ def refitted(
     rooted = head.design * np.sqrt(curvature * weight)[:, None]
     upper = linalg.cholesky(rooted.T @ rooted + precision * np.eye(rooted.shape[1]))
     del rooted
+    # Reading this table takes most of a step, and single precision halves that.
+    design = head.design.astype(np.float32)
 
     def solutions(x: ndarray) -> ndarray:
         return linalg.solve_triangular(upper, x.reshape(len(upper), -1), check_finite=False)
 
     def loss(x: ndarray) -> tuple[float, ndarray]:
         own = solutions(x)
-        losses, slopes = misfit(baseline + (head.design @ own).reshape(*used.shape, -1))
-        gradient = head.design.T @ (slopes * used[..., None]).reshape(len(used), -1)
+        losses, slopes = misfit(
+            baseline + (design @ own.astype(np.float32)).reshape(*used.shape, -1)
+        )
+        slopes = (slopes * used[..., None]).reshape(len(used), -1).astype(np.float32)
+        gradient = (slopes.T @ design).T.astype(np.float64)
         value = precision * np.vdot(own, own) / 2 + np.vdot(used, losses)
         gradient += precision * own
         return value, linalg.solve_triangular(upper, gradient, "T", check_finite=False).ravel()

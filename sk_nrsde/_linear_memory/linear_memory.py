@@ -1,9 +1,9 @@
-"""The memory with its head, and how a network's outputs join the head's."""
+"""The linear memory with its head."""
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,27 +27,21 @@ _SUMMARIES = 3  # the first group that interacts
 _SAMPLED_SERIES = 256
 
 
-@record("blend")
-class Blend(NamedTuple):
-    """The network's share of an output, and the gain on its departure from its baseline."""
+class UnseenAnswers(NamedTuple):
+    """A model's outputs for some samples, each from a fit that had not seen that sample."""
 
-    share: float = 0.0
-    gain: float = 1.0
-    baseline: ndarray | float = 0.0
-    is_measured: bool = False  # whether a `Trial` chose the share
-
-    def of(self, head: ndarray, network: ndarray) -> ndarray:
-        """The model's outputs, from those of its parts."""
-        network = self.baseline + self.gain * (network - self.baseline)
-        return (1 - self.share) * head + self.share * network
+    rows: ndarray  # the samples' positions
+    outputs: ndarray
 
 
-class Trial(NamedTuple):
-    """A tenth of the series. If the network does not train on them, they can compare the parts."""
+class ErrorHead(NamedTuple):
+    """A head that was fitted to a memory's errors on new series."""
 
-    spared: ndarray  # for each series, whether it is one
-    rows: ndarray  # the positions of some of them
-    outputs: ndarray  # the head's for those, when it had not seen them
+    coefficients: ndarray
+    intercept: ndarray
+    rows: ndarray  # the positions of the series that were cross-validated
+    before: ndarray  # the memory's scores for those
+    held_out: ndarray  # and this head's, when it had not seen them
 
 
 @record("linear memory")
@@ -60,10 +54,8 @@ class LinearMemory:
     coefficients: ndarray
     intercept: ndarray
     calibration: tuple[float, ndarray]  # the slope and offset that turn its scores into outputs
-    error: float  # the root mean square of its scores' errors on series that it had not seen
-    unexplained: float  # its square, as a share of that of a constant score
-    blend: Blend
     link: Link | None = None  # what comes between its scores and the calibration
+    moments: ndarray | None = None  # the mean and the deviation of each column in its first fit
 
     @classmethod
     def fit(
@@ -74,69 +66,82 @@ class LinearMemory:
         calibrate: Callable[[Ridge], tuple[Ridge, float, ndarray]],
         rng: np.random.Generator,
         device: torch.device,
-    ) -> tuple["LinearMemory", Trial]:
+    ) -> tuple["LinearMemory", UnseenAnswers]:
         """Draw the interactions, and fit the head."""
         sample = series.take(rng.permutation(len(series))[:_SAMPLED_SERIES])
         summaries = _summaries(bank, bank.table(sample, device))
         scales = 1 / (summaries.std(axis=0) + _FLOORS[_SUMMARIES])
         interactions = Interactions.draw(summaries, scales, rng)
         with _one_thread():
-            head = _head(bank, interactions, series, problem, rng, device)
+            table_of = partial(_table, bank, interactions, series, device)
+            head = _head(bank, interactions, table_of, problem, rng)
             head, slope, offset = calibrate(head)
             coefficients, intercept = head.on_columns()
             link = fit_link(head, problem) if problem.may_bend else None
 
-        scores = link(head.held_out) if link else head.held_out
-        error = _error(scores, head.rows, problem)
-        error_of_constant = _error(head.centre, head.rows, problem)
-        memory = cls(
-            bank=bank,
-            interactions=interactions,
-            coefficients=coefficients,
-            intercept=intercept,
-            calibration=(slope, offset),
-            error=error,
-            unexplained=(error / error_of_constant) ** 2 if error_of_constant else 0.0,
-            blend=Blend(),
-            link=link,
-        )
-        spared = head.halves == FOLDS  # one half of one fold
-        inside = spared[head.rows]
-        return memory, Trial(spared, head.rows[inside], slope * scores[inside] + offset)
+        moments = np.stack([head.mean, head.deviation])
+        memory = cls(bank, interactions, coefficients, intercept, (slope, offset), link, moments)
+        return memory, UnseenAnswers(head.rows, memory.calibrated(head.held_out))
 
-    def continued(
+    def correction(
         self,
         series: Series,
         problem: RidgeProblem,
         rng: np.random.Generator,
         device: torch.device,
-    ) -> "LinearMemory":
-        """Add a head that is fitted to this one's errors, to learn new series and keep the old.
+    ) -> ErrorHead:
+        """Fit a head to this one's errors, which learns the new `series` and keeps the old.
 
-        Any link is dropped, as new targets may lie where it is flat.
+        The earlier series are gone, so their mean row stands in for them, with no error. It is in
+        every fold. Without it, a head for series of another kind would give anything there.
         """
-        scores = self._scores(self.bank.of_series(series, device), len(series))
-        errors = problem._replace(targets=problem.targets - scores)
+        count = len(series)
+        scores = self._scores(self.bank.of_series(series, device), count)
+        usual = np.empty((0, len(self.coefficients)))
+        deviation: ndarray | float = 0.0
+        if self.moments is not None:
+            usual = np.tile(self.moments[0], (FOLDS, 1))
+            deviation = self.moments[1]
+        errors = RidgeProblem(
+            targets=np.vstack([problem.targets - scores, np.zeros((len(usual), scores.shape[1]))]),
+            weight=np.append(problem.weight, np.ones(len(usual))),
+            folds=np.append(problem.folds, np.arange(len(usual))),
+        )
+
+        def table_of(positions: ndarray) -> ndarray:
+            is_new = positions < count
+            table = np.empty((len(positions), len(self.coefficients)))
+            table[~is_new] = usual[positions[~is_new] - count]
+            if is_new.any():
+                table[is_new] = _table(
+                    self.bank, self.interactions, series, device, positions[is_new]
+                )
+            return table
+
         with _one_thread():
-            head = _head(self.bank, self.interactions, series, errors, rng, device)
-            coefficients, intercept = head.on_columns()
-        coefficients += self.coefficients
+            head = _head(self.bank, self.interactions, table_of, errors, rng, deviation)
+            is_new = head.rows < count
+            rows = head.rows[is_new]
+            return ErrorHead(*head.on_columns(), rows, scores[rows], head.held_out[is_new])
+
+    def corrected(self, correction: ErrorHead, share: float) -> "LinearMemory":
+        """This memory, with that `share` of the `correction`."""
         return replace(
-            self, coefficients=coefficients, intercept=self.intercept + intercept, link=None
+            self,
+            coefficients=self.coefficients + share * correction.coefficients,
+            intercept=self.intercept + share * correction.intercept,
         )
 
-    def joined(self, network: ndarray, series: Series, device: torch.device) -> ndarray:
-        """The model's outputs, from the (..., series, outputs) of the `network`."""
-        return self._blended(
-            network, self._scores(self.bank.of_series(series, device), len(series))
-        )
+    def outputs(self, series: Series, device: torch.device) -> ndarray:
+        """The (series, outputs) at the series' ends."""
+        return self.calibrated(self._scores(self.bank.of_series(series, device), len(series)))
 
-    def joined_with(self, network: ndarray, table: ndarray) -> ndarray:
-        """The model's outputs, from those of the `network` and the bank's `table`."""
-        return self._blended(network, self._scores([(np.arange(len(table)), table)], len(table)))
+    def outputs_of_table(self, table: ndarray) -> ndarray:
+        """The outputs for the bank's `table`."""
+        return self.calibrated(self._scores([(np.arange(len(table)), table)], len(table)))
 
-    def joined_at_rows(self, network: ndarray, panel: Panel, device: torch.device) -> ndarray:
-        """The model's outputs at each row of `panel`, as if its series ended there, in one pass.
+    def outputs_at_rows(self, panel: Panel, device: torch.device) -> ndarray:
+        """The outputs at each row of `panel`, as if its series ended there, in one pass.
 
         That needs a bank which fills in no rows, since it would fill them from later ones.
         """
@@ -144,12 +149,16 @@ class LinearMemory:
         owners = panel.owners
         scores = self._scores(self.bank.of_ends(known, device, every_row=True), len(known.times))
         so_far = panel.rows_so_far(self.bank.scaler.unseen)
-        outputs = self._blended(network, scores[known.starts[owners] + so_far - 1])
+        outputs = self.calibrated(scores[known.starts[owners] + so_far - 1])
         early = np.flatnonzero(so_far == 0)
         if len(early):
-            empty = panel.take(owners[early], np.ones_like(early))
-            outputs[early] = self.joined(network[early], empty, device)
+            outputs[early] = self.outputs(panel.take(owners[early], np.ones_like(early)), device)
         return outputs
+
+    def calibrated(self, scores: ndarray) -> ndarray:
+        """The outputs for the head's `scores`."""
+        slope, offset = self.calibration
+        return slope * (self.link(scores) if self.link else scores) + offset
 
     def _scores(self, pieces: Iterable[tuple[ndarray, ndarray]], count: int) -> ndarray:
         scores = np.empty((count, len(self.intercept)))
@@ -160,30 +169,28 @@ class LinearMemory:
                 )
         return scores + self.intercept
 
-    def _blended(self, network: ndarray, scores: ndarray) -> ndarray:
-        slope, offset = self.calibration
-        return self.blend.of(slope * (self.link(scores) if self.link else scores) + offset, network)
+
+def _table(
+    bank: MemoryBank,
+    interactions: Interactions,
+    series: Series,
+    device: torch.device,
+    positions: ndarray,
+) -> ndarray:
+    return _extended(bank, interactions, bank.table(series.take(positions), device))
 
 
 def _head(
     bank: MemoryBank,
     interactions: Interactions,
-    series: Series,
+    table_of: Callable[[ndarray], ndarray],
     problem: RidgeProblem,
     rng: np.random.Generator,
-    device: torch.device,
+    elsewhere: ndarray | float = 0.0,
 ) -> Ridge:
-    def table_of(positions: ndarray) -> ndarray:
-        return _extended(bank, interactions, bank.table(series.take(positions), device))
-
     sizes = [*bank.sizes, len(interactions.picks)]
     groups = [Group(*x) for x in zip(sizes, _FLOORS, _VARIANCES, strict=True)]
-    return fit_ridge(table_of, groups, problem, rng)
-
-
-def _error(scores: ndarray, rows: ndarray, problem: RidgeProblem) -> float:
-    squares = np.square(scores - problem.targets[rows]).mean(axis=1)
-    return float(np.average(squares, weights=problem.weight[rows]) ** 0.5)
+    return fit_ridge(table_of, groups, problem, rng, elsewhere)
 
 
 def _summaries(bank: MemoryBank, table: ndarray) -> ndarray:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy import ndarray
 from scipy import linalg
 from scipy.optimize import minimize
@@ -12,19 +11,6 @@ from scipy.optimize import minimize
 FOLDS = 5
 _PRIOR_DEVIATION = 2  # of a variance's logarithm, like the next
 _PRIOR_REACH = 6
-
-
-def half_folds(strata: ndarray, rng: np.random.Generator) -> ndarray:
-    """Each sample's half of a fold, which is ``half // 2``. In a stratum, neighbours stay together.
-
-    Windows of one recording usually follow one another. If they were in different folds, a head
-    that recognises the recording would seem to predict well.
-    """
-    groups = pd.Series(strata).groupby(strata)
-    rank = groups.cumcount().to_numpy()
-    size = groups.transform("size").to_numpy()
-    shift = rng.random(groups.ngroups)[groups.ngroup()]  # So that small strata use all folds.
-    return (2 * FOLDS * (rank + shift) / size).astype(np.int64)
 
 
 class SampleBlock(NamedTuple):

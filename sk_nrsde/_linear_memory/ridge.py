@@ -13,14 +13,15 @@ from numpy import ndarray
 from scipy import linalg
 
 from sk_nrsde._data.limits import check_size
-from sk_nrsde._linear_memory.penalties import FOLDS, SampleBlock, best_variances, half_folds
+from sk_nrsde._linear_memory.penalties import FOLDS, SampleBlock, best_variances
 
 _MOST_IN_BASIS = 2000
 _MOST_HELD_OUT = 12_000
 _MOST_IN_BLOCK = 700
-_MOST_BLOCKS = 8
+_MOST_BLOCKS = 6
 _PIECE = 1000
 _INTERCEPT = 5.0  # Its column. A large one is hardly penalised.
+_CAUTION = 3  # Set on simulated changes of the data.
 _MULTIPLES = (1, 0.25, 4, 16, 64)  # of the penalties, for more samples than they were chosen on
 
 
@@ -33,11 +34,11 @@ class Group(NamedTuple):
 
 
 class RidgeProblem(NamedTuple):
-    """The targets and weights to fit. Each stratum is spread over the folds."""
+    """The targets and weights to fit, and each sample's one of the `FOLDS`."""
 
     targets: ndarray  # (samples, outputs)
     weight: ndarray
-    strata: ndarray
+    folds: ndarray
     may_bend: bool = False  # whether the targets are the outputs themselves, so that a link fits
 
 
@@ -45,19 +46,15 @@ class Ridge(NamedTuple):
     """A fitted head, and the random samples on which it was cross-validated."""
 
     mean: ndarray  # of the columns
+    deviation: ndarray  # likewise
     basis: ndarray  # (columns, directions)
     centre: ndarray  # of the targets
     solution: ndarray  # for a column of `_INTERCEPT`, and for each direction
     penalty: float
-    halves: ndarray  # as in `half_folds`, of all samples
-    rows: ndarray  # the positions of the cross-validated ones
+    rows: ndarray  # the positions of the cross-validated samples
+    folds: ndarray  # theirs
     design: ndarray  # what multiplies the solution for each
     held_out: ndarray  # its prediction when its fold is left out
-
-    @property
-    def folds(self) -> ndarray:
-        """The folds of the samples at `rows`."""
-        return self.halves[self.rows] // 2
 
     def on_columns(self) -> tuple[ndarray, ndarray]:
         """The coefficients of the table's own columns, and the intercept."""
@@ -70,17 +67,20 @@ def fit_ridge(
     groups: Sequence[Group],
     problem: RidgeProblem,
     rng: np.random.Generator,
+    elsewhere: ndarray | float = 0.0,
 ) -> Ridge:
     """Fit by weighted least squares. `table_of` gives the columns of the samples at some positions.
 
     The coefficients lie in the span of a random sample's rows. That is exact if it holds all
     samples, and otherwise Nystroem's approximation.
+
+    A column whose deviation `elsewhere` is larger than here gets a smaller coefficient, so that the
+    head does little harm there.
     """
     centre = np.average(problem.targets, axis=0, weights=problem.weight)
     root = np.sqrt(problem.weight)
     targets = (problem.targets - centre) * root[:, None]
-    halves = half_folds(problem.strata, rng)
-    folds = halves // 2
+    folds = problem.folds
     order = rng.permutation(len(root))
     sample = order[:_MOST_IN_BASIS]
     rest = order[_MOST_IN_BASIS:]
@@ -93,7 +93,8 @@ def fit_ridge(
     parts = [slice(*x) for x in pairwise(np.cumsum([0, *sizes]))]
     mean = table.mean(axis=0)
     deviation = table.std(axis=0)
-    scale = 1 / (deviation + np.repeat([group.floor for group in groups], sizes))
+    floors = np.repeat([group.floor for group in groups], sizes)
+    scale = 1 / (np.maximum(deviation, _CAUTION * elsewhere) + floors)
     for part in parts:
         scale[part] /= np.sqrt(1 + np.square(deviation[part] * scale[part]).sum())
     table -= mean
@@ -116,7 +117,9 @@ def fit_ridge(
     table *= spread
     basis, coordinates = linalg.qr(table.T, mode="economic", overwrite_a=True)
     basis *= (scale * spread)[:, None]
-    others = ((x, (table_of(x) - mean) @ basis) for x in _pieces(rest, _PIECE))
+    # This product is the largest of a fit, and its rounding is far below the penalty's effect.
+    single = basis.astype(np.float32) if len(rest) else basis
+    others = ((x, (table_of(x) - mean).astype(np.float32) @ single) for x in _pieces(rest, _PIECE))
 
     # Sum each fold's normal equations, and keep the first rows to cross-validate on.
     size = basis.shape[1] + 1
@@ -126,7 +129,7 @@ def fit_ridge(
     design = np.empty((len(rows), size))
     done = 0
     for own, piece in chain([(sample, coordinates.T)], others):
-        piece = np.insert(piece, 0, _INTERCEPT, axis=1)
+        piece = np.insert(piece.astype(np.float64), 0, _INTERCEPT, axis=1)
         kept = design[done : done + len(own)]
         kept[:] = piece[: len(kept)]
         done += len(own)
@@ -141,12 +144,13 @@ def fit_ridge(
     best = np.argmin([np.square(x * root[rows, None] - targets[rows]).sum() for x in tried])
     return Ridge(
         mean=mean,
+        deviation=deviation,
         basis=basis,
         centre=centre,
         solution=_solved(grams.sum(axis=0), moments.sum(axis=0), penalties[best]),
         penalty=penalties[best],
-        halves=halves,
         rows=rows,
+        folds=folds[rows],
         design=design,
         held_out=centre + tried[best],
     )
@@ -165,5 +169,5 @@ def _held_out(
 ) -> ndarray:
     gram = grams.sum(axis=0)
     moment = moments.sum(axis=0)
-    each = np.stack([_solved(gram - grams[n], moment - moments[n], penalty) for n in range(FOLDS)])
-    return (design @ each)[folds, np.arange(len(folds))]
+    each = np.hstack([_solved(gram - grams[n], moment - moments[n], penalty) for n in range(FOLDS)])
+    return (design @ each).reshape(len(folds), FOLDS, -1)[np.arange(len(folds)), folds]

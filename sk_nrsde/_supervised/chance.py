@@ -5,42 +5,46 @@ import warnings
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from sk_nrsde._linear_memory.linear_memory import LinearMemory
+from sk_nrsde._supervised.measuring import HELD_OUT_LOSS, Measured
 from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._training.net import Net
 
 # The share of the prior's loss that counts as chance. Any model gains a little on what it has seen.
 _ON_NEW_SAMPLES = 0.98
 _ON_SEEN_SAMPLES = 0.95
-_LEAST_SAMPLES = 40  # With fewer, a good head often looks like chance in cross-validation.
+_BY_LUCK = 3.0  # nats: what choosing and calibrating on the held-out samples gains on noise
+_LEAST_SAMPLES = 40  # With fewer, a good model often looks like chance on those held out.
 _LEAST_EPOCHS = 5  # With fewer of both, the training loss is mostly that of the initial weights.
 
 
-def warn_if_at_chance(
-    net: Net, memory: LinearMemory | None, trained: Targets, validated: Targets
-) -> None:
-    """Losses on samples that a part has not seen decide, and without any its training loss does."""
+def warn_if_at_chance(net: Net, measured: Measured, trained: Targets, validated: Targets) -> None:
+    """The loss on unseen samples decides, and without any the training loss does."""
     if len(np.unique(trained.values)) < 2:
         return
-    shares = {}
-    has_many = len(trained.weight) >= _LEAST_SAMPLES
+    has_many = len(validated.weight) >= _LEAST_SAMPLES
     smoothing = float(net.criterion_.label_smoothing)
     last = net.history[-1]
-    if "valid_loss" in last:
+    losses = measured.choices.get(HELD_OUT_LOSS.name)
+    limit = _ON_NEW_SAMPLES
+    if isinstance(losses, dict) and measured.answers:
+        name = "loss on held-out samples"
+        share = losses["whole"] / losses["base rate"] if has_many else 0
+        limit -= _BY_LUCK / (len(measured.answers.rows) * losses["base rate"])
+    elif "valid_loss" in last:
+        name = "validation loss"
         stopper = dict(net.callbacks_).get("stop_early")
         kept = stopper.dynamic_threshold_ if stopper else last["valid_loss"]
-        shares["validation loss"] = kept / _loss_of_prior(trained, validated, smoothing)
-    if memory and has_many:
-        shares["linear memory's cross-validated error"] = memory.unexplained
-    limit = _ON_NEW_SAMPLES if shares else _ON_SEEN_SAMPLES
-    if not shares and not memory and (has_many or len(net.history) >= _LEAST_EPOCHS):
-        shares["training loss"] = last["train_loss"] / _loss_of_prior(trained, trained, smoothing)
-    if shares and min(shares.values()) > limit:
-        found = " and ".join(f"its {name} is {x:.0%}" for name, x in shares.items())
+        share = kept / _loss_of_prior(trained, validated, smoothing)
+    else:
+        name = "training loss"
+        limit = _ON_SEEN_SAMPLES
+        is_telling = not measured.choices and (has_many or len(net.history) >= _LEAST_EPOCHS)
+        share = last["train_loss"] / _loss_of_prior(trained, trained, smoothing) * is_telling
+    if share > max(limit, 0.5):
         warnings.warn(
-            f"The classifier has not beaten the class prior: {found} of that of guessing by the "
-            "classes' shares, so its predictions may be at chance. Check that y belongs to X, and "
-            "try more epochs, a lower p or another lr.",
+            f"The classifier has not beaten the class prior: its {name} is {share:.0%} of that of "
+            "guessing by the classes' shares, so its predictions may be at chance. Check that y "
+            "belongs to X, and try more epochs, a lower p or another lr.",
             ConvergenceWarning,
             stacklevel=5,
         )

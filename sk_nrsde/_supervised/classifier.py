@@ -10,15 +10,14 @@ from scipy.special import softmax
 from sklearn.metrics import accuracy_score
 
 from sk_nrsde._base.choices import Choices
+from sk_nrsde._base.fitting import Fit
 from sk_nrsde._base.parameters import NON_NEGATIVE, SHARE, Constraint, parameter
 from sk_nrsde._data.argument_types import Data, Seed
-from sk_nrsde._data.tables.foreign import as_pandas
-from sk_nrsde._data.tables.names import reordering
-from sk_nrsde._data.targets import as_weights
-from sk_nrsde._linear_memory.linear_memory import LinearMemory
+from sk_nrsde._data.targets import as_table, as_weights
 from sk_nrsde._supervised.chance import warn_if_at_chance
+from sk_nrsde._supervised.inputs import Examples
+from sk_nrsde._supervised.measuring import Measured
 from sk_nrsde._supervised.supervised import Supervised
-from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._supervised.tasks.classes import Classes, as_labels
 from sk_nrsde._training.rules import label_smoothing
 
@@ -46,20 +45,22 @@ class Classifier(Supervised):
     )
 
     def score(self, X: Data, y: Data, sample_weight: Data | None = None) -> float:
-        """Return the accuracy of `predict`."""
+        """Return the accuracy of `predict`. Of several columns, all known labels must be right."""
         predicted = self.predict(X)
         index = self._input().reader.index(X, len(predicted)).with_ids_of(y)
-        truth = as_pandas(y)
+        weights = as_weights(sample_weight, index)
         if np.ndim(predicted) == 1:
-            truth = as_labels(y, index)
-        else:
-            index.check(y, len(truth), "y")
-            names = tuple(getattr(truth, "columns", ())), tuple(predicted.columns)
-            order = reordering(*names)
-            truth = truth.iloc[:, order] if order else truth
-        return float(
-            accuracy_score(truth, predicted, sample_weight=as_weights(sample_weight, index))
-        )
+            return float(accuracy_score(as_labels(y, index), predicted, sample_weight=weights))
+        truth = as_table(y, predicted.columns)
+        index.check(y, len(truth), "y")
+        if truth.shape != predicted.shape:
+            raise ValueError(
+                f"y has {truth.shape[1]} columns, but the fit had {predicted.shape[1]}."
+            )
+        unknown = truth.isna().to_numpy()
+        known_values = truth.astype(object).where(~unknown, None).to_numpy()
+        is_right = (unknown | (known_values == predicted.to_numpy())).all(axis=1)
+        return float(np.average(is_right, weights=weights * ~unknown.all(axis=1)))
 
     def sample_proba(self, X: Data, n_samples: int = 100, random_state: Seed = None) -> ndarray:
         """Return the class probabilities of single random solves, as (n_samples, len(X), classes).
@@ -82,10 +83,10 @@ class Classifier(Supervised):
     def _task(self) -> Classes:
         return Classes(self.class_weight, self.label_smoothing)
 
-    def _warn_if_untrained(
-        self, memory: LinearMemory | None, trained: Targets, validated: Targets
+    def _conclude(
+        self, fit: Fit[Any], trained: Examples, validated: Examples | None, measured: Measured
     ) -> None:
-        warn_if_at_chance(self.net_, memory, trained, validated)
+        warn_if_at_chance(self.net_, measured, trained.targets, (validated or trained).targets)
 
     def _choices(self) -> Choices:
         return super()._choices() | {label_smoothing: self._training_choice("label_smoothing")}

@@ -18,10 +18,11 @@ _SECONDS = {"days": 86400, "hours": 3600, "minutes": 60}
 def hidden_path(
     estimator: Supervised, X: Data, series: int, random_state: Seed
 ) -> tuple[ndarray, ndarray, ndarray, str | None]:
-    """The times, states and gate of one solve, and the unit of the times if it is known."""
+    """The times, states and gate of one solve of one network, and any known unit of the times."""
     predictor = estimator._predictor("HiddenPathDisplay.from_estimator")
     panel = predictor.read(X)
-    model = predictor.model(1)
+    ensemble = predictor.model(1)
+    model = ensemble.first
     if random_state is not None:
         model.settings = replace(model.settings, seed=int(new_rng(random_state).integers(2**62)))
 
@@ -33,7 +34,7 @@ def hidden_path(
         return rows[: int(inputs.n_steps[0]) + 1, 0]
 
     chosen = panel.take(np.array([checked_position(series, len(panel), "series")]))
-    _, rows = next(predictor.solved(chosen, model, columns))
+    _, rows = next(predictor.solved(chosen, ensemble, columns))
     states, dt, gate = np.split(rows, model.field.hidden_size + np.arange(2), axis=1)
     times = dt.cumsum() * predictor.encoder.scaler.duration
     unit = None

@@ -15,8 +15,8 @@ from numpy import ndarray
 
 from sk_nrsde._base.choices import Choices
 from sk_nrsde._data.argument_types import Data
-from sk_nrsde._data.targets import SampleIndex
-from sk_nrsde._linear_memory.linear_memory import LinearMemory, Trial
+from sk_nrsde._data.targets import SampleIndex, as_groups
+from sk_nrsde._linear_memory.linear_memory import ErrorHead, LinearMemory, UnseenAnswers
 from sk_nrsde._supervised.tasks import Targets, Task
 from sk_nrsde._training.batches import DeviceDataset
 from sk_nrsde._training.rules import Budget
@@ -29,6 +29,15 @@ class Examples(NamedTuple):
     samples: Any
     targets: Targets
     layout: Any
+
+
+class Given(NamedTuple):
+    """What a user passes to `fit`, to train or to validate on."""
+
+    X: Data | None = None
+    y: Data | None = None
+    sample_weight: Data | None = None
+    groups: Data | None = None
 
 
 class Layouts(NamedTuple):
@@ -52,18 +61,17 @@ class Reader(ABC):
     def index(self, X: Data, size: int) -> SampleIndex:
         """The number and the ids of the samples, which the targets must match."""
 
-    def examples(
-        self, X: Data, y: Data, weight: Data | None, task: Task, like: Layouts
-    ) -> Examples:
+    def examples(self, given: Given, task: Task, like: Layouts) -> Examples:
         """The samples that have some weight, with their targets."""
-        samples, layout = self.read(X, like.X)
-        index = self.index(X, len(samples)).with_ids_of(y)
-        targets = task.encode(y, weight, index, like.y)
+        samples, layout = self.read(given.X, like.X)
+        index = self.index(given.X, len(samples)).with_ids_of(given.y)
+        targets = task.encode(given.y, given.sample_weight, index, like.y)
+        targets = targets._replace(groups=as_groups(given.groups, index))
         return Examples(*targets.without_weightless(samples), layout)
 
-    def strata(self, samples: Any, targets: Targets) -> ndarray:
-        """The stratum of each member of the dataset, for a hold-out."""
-        return targets.strata
+    def members(self, samples: Any) -> ndarray:
+        """The member of the dataset that holds each sample."""
+        return np.arange(len(samples))
 
 
 class Encoding(ABC):
@@ -93,10 +101,9 @@ class Encoding(ABC):
 class NetworkBuilder(ABC):
     """Builds the torch model around a family's field, and says how it runs."""
 
-    @property
     @abstractmethod
-    def budget(self) -> Budget:
-        """The least training of the network."""
+    def budget(self, data: Any) -> Budget:
+        """The least training of a network on the dataset `data`."""
 
     @abstractmethod
     def build(
@@ -133,7 +140,7 @@ class Checks:
     def of_training(self, encoder: Any, samples: Any) -> None:
         """Check the samples of a fit."""
 
-    def of_prediction(self, encoder: Any, samples: Any) -> None:
+    def of_prediction(self, encoder: Any, samples: Any, layout: Any) -> None:
         """Check the samples that a user passes to a fitted model."""
 
     def of_solve(self, encoder: Any, samples: Any, model: Model) -> None:
@@ -141,18 +148,35 @@ class Checks:
 
 
 class MemoryFitter(Protocol):
-    """Fits the linear memory that stands beside the network."""
+    """Fits the linear memory that stands beside the networks. `folds` has one for each sample."""
 
     def fit(
         self,
         encoder: Any,
         samples: Any,
         targets: Targets,
-        earlier: LinearMemory | None,
+        folds: ndarray,
         rng: np.random.Generator,
         device: torch.device,
-    ) -> tuple[LinearMemory, Trial | None]:
-        """Return the memory, and any samples that the network should leave out to be compared."""
+    ) -> tuple[LinearMemory, UnseenAnswers]:
+        """Return a new memory, and its cross-validated outputs."""
+
+    def correction(
+        self,
+        earlier: LinearMemory,
+        samples: Any,
+        targets: Targets,
+        folds: ndarray,
+        rng: np.random.Generator,
+        device: torch.device,
+    ) -> ErrorHead:
+        """Fit a head to the errors of an `earlier` memory."""
+
+    def answers(self, memory: LinearMemory, samples: Any, device: torch.device) -> UnseenAnswers:
+        """The memory's outputs for validation samples."""
+
+    def rates(self, samples: Any, targets: Targets) -> ndarray:
+        """The share of each stratum on which the head is fitted."""
 
 
 class Input(NamedTuple):

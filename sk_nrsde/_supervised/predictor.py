@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,49 +15,60 @@ from sk_nrsde._base.runtime import new_rng
 from sk_nrsde._data.argument_types import Data, Seed
 from sk_nrsde._data.limits import check_size
 from sk_nrsde._linear_memory.linear_memory import LinearMemory
+from sk_nrsde._supervised.blending import Blend
+from sk_nrsde._supervised.ensemble import Ensemble
 from sk_nrsde._supervised.inputs import Input
 from sk_nrsde._supervised.tasks import Samples
 from sk_nrsde._training.net import Net
-from sk_nrsde.nn.models import Model
 
 _MOST_COPIES = 50
 
 
 @dataclasses.dataclass(frozen=True)
 class Predictor:
-    """A trained net, with the layout and the encoder that `source` gave in its fit."""
+    """A model's parts, with the layout and the encoder that `source` gave in its fit."""
 
     source: Input
     layout: Any
     encoder: Any
-    net: Net
+    nets: Sequence[Net]
     memory: LinearMemory | None
+    blend: Blend
     n_mc: int
+
+    @property
+    def device(self) -> torch.device:
+        """Where the networks run."""
+        return torch.device(self.nets[0].device)
 
     def read(self, X: Data) -> Samples:
         """Convert `X` for a prediction."""
         samples = self.source.reader.read(X, self.layout)[0]
-        self.source.checks.of_prediction(self.encoder, samples)
+        self.check(samples)
         return samples
 
-    @torch.inference_mode(False)
-    def model(self, n_mc: int | None = None) -> Model:
-        """A copy of the torch model for prediction."""
-        return self.net.module_.for_prediction(self.n_mc if n_mc is None else n_mc)
+    def check(self, samples: Samples) -> None:
+        """Warn of what is unusual in a user's `samples`."""
+        self.source.checks.of_prediction(self.encoder, samples, self.layout)
+
+    def model(self, n_mc: int | None = None) -> Ensemble:
+        """A copy of the networks for prediction."""
+        return Ensemble.of(self.nets, self.n_mc if n_mc is None else n_mc)
 
     def solved(
-        self, samples: Samples, model: Model, call: Callable[..., torch.Tensor]
+        self, samples: Samples, model: Ensemble, call: Callable[..., torch.Tensor]
     ) -> Iterator[tuple[ndarray, ndarray]]:
         """Yield positions among `samples`, and what `call` makes of them, as float64."""
-        self.source.checks.of_solve(self.encoder, samples, model)
-        chunks = self.encoder.chunks(samples, copies=model.copies)
+        self.source.checks.of_solve(self.encoder, samples, model.first)
+        chunks = self.encoder.chunks(samples, copies=model.first.copies)
         while True:
             # Some of torchsde's methods differentiate the diffusion.
-            with torch.inference_mode(False), torch.no_grad(), self.source.builder.threads(model):
+            threads = self.source.builder.threads(model.first)
+            with torch.inference_mode(False), torch.no_grad(), threads:
                 chunk = next(chunks, None)
                 if chunk is None:
                     return
-                results = call(chunk[1].to(self.net.device, torch.float64)).cpu().numpy()
+                results = call(chunk[1].to(self.device, torch.float64)).cpu().numpy()
             yield chunk[0], results
 
     def __call__(self, X: Data) -> ndarray:
@@ -65,19 +76,19 @@ class Predictor:
 
     def outputs(self, samples: Samples) -> ndarray:
         """The model's (samples, outputs)."""
-        return self.checked(self._joined(self.final_outputs(samples, self.model()), samples))
+        return self.checked(self.joined(self.final_outputs(samples, self.model()), samples))
 
-    def final_outputs(self, samples: Samples, model: Model) -> ndarray:
-        """The outputs of the network alone, which may not be finite."""
-        outputs = np.empty((len(samples), model.head.linear.out_features))
+    def final_outputs(self, samples: Samples, model: Ensemble) -> ndarray:
+        """The outputs of the networks alone, which may not be finite."""
+        outputs = np.empty((len(samples), model.outputs))
         for positions, results in self.solved(samples, model, model):
             outputs[positions] = results
         return outputs
 
     def features(self, samples: Samples) -> ndarray:
-        """What the network's linear head reads."""
+        """What the networks' linear heads read."""
         model = self.model()
-        features = np.empty((len(samples), model.head.linear.in_features))
+        features = np.empty((len(samples), len(model.models) * model.first.head.linear.in_features))
         for positions, results in self.solved(samples, model, model.embedded):
             features[positions] = results
         return self.checked(features)
@@ -86,10 +97,10 @@ class Predictor:
         """The (n_samples, samples, outputs) of single solves, whose draws all samples share."""
         check_count(n_samples, "n_samples")
         model = self.model(1)
-        shape = (len(samples), int(n_samples), model.head.linear.out_features)
+        shape = (len(samples), int(n_samples), model.outputs)
         job = f"{n_samples:,} draws for each {self.source.reader.noun} of {len(samples):,}"
         check_size(8 * math.prod(shape), job, "Ask for fewer")
-        if not model.copies:
+        if not model.first.copies:
             warnings.warn(
                 "Nothing is random in this model's predictions, so they have no spread. Fit with "
                 "dropout='nrsde' and p > 0.",
@@ -97,19 +108,20 @@ class Predictor:
             )
             return np.stack([self.outputs(samples)] * n_samples)
         outputs = np.empty(shape)
-        rng = new_rng(model.settings.seed if random_state is None else random_state)
+        rng = new_rng(model.first.settings.seed if random_state is None else random_state)
         for done in range(0, n_samples, _MOST_COPIES):
             copies = min(n_samples - done, _MOST_COPIES)
-            seed = int(rng.integers(2**62))
-            model.settings = dataclasses.replace(model.settings, n_mc=int(copies), seed=seed)
+            model.redraw(int(copies), seed=int(rng.integers(2**62)))
             for positions, results in self.solved(samples, model, model.each_solve):
                 outputs[positions, done : done + copies] = results
-        outputs = self._joined(outputs.swapaxes(0, 1), samples)
+        outputs = self.joined(outputs.swapaxes(0, 1), samples)
         return self.checked(outputs.swapaxes(0, 1)).swapaxes(0, 1)
 
-    def _joined(self, outputs: ndarray, samples: Any) -> ndarray:
-        device = torch.device(self.net.device)
-        return self.memory.joined(outputs, samples, device) if self.memory else outputs
+    def joined(self, outputs: ndarray, samples: Any) -> ndarray:
+        """The model's outputs, from the (..., samples, outputs) of its networks."""
+        return self.blend.of(
+            self.memory.outputs(samples, self.device) if self.memory else 0, outputs
+        )
 
     def checked(self, outputs: ndarray, owners: ndarray | None = None) -> ndarray:
         """Refuse outputs that are not finite. `owners` has the sample of each, if they differ."""

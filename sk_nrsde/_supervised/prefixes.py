@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy import ndarray
 
 from sk_nrsde._data.argument_types import Data
@@ -40,13 +39,6 @@ def scored_outputs(
     return outputs, y.reset_index(drop=True), weights
 
 
-def outputs_of_examples(predictor: Predictor, samples: Any) -> ndarray:
-    """The outputs for the `samples` of a fit, which are prefixes if their targets have times."""
-    if predictor.source.reader.per_time:
-        return outputs_at(predictor, samples)
-    return predictor.outputs(samples)
-
-
 def outputs_at(predictor: Predictor, wanted: Prefixes) -> ndarray:
     """The outputs for each of the `wanted` prefixes."""
     outputs = _at_rows(predictor, wanted.survey)[wanted.rows]
@@ -65,7 +57,7 @@ def _at_rows(predictor: Predictor, panel: Panel) -> ndarray:
     """
     encoder = predictor.encoder
     model = predictor.model()
-    encoder.warn_if_long(panel)
+    predictor.check(panel)
     step = encoder.causal_steps(panel)
     owners = panel.owners
     lengths = np.arange(len(owners)) - panel.starts[owners] + 1
@@ -77,7 +69,7 @@ def _at_rows(predictor: Predictor, panel: Panel) -> ndarray:
             f"all, and the limit is {_MOST_VALUES:,.0f}. Pass fewer or shorter series, or fit with "
             "interpolation='rectilinear' and max_steps=None, for which one solve is enough."
         )
-    outputs = np.empty((len(owners), model.head.linear.out_features))
+    outputs = np.empty((len(owners), model.outputs))
     causal = np.bincount(owners[step >= 0], minlength=len(panel))
     series = np.flatnonzero(causal)
     if len(series):
@@ -89,13 +81,13 @@ def _at_rows(predictor: Predictor, panel: Panel) -> ndarray:
             rows = panel.starts[chosen][which] + place
             outputs[rows] = paths[which, step[rows]]
     memory = predictor.memory
-    device = torch.device(predictor.net.device)
+    remembered = np.zeros_like(outputs)
     for rows in np.split(rest, np.flatnonzero(np.diff(values // _CHUNK_VALUES)) + 1):
         if len(rows):
             prefixes = panel.take(owners[rows], lengths[rows])
             outputs[rows] = predictor.final_outputs(prefixes, model)
             if memory and encoder.lattice:  # Then these are all rows.
-                outputs[rows] = memory.joined(outputs[rows], prefixes, device)
+                remembered[rows] = memory.outputs(prefixes, predictor.device)
     if memory and not encoder.lattice:
-        outputs = memory.joined_at_rows(outputs, panel, device)
-    return predictor.checked(outputs, owners)
+        remembered = memory.outputs_at_rows(panel, predictor.device)
+    return predictor.checked(predictor.blend.of(remembered, outputs), owners)

@@ -1,39 +1,32 @@
 """The series classifier, as scikit-learn and sktime call it."""
 
-import copy
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+import numpy as np
 import pandas as pd
-import sklearn.base
-import torch
 from numpy import ndarray
 from scipy.special import softmax
 from sklearn.metrics import accuracy_score
 from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.utils.metaestimators import available_if
 
 from sk_nrsde._base.choices import Choices
 from sk_nrsde._base.parameters import check_parameters, parameter
 from sk_nrsde._base.runtime import new_rng
-from sk_nrsde._base.sktime_adapter import SktimeClassifier, mark_fitted
+from sk_nrsde._base.sktime_adapter import SktimeClassifier
 from sk_nrsde._data.argument_types import Data
-from sk_nrsde._data.tables.foreign import as_pandas
 from sk_nrsde._data.tables.input_rows import series_ids, splittable
-from sk_nrsde._files.codec import Tree
+from sk_nrsde._data.targets import has_several_columns
 from sk_nrsde._supervised.classifier import Classifier
-from sk_nrsde._supervised.predictor import Predictor
+from sk_nrsde._supervised.inputs import Given
 from sk_nrsde._supervised.prefixes import running_outputs, scored_outputs
 from sk_nrsde._supervised.series import rules
 from sk_nrsde._supervised.series.readers import has_targets_per_time
 from sk_nrsde._supervised.series_estimator import SERIES_ATTRIBUTES, SeriesEstimator
 from sk_nrsde._supervised.stream import Stream
 from sk_nrsde._supervised.tasks.classes import as_labels
-
-
-def _has_several_columns(y: Data) -> bool:
-    shape: tuple[int, ...] = getattr(y, "shape", ())
-    return len(shape) == 2 and shape[1] > 1
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -77,7 +70,8 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
     >>> classifier.score(*load_japanese_vowels(split="test")) > 0.9
     True"""
 
-    _DERIVED = (*Classifier._DERIVED, "classifiers_")
+    _COLUMNS = "classifiers_"
+    _DERIVED = (*Classifier._DERIVED, _COLUMNS)
 
     def fit(
         self,
@@ -85,6 +79,7 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
         y: Data,
         sample_weight: Data | None = None,
         *,
+        groups: Data | None = None,
         X_val: Data | None = None,
         y_val: Data | None = None,
         sample_weight_val: Data | None = None,
@@ -99,15 +94,18 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
             DataFrame, or the result of `from_long`. NaN is a missing value.
         y : array-like of shape (series,)
             The labels, in the order of `X`. As in sktime, a table with several columns trains one
-            model for each. For labels per time, pass a Series indexed by (id, time), in which NaN
-            is unlabelled, or the y of ``from_long(..., per_time=True)``.
+            model for each, and there NaN is an unknown label. For labels per time, pass a Series
+            indexed by (id, time), in which NaN is unlabelled, or the y of
+            ``from_long(..., per_time=True)``.
         sample_weight : array-like of shape (series,), optional
             A series of weight 0 is left out altogether. With targets per time, it may also be
             indexed as `y` is.
+        groups : array-like of shape (series,), optional
+            Series of one group, such as the stays of a patient, are held out together. Pass this
+            whenever series are alike for a reason that will not hold for new ones.
         X_val, y_val, sample_weight_val : optional
-            Validation data, in the same forms. They are never trained on. They replace the share
-            that `early_stopping` would hold out, and set the network's share beside the memory.
-            The probabilities are calibrated on them.
+            Validation data, in the same forms. They are never trained on. They replace the series
+            that would be held out, so they end the training, weigh the parts and calibrate.
 
         Returns
         -------
@@ -121,12 +119,11 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
                 f"train_on_prefixes=True needs interpolation='rectilinear': a {self.interpolation} "
                 "path shows a value before it is observed, and early outputs would rely on that."
             )
-        if _has_several_columns(y) and not per_time:
-            if sample_weight is not None or X_val is not None or y_val is not None:
-                name = "X_val" if sample_weight is None else "sample_weight"
-                raise ValueError(f"{name} needs a y of one column. Fit each one separately.")
-            return self._fit_each_column(X, y)
-        self._train(source, (X, y, sample_weight), (X_val, y_val, sample_weight_val))
+        given = Given(X, y, sample_weight, groups)
+        validation = Given(X_val, y_val, sample_weight_val)
+        if has_several_columns(y) and not per_time:
+            return self._fit_each_column(given, validation)
+        self._train(source, given, validation)
         return self
 
     def predict_proba(self, X: Data) -> Any:
@@ -134,7 +131,7 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
         columns = self._columns()
         if columns:
             tables = [pd.DataFrame(x.predict_proba(X), series_ids(X), x.classes_) for x in columns]
-            return pd.concat(tables, axis=1, keys=self.classifiers_.columns)
+            return pd.concat(tables, axis=1, keys=self._column_names)
         return softmax(self._predictor("predict_proba")(X), axis=1)
 
     def predict(self, X: Data) -> Any:
@@ -142,9 +139,19 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
         columns = self._columns()
         if columns:
             table = pd.DataFrame(dict(enumerate(x.predict(X) for x in columns)), series_ids(X))
-            return table.set_axis(self.classifiers_.columns, axis=1)
+            return table.set_axis(self._column_names, axis=1)
         best = self._predictor("predict")(X).argmax(axis=1)
         return self.classes_[best]
+
+    @available_if(lambda self: self._has_two_classes_in_each_column())
+    def decision_function(self, X: Data) -> ndarray:
+        """Return the log odds of each column's second class, as (series, columns).
+
+        It exists after a fit on several columns of two classes each, where scorers such as
+        "roc_auc" need one number for each column.
+        """
+        logits = (x._predictor("decision_function")(X) for x in self._columns())
+        return np.column_stack([x[:, 1] - x[:, 0] for x in logits])
 
     def predict_proba_path(self, X: Data, at: Data | None = None) -> pd.DataFrame:
         """Return the class probabilities at every observation, or at other times.
@@ -198,52 +205,17 @@ class SeriesClassifier(SeriesEstimator, Classifier, SktimeClassifier):
     def _choices(self) -> Choices:
         return super()._choices() | {rules.augment: self._training_choice("augment")}
 
-    def _fit_state(self) -> Tree | None:
-        columns = self._columns()
-        if not columns:
-            return super()._fit_state()
-        return {"columns": self.classifiers_.columns, "fits": [x._fit_state() for x in columns]}
-
-    def _restore_fit(self, fit: Tree, device: torch.device | None) -> None:
-        if "columns" not in fit:
-            return super()._restore_fit(fit, device)
-        columns = [sklearn.base.clone(self) for _ in fit["fits"]]
-        for classifier, own in zip(columns, fit["fits"], strict=True):
-            classifier._restore_fit(own, device)
-        return self._set_columns(fit["columns"], columns)
-
-    def _columns(self) -> list[Self]:
-        """The classifier of each column, if `y` had several."""
-        return list(self.classifiers_.iloc[0]) if "classifiers_" in vars(self) else []
-
-    def _predictor(self, method: str) -> Predictor:
-        if self._columns():
-            raise ValueError(
-                f"y had several columns, so there are several models. Call {method} on one of "
-                "them, such as classifiers_.iloc[0, 0]."
-            )
-        return super()._predictor(method)
-
-    def _fit_each_column(self, X: Data, y: Data) -> Self:
-        table = y if isinstance(y, pd.DataFrame) else pd.DataFrame(as_pandas(y))
-        starts = [sklearn.base.clone(self) for _ in table]
-        if self.warm_start and self._columns() and table.columns.equals(self.classifiers_.columns):
-            starts = [copy.deepcopy(x).set_params(**self.get_params()) for x in self._columns()]
-        columns = (column if table is y else column.to_numpy() for _, column in table.items())
-        fitted = [start.fit(X, column) for start, column in zip(starts, columns, strict=True)]
-        self.reset()
-        self._set_columns(table.columns, fitted)
-        return self
+    def _has_two_classes_in_each_column(self) -> bool:
+        return {len(x.classes_) for x in self._columns()} == {2}
 
     def _set_columns(self, names: pd.Index, fitted: list[Self]) -> None:
-        self.classifiers_ = pd.DataFrame([fitted], columns=names)
-        self.n_features_in_ = fitted[0].n_features_in_
-        self.fit_time_: int = sum(x.fit_time_ for x in fitted)
-        mark_fitted(self)
+        super()._set_columns(names, fitted)
+        # scikit-learn's scorers tell a model of several labels by a list here.
+        self.__dict__["classes_"] = [x.classes_ for x in fitted]
 
     def _out_of_fold(self, X: Data, y: Data, cv: object, method: str) -> ndarray | None:
         """The predictions of `fit_predict`, or None where sktime's own will do."""
-        if cv is None or _has_several_columns(y):
+        if cv is None or has_several_columns(y):
             return None
         if isinstance(cv, int):
             seed = int(new_rng(self.random_state).integers(2**32))

@@ -1,20 +1,36 @@
 """The series regressor, as scikit-learn and sktime call it."""
 
+import warnings
 from collections.abc import Hashable, Mapping
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
+from numpy import ndarray
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
+from sk_nrsde._base.fitting import Fit
 from sk_nrsde._base.sktime_adapter import SktimeRegressor
 from sk_nrsde._data.argument_types import Data
+from sk_nrsde._data.tables.columns import as_floats
 from sk_nrsde._data.tables.input_rows import series_ids
-from sk_nrsde._data.targets import SampleIndex, as_weights
+from sk_nrsde._data.targets import (
+    SampleIndex,
+    are_row_numbers,
+    as_table,
+    as_weights,
+    has_several_columns,
+)
+from sk_nrsde._supervised.deviation import Deviation
+from sk_nrsde._supervised.inputs import Examples, Given
+from sk_nrsde._supervised.measuring import Measured
+from sk_nrsde._supervised.predictor import Predictor
 from sk_nrsde._supervised.prefixes import running_outputs, scored_outputs
 from sk_nrsde._supervised.series.readers import has_targets_per_time
 from sk_nrsde._supervised.series_estimator import SERIES_ATTRIBUTES, SeriesEstimator
 from sk_nrsde._supervised.stream import Stream
+from sk_nrsde._supervised.tasks import Samples
 from sk_nrsde._supervised.tasks.numbers import Numbers, as_targets
 
 _SPREAD_DRAWS = 50
@@ -50,6 +66,9 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
     True"""
 
     _task = Numbers()
+    _SAVED = (*SeriesEstimator._SAVED, "_deviation")
+    _COLUMNS = "regressors_"
+    _DERIVED = (*SeriesEstimator._DERIVED, _COLUMNS)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -62,6 +81,7 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
         y: Data,
         sample_weight: Data | None = None,
         *,
+        groups: Data | None = None,
         X_val: Data | None = None,
         y_val: Data | None = None,
         sample_weight_val: Data | None = None,
@@ -75,22 +95,32 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
             (channels, time) arrays or of time-indexed DataFrames, sktime's nested or multi-index
             DataFrame, or the result of `from_long`. NaN is a missing value.
         y : array-like of shape (series,) or (series, targets)
-            In the order of `X`. Each target is standardised, so all count alike. For targets per
+            In the order of `X`. Each target is standardised, so all count alike. Among several,
+            NaN is an unknown target, and each column then gets a model of its own. For targets per
             time, pass a pandas object indexed by (id, time), in which NaN is unlabelled, or the y
             of ``from_long(..., per_time=True)``.
         sample_weight : array-like of shape (series,), optional
             A series of weight 0 is left out altogether. With targets per time, it may also be
             indexed as `y` is.
+        groups : array-like of shape (series,), optional
+            Series of one group, such as the stays of a patient, are held out together. Pass this
+            whenever series are alike for a reason that will not hold for new ones.
         X_val, y_val, sample_weight_val : optional
-            Validation data, in the same forms. They are never trained on. They replace the share
-            that `early_stopping` would hold out, and set the network's share beside the memory.
+            Validation data, in the same forms. They are never trained on. They replace the series
+            that would be held out, so they end the training, weigh the parts and set the deviation.
 
         Returns
         -------
         self
         """
         source = self._input_for(X, y)
-        self._train(source, (X, y, sample_weight), (X_val, y_val, sample_weight_val))
+        given = Given(X, y, sample_weight, groups)
+        validation = Given(X_val, y_val, sample_weight_val)
+        goes_on = self.warm_start and self._columns()
+        is_table = has_several_columns(y) and not source.reader.per_time
+        if is_table and (goes_on or _has_gaps(y) or _has_gaps(y_val)):
+            return self._fit_each_column(given, validation)
+        self._train(source, given, validation)
         return self
 
     def predict(self, X: Data, return_std: bool = False) -> Any:
@@ -99,10 +129,11 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
         As in sktime, a DataFrame of several columns gives a DataFrame, and one of a single column
         gives a (series,) array.
 
-        With `return_std`, also return the standard deviation over 50 single solves, each with its
-        own gate and noise. It shows how much a prediction depends on those draws. It leaves out
-        the noise of the targets, so it is not the size of the error.
+        With `return_std`, also return the standard deviation of each target around its prediction.
+        It is learned from the errors on held-out series, and follows the noise where that varies.
         """
+        if self._columns():
+            return self._predict_each_column(X, return_std)
         predictor = self._predictor("predict")
         panel = predictor.read(X)
         form = self._targets
@@ -110,8 +141,7 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
         mean = form.shaped(form.restored(predictor.outputs(panel)), ids)
         if not return_std:
             return mean
-        draws = predictor.sampled_outputs(panel, _SPREAD_DRAWS, None)
-        return mean, form.shaped((draws - draws[0]).std(axis=0, ddof=1) * form.std, ids)
+        return mean, form.shaped(self._deviations(predictor, panel) * form.std, ids)
 
     def predict_path(self, X: Data, at: Data | None = None) -> pd.Series | pd.DataFrame:
         """Return `predict` of each series up to every observation, or up to other times.
@@ -162,10 +192,87 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
         else:
             predicted = self.predict(X)
             index = self._input().reader.index(X, len(predicted)).with_ids_of(y)
-        truth = as_targets(self._targets.in_order(y), index)
         weights = as_weights(sample_weight, index)
+        if _has_gaps(y) or self._columns():
+            index.check(y, len(y), "y")
+            return _r2_of_known(
+                as_table(y, getattr(predicted, "columns", None)),
+                np.asarray(predicted),
+                weights,
+                multioutput,
+            )
+        truth = as_targets(self._targets.in_order(y), index)
         return r2_score(truth, predicted, sample_weight=weights, multioutput=multioutput)
+
+    def _predict_each_column(self, X: Data, return_std: bool) -> Any:
+        each = np.stack([x.predict(X, return_std) for x in self._columns()], axis=-1)
+        names = self._column_names
+        tables = list(each) if return_std else [each]
+        if not are_row_numbers(names):
+            tables = [pd.DataFrame(x, series_ids(X), names) for x in tables]
+        return tuple(tables) if return_std else tables[0]
+
+    def _set_columns(self, names: pd.Index, fitted: list[Self]) -> None:
+        super()._set_columns(names, fitted)
+        self.n_outputs_ = len(fitted)
+
+    def _conclude(
+        self, fit: Fit[Any], trained: Examples, validated: Examples | None, measured: Measured
+    ) -> None:
+        if measured.answers:
+            judged = validated or trained
+            rng = fit.streams.memory
+            deviation = Deviation.fit(self._encoder, judged, measured.answers, rng, fit.device)
+        elif fit.earlier and fit.earlier._deviation and fit.earlier._deviation.memory:
+            deviation = fit.earlier._deviation
+        else:
+            error = self.net_.history[-1, "train_loss"] ** 0.5
+            deviation = Deviation(np.full(len(trained.targets.baseline), error))
+        self._deviation: Deviation | None = deviation
+
+    def _deviations(self, predictor: Predictor, panel: Samples) -> ndarray:
+        """The deviations of the standardised targets."""
+        if self._deviation is None:  # A stored model gives the answers of its release.
+            warnings.warn(
+                "This model is from an earlier release, so return_std is the spread of its random "
+                "solves, and not the size of its errors. Fit it again.",
+                stacklevel=3,
+            )
+            draws = predictor.sampled_outputs(panel, _SPREAD_DRAWS, None)
+            return (draws - draws[0]).std(axis=0, ddof=1)
+        if self._deviation.memory is None:
+            warnings.warn(
+                "This model held no series out, so return_std is its error in training, which may "
+                "be too small. Fit with max_epochs='auto', memory=True or validation data.",
+                stacklevel=3,
+            )
+        return self._deviation.of(panel, predictor.device)
 
     def _derive(self) -> None:
         super()._derive()
         self.n_outputs_ = len(self._targets.mean)
+
+
+def _has_gaps(y: Data | None) -> bool:
+    return has_several_columns(y) and bool(as_table(y).isna().any(axis=None))
+
+
+def _r2_of_known(y: pd.DataFrame, predicted: ndarray, weights: ndarray, multioutput: Data) -> Any:
+    """`r2_score`, over each column's known targets."""
+    truth = as_floats(y, "y")
+    scores = []
+    variances = []
+    for wanted, found in zip(truth.T, predicted.T, strict=True):
+        known = ~np.isnan(wanted)
+        scores.append(r2_score(wanted[known], found[known], sample_weight=weights[known]))
+        variances.append(np.cov(wanted[known], aweights=weights[known], ddof=0))
+    if not isinstance(multioutput, str):
+        return float(np.average(scores, weights=multioutput))
+    if multioutput == "raw_values":
+        return np.array(scores)
+    shares = {"uniform_average": None, "variance_weighted": variances}
+    if multioutput not in shares:
+        raise ValueError(
+            f"multioutput must be one of {['raw_values', *shares]}; got {multioutput!r}."
+        )
+    return float(np.average(scores, weights=shares[multioutput]))

@@ -8,6 +8,7 @@ from numpy import ndarray
 
 from sk_nrsde._data.panel import Panel
 from sk_nrsde._data.scaling import Scaler
+from sk_nrsde._supervised.series.usual_course import UsualCourses
 
 _MOST_PLAYERS = 128
 _VALUES_AT_A_TIME = 2**21
@@ -24,11 +25,12 @@ class Shares(NamedTuple):
 def shapley_shares(
     series: Panel,
     scaler: Scaler,
+    courses: UsualCourses,
     output: Callable[[Panel], ndarray],
     n_orders: int,
     rng: np.random.Generator,
 ) -> Shares:
-    """Estimate Shapley values: the values replace the training means in random orders.
+    """Estimate Shapley values: the values replace the usual ones in random orders.
 
     Each order is also taken in reverse. This needs no gradient, which the memory's kernel and a
     gate's draws do not have.
@@ -38,7 +40,7 @@ def shapley_shares(
     usual[scaler.tails.channels] = scaler.tails.center + scaler.tails.scale * np.sinh(
         usual[scaler.tails.channels]
     )
-    usual = np.where(np.isnan(series.values), np.nan, usual)
+    usual = np.where(np.isnan(series.values), np.nan, courses.of(series, usual))
     usual_static = np.where(np.isnan(own), np.nan, scaler.static_mean)
     players = _players(~np.isnan(usual))
     of_static = players.max() + 1 + np.arange(own.shape[1])

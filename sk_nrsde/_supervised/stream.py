@@ -74,6 +74,11 @@ class Stream:
             raise ValueError(f"The value {largest:g} is far outside the training range.")
         is_new = self._open is None or since(time, self._open.time) > 0
         moment = (Moment(time, {}) if is_new or not self._open else self._open).joined(found)
+        row = moment.row(layout, self._before)[None]
+        arrived = Panel(
+            row, np.zeros(1), np.ones(1, np.int64), None if self._open else self._static
+        )
+        self._model._encoder.scaler.warn_if_wild(arrived, layout.labels, layout.covariates.columns)
         rows = self._open_rows() if is_new else []
         if rows:
             waiting = self._waiting + rows

@@ -1,15 +1,15 @@
 """The fit of every estimator that maps a sample to a vector: an input, a task and a family."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any
 
 import torch
 from numpy import ndarray
 from sklearn.utils.validation import check_is_fitted
 
 from sk_nrsde._base.choices import Choices
-from sk_nrsde._base.estimator import CYCLES_DOC, Estimator
-from sk_nrsde._base.fitting import fitting
+from sk_nrsde._base.estimator import CYCLES_DOC, Estimator, net_state
+from sk_nrsde._base.fitting import Fit, fitting
 from sk_nrsde._base.parameters import (
     SHARE,
     check_parameters,
@@ -20,21 +20,24 @@ from sk_nrsde._base.parameters import (
 )
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._files.codec import Tree
-from sk_nrsde._linear_memory.linear_memory import LinearMemory
-from sk_nrsde._supervised.blending import blended, validated
+from sk_nrsde._supervised.ensemble import seed_of_network
 from sk_nrsde._supervised.families import Family
-from sk_nrsde._supervised.inputs import Examples, Input, Layouts, Reader
+from sk_nrsde._supervised.inputs import Examples, Given, Input, Layouts, Reader
+from sk_nrsde._supervised.measuring import (
+    HELD_OUT_LOSS,
+    KEPT_EPOCHS,
+    NEW_SHARE,
+    PART_WEIGHTS,
+    Measured,
+)
 from sk_nrsde._supervised.predictor import Predictor
-from sk_nrsde._supervised.tasks import Targets, Task
+from sk_nrsde._supervised.supervised_fit import Earlier, SupervisedFit, TrainingPlan
+from sk_nrsde._supervised.tasks import Task
 from sk_nrsde._training.net import Net
-from sk_nrsde._training.rules import budget_of_labels
-from sk_nrsde._training.train import seeded_generator
 from sk_nrsde.nn._engines import EngineName
 from sk_nrsde.nn.models import Model, Settings
 from sk_nrsde.nn.regularizers import REGULARIZERS, Dropout
 from sk_nrsde.nn.solvers import SOLVERS, Solver
-
-Labelled: TypeAlias = tuple[Data | None, Data | None, Data | None]  # X, y and sample_weight
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -60,7 +63,7 @@ class Supervised(Estimator):
     n_mc: int = parameter(
         10,
         """The random solves that a prediction averages; 0 is one solve with no gate and no noise.
-        It can be changed after fit.""",
+        The networks share them. It can be changed after fit.""",
         integer(0),
     )
     hidden_size: int = parameter(64, "The size of the hidden state.", fixed=True)
@@ -85,8 +88,25 @@ class Supervised(Estimator):
         The gradients are the same.""",
     )
 
-    _SAVED = (*Estimator._SAVED, "_layout", "_encoder", "_seed", "_memory", "_targets", "classes_")
-    _DERIVED = (*Estimator._DERIVED, "engine_", "intensity_", "n_classes_", "n_outputs_")
+    _SAVED = (
+        *Estimator._SAVED,
+        "_layout",
+        "_encoder",
+        "_seed",
+        "_memory",
+        "_blend",
+        "_targets",
+        "classes_",
+    )
+    _DERIVED = (
+        *Estimator._DERIVED,
+        "_further_nets",
+        "nets_",
+        "engine_",
+        "intensity_",
+        "n_classes_",
+        "n_outputs_",
+    )
 
     def _input(self) -> Input:
         raise NotImplementedError
@@ -100,87 +120,67 @@ class Supervised(Estimator):
         raise NotImplementedError
 
     def embed(self, X: Data) -> ndarray:
-        """Return what the network's head reads, as (len(X), features).
+        """Return what the networks' heads read, as (len(X), features).
 
-        The network's outputs are a linear function of these. A linear memory has a head of its
+        The networks' outputs are a linear function of these. A linear memory has a head of its
         own, on columns like those of `LinearCDETransformer`.
         """
         predictor = self._predictor("embed")
         return predictor.features(predictor.read(X))
 
-    def _train(
-        self, source: Input, given: Labelled, validation: Labelled = (None, None, None)
-    ) -> None:
-        """Fit the linear memory, train the network, and blend the two.
+    def _train(self, source: Input, given: Given, validation: Given | None = None) -> None:
+        """Fit the linear memory, train the networks, and blend them.
 
         Bad input leaves an earlier fit as it was. A failure in training leaves none.
         """
         task = self._task
-        reader, encoding, builder, checks, memory_fitter = source
-        with fitting(self) as fit, builder.randomness(fit.streams.foreign, fit.device):
+        with fitting(self) as fit, source.builder.randomness(fit.streams.foreign, fit.device):
             self._check_dropout()
             earlier = fit.earlier
-
-            # Read and measure the data.
             like = Layouts(earlier and earlier._layout, getattr(earlier, task.attribute, None))
-            samples, targets, layout = reader.examples(*given, task, like)
-            validation_set = _validation(reader, validation, task, Layouts(layout, targets.layout))
-            fit.validates &= validation_set is None
-            held = fit.held_out(reader.strata(samples, targets))
-            encoder = earlier._encoder if earlier else encoding.measure(samples, layout)
+            examples = source.reader.examples(given, task, like)
+            _, targets, layout = examples
+            validated = _validation(
+                source.reader, validation, task, Layouts(layout, targets.layout)
+            )
+            plan = self._plan(source.memory is not None, validated is not None)
+            if earlier:
+                plan = plan._replace(networks=len(earlier.nets_))
 
-            # Build the network, which starts at the best constant output.
-            generator = seeded_generator(fit.streams.weights)
-            seed = int(fit.streams.weights.integers(2**63))
-            outputs = len(targets.baseline)
-            model = builder.build(layout, encoder, outputs, self._settings(seed), generator).float()
-            model.head.linear.bias.detach().copy_(torch.from_numpy(targets.baseline))
-            replay = builder.replays(model.to(fit.device))
-            checks.of_training(encoder, samples)
+            parts = SupervisedFit(
+                fit,
+                source,
+                task,
+                plan,
+                self._settings,
+                examples,
+                validated,
+                earlier._as_earlier() if earlier else None,
+            )
+            nets, memory, measured = parts.run()
 
-            memory = trial = None
-            if memory_fitter:
-                memory, trial = memory_fitter.fit(
-                    encoder,
-                    samples,
-                    targets,
-                    earlier=earlier._memory if earlier else None,
-                    rng=fit.streams.memory,
-                    device=fit.device,
-                )
-            if validation_set:  # It compares the parts, so the network need spare no sample.
-                trial = None
-
-            # Train the network.
-            with builder.threads(model):
-                data = encoding.dataset(encoder, samples, targets, fit.device)
-                if not earlier:
-                    builder.scale(model, encoder, data)
-                originals, valid_set = fit.split(data, held, spared=trial and trial.spared)
-                if validation_set:
-                    valid_set = encoding.dataset(
-                        encoder, validation_set.samples, validation_set.targets, fit.device
-                    )
-                train_set = encoding.augmented(originals, encoder, samples, fit.streams.variants)
-                budget = budget_of_labels(builder.budget, len(samples) / len(data))
-                fit.give_up_earlier()
-                fit.train(targets.make_net, model, (train_set, valid_set), budget, replay)
-            if not (earlier and memory):  # That memory's error would be the earlier fit's.
-                validated_on = validation_set.targets if validation_set else targets
-                self._warn_if_untrained(memory, targets, validated_on)
-
-            # Weigh the network against the memory.
-            if memory:
-                network = Predictor(source, layout, encoder, self.net_, memory=None, n_mc=0)
-                memory = blended(memory, trial, network, samples, task, targets)
-            if validation_set:
-                whole = Predictor(source, layout, encoder, self.net_, memory, int(self.n_mc))
-                memory = validated(whole, validation_set, task)
-
-            self._training_choices |= {**targets.choices, "augment": train_set is not originals}
-            self.__dict__.update(_layout=layout, _encoder=encoder, _seed=seed, _memory=memory)
+            fit.keep(nets[0])
+            self._training_choices |= targets.choices | measured.choices
+            self._training_choices |= {"augment": parts.is_augmented, "series": parts.series}
+            self._further_nets = nets[1:]
+            self._layout: Any = layout
+            self._encoder = parts.encoder
+            self._seed = parts.seed
+            self._memory = memory
+            self._blend = measured.blend
             self.n_features_in_: int = layout.n_features
             setattr(self, task.attribute, targets.layout)
+            self._conclude(fit, examples, validated, measured)
+            fit.record_time()
+
+    def _plan(self, has_memory: bool, is_validated: bool) -> TrainingPlan:
+        """One network, whose length of training is fixed, and whose answers stand as they are."""
+        return TrainingPlan(networks=1, measures=False, stops=False)
+
+    def _as_earlier(self) -> Earlier:
+        series = self._training_choice("series")
+        assert isinstance(series, int)
+        return Earlier(self._encoder, self.nets_, self._memory, self._blend, series)
 
     def _check_dropout(self) -> None:
         refused = self._family.refused_dropouts
@@ -191,10 +191,10 @@ class Supervised(Estimator):
                 f"{refused[self.dropout]}. Use one of {others}."
             )
 
-    def _warn_if_untrained(
-        self, memory: LinearMemory | None, trained: Targets, validated: Targets
+    def _conclude(
+        self, fit: Fit[Any], trained: Examples, validated: Examples | None, measured: Measured
     ) -> None:
-        """Warn if the model has learned nothing, where the task can tell."""
+        """Do what the task needs, once the parts are in place."""
 
     def _settings(self, seed: int) -> Settings:
         return Settings(
@@ -214,16 +214,30 @@ class Supervised(Estimator):
             self._layout,
             self._encoder,
             outputs=len(fit["weights"]["head.linear.bias"]),
-            settings=self._settings(self._seed),
+            settings=self._settings(seed_of_network(self._seed, fit.get("number", 0))),
             generator=torch.Generator(),
         )
         return self._task.net, model.float()
 
+    def _restore_nets(self, fit: Tree, device: torch.device) -> None:
+        super()._restore_nets(fit, device)
+        self._further_nets = [self._restored_net(x, device) for x in fit["further_nets"]]
+
+    def _fit_state(self) -> Tree | None:
+        state = super()._fit_state()
+        if state is None:
+            return None
+        further = [net_state(net) | {"number": n} for n, net in enumerate(self._further_nets, 1)]
+        return state | {"further_nets": further}
+
     def _choices(self) -> Choices:
-        return self._input().encoding.choices(self._layout, self._encoder) | super()._choices()
+        choices = self._input().encoding.choices(self._layout, self._encoder) | super()._choices()
+        measured = (KEPT_EPOCHS, PART_WEIGHTS, HELD_OUT_LOSS, NEW_SHARE)
+        return choices | {x: self._training_choice(x.name) for x in measured}
 
     def _derive(self) -> None:
         super()._derive()
+        self.nets_: list[Net] = [self.net_, *self._further_nets]
         self.engine_: str = self.net_.module_.engine.name
 
     def _predictor(self, method: str) -> Predictor:
@@ -233,18 +247,24 @@ class Supervised(Estimator):
         check_is_fitted(self)
         check_parameters(self, "n_mc")
         return Predictor(
-            self._input(), self._layout, self._encoder, self.net_, self._memory, int(self.n_mc)
+            self._input(),
+            self._layout,
+            self._encoder,
+            self.nets_,
+            self._memory,
+            self._blend,
+            int(self.n_mc),
         )
 
 
-def _validation(reader: Reader, given: Labelled, task: Task, like: Layouts) -> Examples | None:
+def _validation(reader: Reader, given: Given | None, task: Task, like: Layouts) -> Examples | None:
     """The user's own, if there are any."""
-    if all(x is None for x in given):
+    if given is None or all(x is None for x in given):
         return None
-    if given[0] is None or given[1] is None:
+    if given.X is None or given.y is None:
         raise ValueError("X_val and y_val go together. Pass both, or neither.")
     try:
-        return reader.examples(*given, task, like)
+        return reader.examples(given, task, like)
     except ValueError as error:
         raise ValueError(f"In X_val and y_val: {error}") from error
 

@@ -149,18 +149,23 @@ class ControlDataset(DeviceDataset):
         for positions, exact in chunks:
             control = exact.to("cpu", torch.float32)
             real = torch.arange(len(control.dt)) < control.n_steps[:, None]
-            steps = [
-                x.transpose(0, 1)[real] for x in (control.dt, control.dx, control.u.to(u_dtype))
-            ]
+            readings = control.readings
+            if readings is None:
+                readings = torch.empty(len(control.dt) + 1, len(control), 0)
+            columns = control.dt, control.dx, control.u.to(u_dtype), readings[1:]
+            steps = [x.transpose(0, 1)[real] for x in columns]
             # Filled in place, since joining the chunks would need the memory twice.
             tables = tables or [x.new_empty(rows + 1, *x.shape[1:]) for x in steps]
             for table, new in zip(tables, steps, strict=True):
                 table[used : used + len(new)] = new
             used += len(steps[0])
             static = control.x0[:, :0] if control.static is None else control.static
-            parts.append((torch.as_tensor(positions), control.n_steps, control.x0, static))
+            starts = control.x0, static, readings[0].clone()
+            parts.append((torch.as_tensor(positions), control.n_steps, *starts))
         self._solver = control.solver
-        stored, n_steps, x0, static = (torch.cat(part) for part in zip(*parts, strict=True))
+        stored, n_steps, x0, static, first_readings = (
+            torch.cat(part) for part in zip(*parts, strict=True)
+        )
         order = stored.argsort()
         self._n_steps = n_steps[order].numpy()
         self._starts = (n_steps.cumsum(0) - n_steps)[order].numpy()
@@ -168,7 +173,10 @@ class ControlDataset(DeviceDataset):
         self._static = static[order].to(device)
         for table in tables:
             table[used] = 0  # One last row of zeros serves as all padding.
-        self.dt, self.dx, self.u = (table[: used + 1].to(device) for table in tables)
+        self.dt, self.dx, self.u = (table[: used + 1].to(device) for table in tables[:3])
+        self._first_readings = first_readings[order].numpy()
+        self._readings = tables[3][: used + 1].numpy()
+        self._readings[used] = np.nan
 
     def _inputs(self, samples: ndarray) -> Control | Groups:
         n_steps = self._n_steps[samples]
@@ -189,7 +197,13 @@ class ControlDataset(DeviceDataset):
         x0, static = self._rows(samples, self._x0, self._static)
         lengths = torch.from_numpy(n_steps)
         known = static if static.shape[1] else None
-        return Control(x0, dt, dx, u.float(), lengths, self._solver, known)
+        readings = self._readings_at(samples, rows) if self._readings.shape[1] else None
+        return Control(x0, dt, dx, u.float(), lengths, self._solver, known, readings)
+
+    def _readings_at(self, samples: ndarray, rows: ndarray) -> Tensor:
+        readings = np.concatenate([self._first_readings[None, samples], self._readings[rows]])
+        readings[..., 0] = np.fmax.accumulate(readings[..., 0])  # Padding takes no time.
+        return torch.from_numpy(readings)
 
 
 class VariedDataset(DeviceDataset):

@@ -5,13 +5,14 @@ from itertools import chain, islice, repeat
 from typing import Any, Self
 
 import torch
+from numpy import ndarray
 from skorch import NeuralNet, NeuralNetClassifier, NeuralNetRegressor
 from skorch.callbacks import EarlyStopping
 from skorch.history import History
 from skorch.utils import TeeGenerator
 from torch import Tensor
 
-from sk_nrsde._training.batches import Batch, Batches
+from sk_nrsde._training.batches import Batch, Batches, DeviceDataset
 from sk_nrsde._training.callbacks import EpochBar
 from sk_nrsde._training.replay import Step
 
@@ -24,6 +25,7 @@ class Net(NeuralNet):
 
     gate_generator_: torch.Generator | None = None
     replay_: Step | None = None
+    prior_share_ = 1.0  # the factor on a module's own penalty
     reads_each_loss_ = True
     """Otherwise an epoch's losses reach the history at its end, so no update waits for a device."""
 
@@ -46,21 +48,33 @@ class Net(NeuralNet):
     def get_loss(
         self, y_pred: Tensor | tuple[Tensor, ...], y_true: Tensor, X: Batch, training: bool = False
     ) -> Tensor:
+        loss = self._loss_of_targets(y_pred, y_true, X)
+        if training and hasattr(self.module_, "penalty"):
+            penalty = self.prior_share_ * self.module_.penalty()
+            # The history then has the loss of the targets alone, as it does beside weight decay.
+            return loss + (penalty - penalty.detach())
+        return loss
+
+    def _loss_of_targets(
+        self, y_pred: Tensor | tuple[Tensor, ...], y_true: Tensor, X: Batch
+    ) -> Tensor:
+        if X.labels is not None:
+            losses = self.criterion_(_at_targets(y_pred, X), X.labels.values)
+            return (losses.view(len(losses), -1).mean(1) * X.labels.weight).sum() / len(X)
         if isinstance(y_pred, tuple):
             _, prefixes, series, shares = y_pred
-            if X.labels is None:
-                losses = self.criterion_(prefixes, y_true[series])
-                return (losses * shares * X.weight[series]).sum() / len(X)
-            rows = torch.arange(len(series), device=series.device)
-            first = rows.new_zeros(len(X)).scatter_reduce(
-                0, series, rows, "amin", include_self=False
-            )
-            losses = self.criterion_(
-                prefixes[first[X.labels.series] + X.labels.steps], X.labels.values
-            )
-            return (losses.view(len(losses), -1).mean(1) * X.labels.weight).sum() / len(X)
+            losses = self.criterion_(prefixes, y_true[series])
+            return (losses * shares * X.weight[series]).sum() / len(X)
         losses = self.criterion_(y_pred, y_true)
         return (losses * (X.weight if losses.ndim == 1 else X.weight[:, None])).mean()
+
+    @torch.no_grad()
+    def outputs_for(self, data: DeviceDataset) -> ndarray:
+        """The module's outputs for each target of `data`, in evaluation mode."""
+        self.module_.eval()
+        batches = Batches(data, self.batch_size)
+        parts = [_at_targets(self.infer(batch), batch) for batch, _ in batches]
+        return torch.cat(parts).cpu().double().numpy()
 
     def gradient_step(self, batch: tuple[Batch, Tensor]) -> dict[str, Tensor]:
         """Set the gradients of a batch's loss, and return the loss and the outputs."""
@@ -108,8 +122,12 @@ class Net(NeuralNet):
         self, net: NeuralNet, X: object = None, y: object = None, **kwargs: object
     ) -> None:
         if not self.train_split:
-            epochs = repeat(self.get_iterator(X, training=True), self.max_epochs)
-            self._measure_batch_statistics(chain.from_iterable(epochs))
+            self.measure_batch_statistics(X, _STATISTICS_BATCHES)
+
+    def measure_batch_statistics(self, data: object, batches: int) -> None:
+        """Set batch normalisation for the current weights, from `batches` of the training data."""
+        epochs = repeat(self.get_iterator(data, training=True), self.max_epochs)
+        self._measure_batch_statistics(islice(chain.from_iterable(epochs), batches))
 
     @torch.no_grad()
     def _measure_batch_statistics(self, batches: Iterable[tuple[Batch, Tensor]]) -> None:
@@ -152,6 +170,18 @@ class Net(NeuralNet):
                     callback.close()
         self.notify("on_train_end", X=X, y=y)
         return self
+
+
+def _at_targets(outputs: Tensor | tuple[Tensor, ...], batch: Batch) -> Tensor:
+    """A module's outputs at the batch's labelled steps, or else at the end of each series."""
+    if not isinstance(outputs, tuple):
+        return outputs
+    lasts, prefixes, series, _ = outputs
+    if batch.labels is None:
+        return lasts
+    rows = torch.arange(len(series), device=series.device)
+    first = rows.new_zeros(len(batch)).scatter_reduce(0, series, rows, "amin", include_self=False)
+    return prefixes[first[batch.labels.series] + batch.labels.steps]
 
 
 class ClassifierNet(Net, NeuralNetClassifier):

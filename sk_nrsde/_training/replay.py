@@ -72,7 +72,8 @@ class Replay:
 
     def __call__(self, pair: tuple[Batch, Tensor]) -> dict[str, Tensor]:
         batch, target = pair
-        if not isinstance(batch.inputs, Control):
+        # A channel stage's work changes shape with the number of readings.
+        if not isinstance(batch.inputs, Control) or batch.inputs.readings is not None:
             return self._detached_step(pair)
         control = _padded(batch.inputs)
         pair = Batch(control, batch.weight), target

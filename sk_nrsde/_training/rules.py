@@ -22,14 +22,18 @@ def label_smoothing(given: float | str, samples: int) -> float:
     return 20 / max(samples, 200) if given == "auto" else float(given)
 
 
-def budget_of_series(has_memory: bool) -> Budget:
-    """Beside a memory, further passes over a large set gain nothing."""
-    return Budget(updates=500, epochs=2 if has_memory else 5)
+def budget_of_series(series: int, steps: float, has_memory: bool) -> Budget:
+    """More series support more updates, and shorter ones make those cheaper.
+
+    Beside a memory, several networks share the time, and further passes gain little.
+    """
+    least = Budget(updates=315, epochs=2) if has_memory else Budget(updates=500, epochs=5)
+    return least._replace(updates=max(int(60 * math.sqrt(series / steps)), least.updates))
 
 
-def budget_of_labels(budget: Budget, labels_a_series: float) -> Budget:
-    """A few long series with a target at every time are learned by heart in far fewer updates."""
-    return budget._replace(updates=int(min(max(20_000 / labels_a_series, 90), budget.updates)))
+def batch_size(given: int, targets_a_series: float) -> int:
+    """A few long series with a target at every time say enough for an update, in far less time."""
+    return min(given, max(int(2000 / targets_a_series), 8))
 
 
 def budget_of_windows(values: int) -> Budget:

@@ -19,6 +19,7 @@ from sk_nrsde._training.callbacks import (
     RequireFinite,
     have_scheduler,
 )
+from sk_nrsde._training.checkpoints import Checkpoints
 from sk_nrsde._training.net import Net
 from sk_nrsde._training.optimizer import AdamW
 from sk_nrsde._training.replay import CudaRecorder, Replay
@@ -54,6 +55,7 @@ def train(
     budget: rules.Budget,
     history: History | None = None,
     replay: bool = False,
+    checkpoints: Checkpoints | None = None,
 ) -> Net:
     """Train `module` with AdamW, and return its net. `history` is that of an earlier fit.
 
@@ -61,8 +63,9 @@ def train(
     """
     batches = len(Batches(train_set, recipe.batch_size))
     epochs = rules.max_epochs(recipe.max_epochs, budget, batches)
+    prior_share = getattr(module, "prior_share", lambda _: 1.0)(len(train_set))
     # A model that has a prior holds that in its loss.
-    decay = 0.0 if getattr(module, "has_prior", False) else float(recipe.weight_decay)
+    decay = 0.0 if getattr(module, "has_prior", False) else float(recipe.weight_decay) * prior_share
     net = make_net(
         module,
         optimizer=AdamW,
@@ -75,13 +78,14 @@ def train(
         iterator_train__generator=seeded_generator(rng),
         iterator_valid=Batches,
         train_split=None if valid_set is None else predefined_split(valid_set),
-        callbacks=_callbacks(recipe, epochs, batches),
+        callbacks=_callbacks(recipe, epochs, batches, checkpoints),
         verbose=int(recipe.verbose),
         device=str(train_set.device),
     ).initialize()
     if history is not None:
         net.history = copy.deepcopy(history)
     net.gate_generator_ = seeded_generator(rng, train_set.device)
+    net.prior_share_ = prior_share
     net.reads_each_loss_ = bool(recipe.callbacks)
     if replay:
         recorder = CudaRecorder(net.gate_generator_)
@@ -94,7 +98,9 @@ def train(
     return net
 
 
-def _callbacks(recipe: Recipe, epochs: int, batches: int) -> list[object]:
+def _callbacks(
+    recipe: Recipe, epochs: int, batches: int, checkpoints: Checkpoints | None
+) -> list[object]:
     callbacks: list[object] = [
         ("require_finite", RequireFinite()),
         ("clip_gradients", ClipGradients()),
@@ -105,6 +111,8 @@ def _callbacks(recipe: Recipe, epochs: int, batches: int) -> list[object]:
         callbacks.append(("epoch_bar", EpochBar()))
     # Before early stopping, which ends an epoch for the callbacks after it.
     callbacks += recipe.callbacks or []
+    if checkpoints:
+        callbacks.append(("checkpoints", checkpoints))
     if recipe.early_stopping:
         stopper = EarlyStopping(
             patience=max(epochs // 4, 10), threshold=0, threshold_mode="abs", load_best=True

@@ -4,10 +4,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import torch
+from numpy import ndarray
 from torch import Tensor
 
 from sk_nrsde._files.records import record
 from sk_nrsde.nn._draws import SharedDraws
+from sk_nrsde.nn._staged_model import StagedModel
 from sk_nrsde.nn._steps import Steps
 from sk_nrsde.nn.controls import Control
 from sk_nrsde.nn.gates import markov_chain
@@ -27,16 +29,26 @@ class Progress(NamedTuple):
     attention: tuple[Tensor, Tensor] | None  # its state, and the path that it weighs
     span: float = 0.0
     steps: int = 0
+    stage: tuple[ndarray, Tensor] | None = None  # a channel stage's state, and its last signals
 
     def to(self, device: torch.device | str) -> "Progress":
         """Move the tensors to `device`."""
         attention = self.attention and (self.attention[0].to(device), self.attention[1].to(device))
         z, integral, highest, gate = (x.to(device) for x in self[:4])
-        return Progress(z, integral, highest, gate, attention, self.span, self.steps)
+        stage = self.stage and (self.stage[0], self.stage[1].to(device))
+        return Progress(z, integral, highest, gate, attention, self.span, self.steps, stage)
 
 
 def advanced(model: SeriesModel, control: Control, before: Progress | None) -> Progress:
     """Take the steps of `control`, which has no padding. `model` is a copy for prediction."""
+    if not isinstance(model, StagedModel):
+        return _solved(model, control, before)
+    state = before.stage[0].copy() if before and before.stage else model.stage.new_state(1)
+    control, now = model.staged(control, state)
+    return _solved(model, control, before)._replace(stage=(state, now[-1].clone()))
+
+
+def _solved(model: SeriesModel, control: Control, before: Progress | None) -> Progress:
     z0, control = model._scaled(control)
     if before is None:
         z = z0.repeat(max(model.copies, 1), 1)
@@ -77,15 +89,28 @@ def outputs_of(model: SeriesModel, progress: Progress) -> Tensor:
     z = progress.z.double()
     mean = progress.integral / progress.span if progress.span else z
     pooled = [z] if model.settings.readout == "last" else [z, mean, progress.highest.double()]
-    return model._through_head(torch.cat(pooled, dim=1).mean(0, keepdim=True), None)
+    features = torch.cat(pooled, dim=1).mean(0, keepdim=True)
+    if isinstance(model, StagedModel) and progress.stage:
+        features = model.with_signals(features, progress.stage[1])
+    return model._through_head(features, None)
 
 
-def steps_after(control: Control, done: int) -> Control:
+def steps_after(control: Control, done: int, goes_on: bool) -> Control:
     """One series' steps but the first `done`, without padding. Its `x0` has their first time."""
-    own = slice(done, int(control.n_steps[0]))
+    total = int(control.n_steps[0])
     x0 = control.x0.clone()
     x0[:, 0] += control.dt[:done].sum(0)
-    dt = control.dt[own]
-    dx = control.dx[own]
-    u = control.u[own]
-    return replace(control, x0=x0, dt=dt, dx=dx, u=u, n_steps=control.n_steps - done)
+    readings = control.readings
+    if readings is not None:
+        readings = readings[done : total + 1].clone()
+        if goes_on:  # The values at the first time have been read.
+            readings[0, :, 1:] = torch.nan
+    return replace(
+        control,
+        x0=x0,
+        dt=control.dt[done:total],
+        dx=control.dx[done:total],
+        u=control.u[done:total],
+        n_steps=control.n_steps - done,
+        readings=readings,
+    )

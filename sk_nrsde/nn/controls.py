@@ -39,6 +39,9 @@ class Control:
         The method whose stages these are.
     static : (batch, covariates), optional
         What is known of each series apart from its path. The stepper does not read it.
+    readings : (steps + 1, batch, 1 + channels), optional
+        For a model with a channel stage: the time of each grid point, and the values that arrive
+        there, or NaN. They stay on the host, and the stepper does not read them.
     """
 
     x0: Tensor
@@ -48,6 +51,7 @@ class Control:
     n_steps: Tensor
     solver: str
     static: Tensor | None = None
+    readings: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.x0)
@@ -57,7 +61,8 @@ class Control:
         reals = (x.to(device, dtype) for x in (self.x0, self.dt, self.dx, self.u))
         x0, dt, dx, u = (x.contiguous() for x in reals)
         static = None if self.static is None else self.static.to(device, dtype)
-        return Control(x0, dt, dx, u, self.n_steps.to(device), self.solver, static)
+        readings = None if self.readings is None else self.readings.to(dtype)
+        return Control(x0, dt, dx, u, self.n_steps.to(device), self.solver, static, readings)
 
 
 def steps_per_interval(dt: Tensor, step_size: float) -> Tensor:

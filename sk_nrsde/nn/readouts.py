@@ -80,7 +80,7 @@ class Head(nn.Module):
     ) -> None:
         super().__init__()
         sizes = [features, *widths]
-        self.norm = BatchNorm(features, affine=False)
+        self.norm: nn.Module = BatchNorm(features, affine=False)
         self.layers = nn.ModuleList(seeded_linear(*size, generator) for size in pairwise(sizes))
         self.linear = seeded_linear(sizes[-1], outputs, generator)
 

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal, TypeAlias
 
+import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
+from sk_nrsde._kernels.cpu import chains
 from sk_nrsde.nn._draws import Draws
 from sk_nrsde.nn._steps import Steps
 from sk_nrsde.nn.fields import LayeredField
@@ -37,6 +40,10 @@ class Regularizer:
         """What the head's linear map reads of `features` (batch, features) in training."""
         return features
 
+    def silence(self, times: ndarray, values: ndarray, rng: np.random.Generator) -> ndarray:
+        """The (rows, batch, channels) `values` that a channel stage reads in training."""
+        return values
+
     def _mask(self, dt: Tensor, size: int, draws: Draws) -> Tensor:
         return (draws.uniform(dt, size) >= self.p).to(dt.dtype) / (1 - self.p)
 
@@ -54,6 +61,13 @@ class RenewalDropout(Regularizer):
         """Add the gate."""
         dt = steps.dt.to(steps.dx.dtype)
         return steps._replace(gate=self._gate._draw(dt, field.hidden_size, draws))
+
+    def silence(self, times: ndarray, values: ndarray, rng: np.random.Generator) -> ndarray:
+        """Give each channel a gate too. While it is off, the channel misses its readings."""
+        dt = np.diff(times, axis=0, append=times[-1:])
+        seed = int(rng.integers(2**62))
+        gate = chains.renewal_gate(dt, values.shape[2], self._gate.rates, seed, values.shape[1])
+        return np.where(gate > 0, values, np.nan)
 
 
 class DriftDropout(Regularizer):

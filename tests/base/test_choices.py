@@ -24,6 +24,7 @@ def records(rng):
 def test_a_classifier_shows_its_choices_with_their_reasons(small, records):
     chosen = small(max_steps=10, max_epochs=1).fit(*records).preprocessing_
     assert chosen == {
+        "field_input": "signals",
         "heavy_tails": ["spiky"],
         "fill_missing_rows": True,
         "lag_step": pytest.approx(5.8),
@@ -36,7 +37,7 @@ def test_a_classifier_shows_its_choices_with_their_reasons(small, records):
         "memory": False,
         "augment": False,
     }
-    assert str(chosen).startswith("heavy_tails = ['spiky']\n    These channels are compressed")
+    assert "heavy_tails = ['spiky']\n    These channels are compressed" in str(chosen)
     assert len(str(chosen).splitlines()) == 2 * len(chosen)
 
 

@@ -30,7 +30,7 @@ def test_the_signature_has_every_parameter(estimator):
     [
         ("dropout", REGULARIZERS),
         ("engine", ["auto", *ENGINES]),
-        ("field_input", FIELD_INPUTS),
+        ("field_input", ["auto", *FIELD_INPUTS]),
         ("interpolation", INTERPOLATIONS),
         ("kind", [*KINDS, "general"]),
         ("readout", READOUTS),

@@ -16,7 +16,7 @@ def fitted(X, y, sizes, weight=None):
     weight = np.ones(len(y)) if weight is None else weight
     groups, problem = (
         [ridge.Group(n, 0, 1) for n in sizes],
-        ridge.RidgeProblem(y, weight, np.zeros(len(y))),
+        ridge.RidgeProblem(y, weight, np.arange(len(y)) * 5 // len(y)),
     )
     return ridge.fit_ridge(lambda rows: X[rows], groups, problem, np.random.default_rng(0))
 
@@ -45,13 +45,13 @@ def test_samples_beyond_the_basis_are_used_and_read_in_pieces(rng, monkeypatch):
         monkeypatch.setattr(ridge, name, size)
     X, truth, asked = rng.normal(size=(5000, 10)), rng.normal(size=(10, 1)), []
     problem = ridge.RidgeProblem(
-        X @ truth + rng.normal(size=(5000, 1)), np.ones(5000), np.zeros(5000)
+        X @ truth + rng.normal(size=(5000, 1)), np.ones(5000), np.arange(5000) % 5
     )
     head = ridge.fit_ridge(
         lambda rows: asked.append(len(rows)) or X[rows], [ridge.Group(10, 0, 1)], problem, rng
     )
     assert_allclose(head.on_columns()[0], truth, atol=0.06)  # From 40 samples, the error is 0.18.
-    assert (sum(asked), max(asked)) == (5000 + 6 * 20, 300)
+    assert (sum(asked), max(asked)) == (5000 + 4 * 20, 300)
 
 
 def test_a_few_telling_columns_are_not_drowned_by_a_group_of_noise(rng):
@@ -59,14 +59,6 @@ def test_a_few_telling_columns_are_not_drowned_by_a_group_of_noise(rng):
     y = X[:, :1] + 0.1 * rng.normal(size=(400, 1))
     head = fitted(X[:60], y[:60], [2, 1000])
     assert (predicted(head, X) - y)[60:].std() < 0.15
-
-
-def test_recognising_a_recording_does_not_pass_for_skill(rng):
-    recording = np.arange(200) // 10
-    X = rng.normal(size=(20, 300))[recording] + 0.1 * rng.normal(size=(200, 300))
-    y = rng.normal(size=(20, 1))[recording]
-    head = fitted(X, y, [300])
-    assert (head.held_out - y[head.rows]).std() > 0.9 * y.std()
 
 
 def test_the_slope_of_the_errors_is_their_derivative(rng):

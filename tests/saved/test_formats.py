@@ -103,7 +103,7 @@ def test_an_old_file_takes_no_parameter_from_todays_defaults(file, monkeypatch):
         monkeypatch.setattr(cls, name, "a later default")
     parameters = opened(file).get_params()
     old = {"latent_state": "channels", "memory": False, "point": "mean", "preprocessing": None}
-    old |= {"distribution": "real", "bounds": None, "past_covariates": None}
+    old |= {"distribution": "real", "bounds": None, "past_covariates": None, "n_networks": 1}
     assert {name: parameters[name] for name in added} == {name: old[name] for name in added}
 
 

@@ -14,6 +14,8 @@ def write(file, content):
     file.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(content, str):
         file.write_text(content)
+    elif file.suffix == ".parquet":
+        content.to_parquet(file)
     elif isinstance(content, pd.DataFrame):
         content.to_csv(file)
     elif isinstance(content, np.ndarray):
@@ -71,6 +73,16 @@ def visits(rng):
     return table.assign(age=50 + ids % 9, histologic=2, **signs)
 
 
+def kidney_stays(rng):
+    hours = {"stay_id": np.arange(120) // 4, "time": pd.to_timedelta(np.arange(120) % 4, "h")}
+    static = {"age": 50, "sex": "Male", "height": 170, "weight": 70}
+    return {
+        "eicu_aki/dyn.parquet": pd.DataFrame(hours | {"crea": rng.random(120)}),
+        "eicu_aki/outc.parquet": pd.DataFrame(hours | {"label": rng.random(120) < 0.3}),
+        "eicu_aki/sta.parquet": pd.DataFrame({"stay_id": range(30), **static}),
+    }
+
+
 def images(rng, *shape):
     X, y = rng.integers(256, size=(30, *shape), dtype=np.uint8), np.arange(30) % 2
     return {"x_train": X[:20], "y_train": y[:20], "x_test": X[20:], "y_test": y[20:]}
@@ -91,6 +103,7 @@ def data(tmp_path_factory, waves):
             "X_test": X[12:],
             "y_test": y[12:],
         },
+        **kidney_stays(np.random.default_rng(1)),
         "ucr_more/index.csv": "name,HC2,ROCKET\nWaves,0.5,0.5",
         "physionet2012/Outcomes-a.txt": pd.DataFrame({"In-hospital_death": [0, 1] * 15}, stays),
         "physionet2012/raindrop_splits.csv.xz": pd.DataFrame(

@@ -12,6 +12,7 @@ from sk_nrsde._training.train import Recipe
 pytestmark = pytest.mark.exhaustive  # They repeat the package's tests, through the benchmarks.
 SIZES = {"PATHS": 24, "DRAWS": 4, "ROWS": 200, "COMPARED": 50, "SCORED": 3}
 SIZES |= {"TRAINED": 60, "TESTED": 20, "CHANNEL_COUNTS": (2,), "UPDATES": 1, "BUDGET": 1}
+SIZES |= {"TRAINED_STAYS": 20}
 # The cases to run, and the packages of the extra "bench" that they need.
 QUICK = {
     "accuracy": ("", None),
@@ -42,6 +43,9 @@ QUICK = {
     "weather": ("", None),
     "anomalies": ("name=normal;name=Beijing temperature", None),
     "hourly-sepsis": ("", "lightgbm"),
+    "hourly-kidney": ("", "lightgbm"),
+    "wrong-labels": ("name=ERing", None),
+    "silent-channel": ("name=ERing", None),
     "engine-cycles": ("", None),
     "landmarks": ("fold=0", "sksurv"),
     "known-hazard": ("", None),
@@ -70,7 +74,7 @@ QUICK = {
 # These errors are in cycles or calls, and above 1.
 ROWS_OF_LARGE_ERRORS = {
     "engines": "Both",
-    "engine-cycles": r"NeuralCDERegressor\(\)",
+    "engine-cycles": "Both",
     "nrsde-call-centre": "NRSDE",
     "forecast-scaling": "2, 1,000",
 }

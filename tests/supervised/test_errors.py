@@ -100,8 +100,8 @@ def test_bad_input_at_predict(small, waves):
     with pytest.raises(ValueError, match="X is empty"):
         classifier.predict(X[:0])
     X[5] *= 1e300
-    with pytest.raises(ValueError, match="overflows on series 5"):
-        classifier.predict(X)
+    with pytest.warns(UserWarning, match="far outside those of training: 20 in channel 0"):
+        assert np.isfinite(classifier.predict_proba(X)).all()
     X[5] = np.inf
     with pytest.raises(ValueError, match="infinity, first in series 5"):
         classifier.predict(X)

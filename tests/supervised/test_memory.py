@@ -1,6 +1,7 @@
 """The linear memory as a part of a classifier or a regressor."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,8 @@ from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from sk_nrsde import NeuralCDEClassifier, NeuralCDERegressor, from_long, load, save
-from sk_nrsde._linear_memory.linear_memory import Blend
-from sk_nrsde._supervised.series import memory_fitting, series_datasets
+from sk_nrsde._supervised.blending import Blend
+from sk_nrsde._supervised.series import series_datasets
 from tests.supervised.test_monitoring import assert_rows_are_predictions_of_prefixes
 
 
@@ -75,10 +76,13 @@ def test_it_is_on_by_default_but_not_for_a_papers_model(waves, params, expected)
     assert classifier.preprocessing_["memory"] is expected
 
 
-def test_the_network_is_the_one_without_a_memory_and_p_and_m_still_act(small, whole, waves):
+def test_the_networks_are_those_without_a_memory_and_p_and_m_still_act(small, whole, waves):
     X, y = waves()
     usual = whole().fit(X, y)
-    assert usual.history_[:, "train_loss"] == small().fit(X, y).history_[:, "train_loss"]
+    alone = small(n_networks=3).fit(X, y, X_val=X[:4], y_val=y[:4])
+    beside = whole().fit(X, y, X_val=X[:4], y_val=y[:4])
+    for ours, theirs in zip(beside.nets_, alone.nets_, strict=True):
+        assert ours.history[:, "train_loss"] == theirs.history[:, "train_loss"]
     for params in ({"p": 0.4}, {"m": 2}):
         assert not np.allclose(whole(**params).fit(X, y).predict_proba(X), usual.predict_proba(X))
 
@@ -147,19 +151,19 @@ def test_series_that_are_all_alike_give_the_shares_of_the_classes(whole):
     assert_allclose(whole().fit(X, y).predict_proba(X[:1]), [[0.75, 0.25]], atol=0.05)
 
 
-def test_a_large_set_measures_how_much_the_network_counts(whole, rng, monkeypatch):
-    monkeypatch.setattr(memory_fitting, "_LEAST_FOR_TRIAL", 400)
+def test_a_network_that_has_learned_nothing_does_not_count(whole, rng):
     X = rng.normal(size=(700, 1, 6))
     y = X.sum(axis=(1, 2)) + rng.normal(size=700)
-    regressor = whole(task="Regressor", lr=1e-9, max_epochs=1, batch_size=45)
-    assert len(regressor.fit(X[:500], y[:500]).history_[0, "batches"]) == 450 / 45
-    # The best score is 6/7. By its usual share, this untrained network would cost 0.08.
+    regressor = whole(task="Regressor", lr=1e-9, max_epochs=1, batch_size=40)
+    assert len(regressor.fit(X[:500], y[:500]).history_[0, "batches"]) == 400 / 40
+    # The best score is 6/7. With an equal share, this untrained network would cost 0.2.
     assert regressor.score(X[500:], y[500:]) > 0.82
-    blend = regressor._memory.blend
-    assert regressor.set_params(warm_start=True).fit(X[:50], y[:50])._memory.blend == blend
+    blend = regressor._blend
+    assert regressor.set_params(warm_start=True).fit(X[:50], y[:50])._blend is blend
 
 
 def test_a_large_set_in_half_precision_trains_the_same_model(whole, messy, monkeypatch):
+    whole = partial(whole, field_input="lags")
     expected = whole().fit(*messy).predict_proba(messy[0])
     monkeypatch.setattr(series_datasets, "_MOST_BYTES_IN_FLOAT32", 0)
     assert 0 < np.abs(whole().fit(*messy).predict_proba(messy[0]) - expected).max() < 0.01
@@ -180,7 +184,8 @@ def test_a_capped_target_gets_a_link_that_is_flat_at_the_cap(whole, rng, tmp_pat
     model = whole(task="Regressor", max_epochs=1).fit(X[:400], y[:400])
     save(model, tmp_path / "model")
     assert_array_equal(load(tmp_path / "model").predict(X[:9]), model.predict(X[:9]))
-    bent = replace(model._memory, blend=Blend())
+    bent = model._memory
+    model._blend = Blend(memory=1, network=0)
     errors = []
     for memory in (bent, replace(bent, link=None)):
         model._memory = memory

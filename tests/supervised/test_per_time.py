@@ -166,10 +166,10 @@ def test_bad_validation_data_are_named(waves):
 
 
 def test_the_outputs_are_linear_in_the_embedding(rng):
-    X = rng.normal(size=(60, 2, 6))
-    model = NeuralCDERegressor(**SMALL, memory=False).fit(X, X[:, 0, -1])
-    features = np.column_stack([model.embed(X), np.ones(60)])
-    assert features.shape == (60, 25)
+    X = rng.normal(size=(600, 2, 6))
+    model = NeuralCDERegressor(**SMALL, memory=False, n_networks=2).fit(X, X[:, 0, -1])
+    features = np.column_stack([model.embed(X), np.ones(600)])
+    assert features.shape[0] > 3 * features.shape[1]  # Or any outputs could be fitted.
     fitted = features @ np.linalg.lstsq(features, model.predict(X))[0]
     assert_allclose(fitted, model.predict(X), atol=1e-6)
 
@@ -177,8 +177,8 @@ def test_the_outputs_are_linear_in_the_embedding(rng):
 def test_the_networks_share_is_measured_on_series_that_it_has_not_seen():
     table = records(n=300)
     model = NeuralCDERegressor(**SMALL | {"max_epochs": 1}).fit(nested(table), table["y"])
-    assert 250 < sum(x["train_batch_size"] for x in model.history_[-1]["batches"]) < 285
-    assert model._memory.blend.share < 0.15
+    assert sum(x["train_batch_size"] for x in model.history_[-1]["batches"]) == 240
+    assert model.preprocessing_["part_weights"]["memory"] > 0.85
 
 
 @pytest.mark.parametrize("dtype", [None, "category", object])

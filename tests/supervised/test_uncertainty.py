@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sk_nrsde import NeuralDEImageClassifier
+from sk_nrsde import NeuralCDERegressor, NeuralDEImageClassifier
 
 
 def log_odds(proba):
@@ -30,28 +30,50 @@ def test_draws_are_repeatable_and_depend_on_their_own_series_alone(small, messy)
     assert not np.allclose(first, other)
 
 
-def test_the_spread_is_that_of_the_gate(small, waves):
-    X, _ = waves()
-    y = pd.DataFrame({"small": X[:, 0, -1], "large": 1000 * X[:, 1, -1]})
-    regressor = small(task="Regressor").fit(X, y)
-    mean, std = regressor.predict(X, return_std=True)
-    pd.testing.assert_frame_equal(mean, regressor.predict(X))
-    model = regressor.net_.module_.train()
+def test_the_spread_of_single_solves_is_that_of_the_gate(small, waves):
+    X, y = waves()
+    classifier = small(field_input="lags").fit(X, y)
+    model = classifier.net_.module_.train()
     model.head.eval()
-    _, control = next(
-        regressor._encoder.chunks(
-            regressor._predictor("predict").read(np.repeat(X[:1], 400, axis=0))
-        )
-    )
-    simulated = model(control.to("cpu", model.dx_scale.dtype)).std(0).detach().numpy()
-    assert_allclose(std.iloc[0], simulated * y.std(ddof=0), rtol=0.3)
+    copies = classifier._predictor("predict").read(np.repeat(X[:1], 400, axis=0))
+    _, control = next(classifier._encoder.chunks(copies))
+    simulated = model(control.to("cpu", model.dx_scale.dtype)).diff().std().item()
+    spread = log_odds(classifier.sample_proba(X[:1], 400)).std()
+    assert spread == pytest.approx(simulated, rel=0.2)
+
+
+def test_the_deviation_covers_new_targets_and_follows_the_noise(whole, rng):
+    X = rng.normal(size=(2400, 2, 1)) + 0.3 * rng.normal(size=(2400, 2, 6))
+    noise = np.column_stack([np.exp(0.8 * X[:, 1].mean(axis=1)), np.full(2400, 500.0)])
+    y = pd.DataFrame(X[:, 0, -1:] * [2, 1000] + noise * rng.normal(size=noise.shape))
+    y.columns = ["varying", "steady"]
+    regressor = whole(task="Regressor", max_epochs=2).fit(X[:900], y[:900])
+    mean, std = regressor.predict(X[900:], return_std=True)
+    pd.testing.assert_frame_equal(mean, regressor.predict(X[900:]))
+    covered = np.abs(y[900:].to_numpy() - mean.to_numpy()) < 1.645 * std.to_numpy()
+    is_loud = noise[900:, 0] > 1
+    assert_allclose([covered[is_loud].mean(0), covered[~is_loud].mean(0)], 0.9, atol=0.06)
+    assert np.corrcoef(np.log(std["varying"]), np.log(noise[900:, 0]))[0, 1] > 0.85
+    assert_allclose(std["steady"].quantile([0.05, 0.95]), 500, rtol=0.2)
+
+
+def test_return_std_is_the_deviation_of_the_target(rng):
+    X = rng.normal(size=(800, 1, 12))
+    y = X[:, 0].sum(axis=1) / 3 + rng.normal(size=800)
+    regressor = NeuralCDERegressor(random_state=0).fit(X[:300], y[:300])
+    mean, deviation = regressor.predict(X[300:], return_std=True)
+    assert 0.85 < (abs(y[300:] - mean) < 1.645 * deviation).mean() < 0.95
+
+
+def test_a_regressor_that_held_nothing_out_says_so(small, rng):
+    X = rng.normal(size=(200, 1, 4))
+    regressor = small(task="Regressor").fit(X, 3 * rng.normal(size=200))
+    with pytest.warns(UserWarning, match="held no series out"):
+        assert_allclose(regressor.predict(X, return_std=True)[1], 3, rtol=0.15)
 
 
 def test_a_model_without_randomness_says_that_it_has_no_spread(small, waves):
     X, y = waves()
-    with pytest.warns(UserWarning, match="no spread"):
-        _, std = small(task="Regressor", p=0).fit(X, X[:, 0, 0]).predict(X, return_std=True)
-    assert_array_equal(std, np.zeros(24))
     classifier = small(dropout="drift").fit(X, y)
     with pytest.warns(UserWarning, match="no spread"):
         assert_array_equal(classifier.sample_proba(X, 3)[2], classifier.predict_proba(X))

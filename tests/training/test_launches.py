@@ -52,26 +52,28 @@ def second_epoch(trace, monkeypatch):
     return fit
 
 
-@pytest.mark.repeats
+@pytest.mark.repeats("lags-150-NeuralCDEClassifier", "signals-300-NeuralCDEClassifier")
 @pytest.mark.parametrize(
     "name",
     ["NeuralCDEClassifier", "NeuralCDERegressor", "NeuralODEClassifier", "NeuralSDEClassifier"],
 )
-def test_a_default_update_has_at_most_150_launches_and_only_an_epoch_waits(
-    name, rng, trace, second_epoch
+@pytest.mark.parametrize(("field_input", "most"), [("lags", 150), ("signals", 300)])
+def test_an_update_has_few_launches_and_only_an_epoch_waits(
+    name, field_input, most, rng, trace, second_epoch
 ):
     X = [rng.normal(size=(3, n)) for n in [*rng.integers(2, 12, 69), 101]]
     X[0][0, 1] = np.nan
-    updates = second_epoch(getattr(sk_nrsde, name)(random_state=0), X, np.arange(70) % 2)
-    assert trace.launches["triton forward"] == trace.launches["triton backward"] == updates == 3
+    estimator = getattr(sk_nrsde, name)(field_input=field_input, random_state=0)
+    updates = second_epoch(estimator, X, np.arange(70) % 2)
+    assert trace.launches["triton forward"] == trace.launches["triton backward"] == updates == 2
     assert trace.launches["_fused_adamw_"] == updates
-    assert trace.launches.total() <= 150 * updates
+    assert trace.launches.total() <= most * updates
     assert +trace.waits == {"copy to the host": 1}
 
 
 @pytest.mark.parametrize("kind", ["per time", "survival", "prefixes in groups"])
 def test_an_update_on_every_prefix_never_waits(kind, rng, trace, second_epoch, monkeypatch):
-    settings = {"memory": False, "random_state": 0}
+    settings = {"memory": False, "max_epochs": 2, "random_state": 0}
     X = [rng.normal(size=(1, n)) for n in [*[3] * 11, 20]]
     if kind == "per time":
         table = pd.DataFrame({"id": np.arange(48) // 4, "t": np.arange(48) % 4})

@@ -76,6 +76,7 @@ def test_replay_trains_the_same_model(small, rng, tapes, family):
     def fit():
         scoring = [EpochScoring("accuracy", on_train=True, name="seen")]
         settings = {"dropout": None, "engine": "torch", "batch_size": 4, "max_epochs": 8}
+        settings |= {"field_input": "lags"}
         return small(family, callbacks=scoring, **settings).fit(X, y, 1 + np.arange(22))
 
     usual, recorded, replayed = fit(), tapes(), fit()
@@ -85,6 +86,14 @@ def test_replay_trains_the_same_model(small, rng, tapes, family):
         assert_allclose(replayed.history_[:, name], usual.history_[:, name], rtol=1e-3)
     assert_allclose(replayed.predict_proba(X), usual.predict_proba(X), atol=1e-3)
     assert replayed.net_.replay_ is None
+
+
+def test_a_model_that_reads_signals_trains_as_usual_and_records_nothing(small, waves, tapes):
+    X, y = waves()
+    usual = small(engine="torch").fit(X, y)
+    recorded = tapes()
+    assert_array_equal(small(engine="torch").fit(X, y).predict_proba(X), usual.predict_proba(X))
+    assert not recorded
 
 
 def test_the_number_of_graphs_is_bounded(small, rng, tapes, monkeypatch):
@@ -129,7 +138,12 @@ def test_one_capture_runs_at_a_time(monkeypatch):
 
 def assert_can_be_recorded(estimator, X, y):
     """A graph can hold no read of a value, and no tensor that is on the host."""
-    model = estimator.set_params(max_epochs=1).fit(X, y).net_.module_.to("meta").train()
+    model = (
+        estimator.set_params(max_epochs=1, field_input="lags")
+        .fit(X, y)
+        .net_.module_.to("meta")
+        .train()
+    )
     [(_, control)] = estimator._encoder.chunks(estimator._predictor("predict").read(X))
     control = control.to("meta", torch.float32)
     with Tape() as tape:

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from sklearn.exceptions import NotFittedError
 from skorch.callbacks import Callback, EarlyStopping, EpochScoring, LRScheduler
 
-from sk_nrsde._training.rules import Budget, budget_of_labels
+from sk_nrsde._training.rules import batch_size
 
 
 class Recorder(Callback):
@@ -56,10 +56,12 @@ def test_the_learning_rate_makes_one_cycle(small, waves):
 
 
 @pytest.mark.repeats
-@pytest.mark.parametrize(("n", "batch_size", "epochs"), [(30, 6, 100), (130, 1, 5)])
+@pytest.mark.parametrize(("n", "batch_size", "epochs"), [(30, 6, 125), (160, 1, 5)])
 def test_auto_epochs_are_a_budget_of_updates(small, waves, n, batch_size, epochs):
-    classifier = small(max_epochs="auto", batch_size=batch_size).fit(*waves(n=n, length=5))
-    assert len(classifier.history_) == epochs
+    classifier = small(max_epochs="auto", batch_size=batch_size, n_networks=1).fit(
+        *waves(n=n, length=5)
+    )
+    assert classifier.preprocessing_["max_epochs"] == epochs  # of the four fifths that it trains on
 
 
 def test_early_stopping_restores_the_best_weights(small, noise):
@@ -177,6 +179,6 @@ def test_one_extreme_series_does_not_spoil_the_model_of_the_others(small, waves)
     assert classifier.score(*waves(n=100, seed=1)) > 0.9
 
 
-@pytest.mark.parametrize(("length", "updates"), [(20, 500), (100, 200), (2000, 90)])
-def test_many_targets_in_a_series_get_fewer_updates(length, updates):
-    assert budget_of_labels(Budget(500, 2), length) == (updates, 2)
+@pytest.mark.parametrize(("length", "size"), [(20, 32), (100, 20), (2000, 8)])
+def test_many_targets_in_a_series_get_smaller_batches(length, size):
+    assert batch_size(32, length) == size

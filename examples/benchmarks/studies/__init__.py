@@ -22,6 +22,7 @@ from studies import (
     patients,
     processes,
     records,
+    robustness,
     shifts,
     survival,
 )
@@ -29,6 +30,7 @@ from studies import (
 _DEFAULTS = [
     accuracy,
     missing,
+    robustness,
     families,
     records,
     processes,

@@ -1,4 +1,4 @@
-"""Targets at every time: sepsis by the hour, and an engine's remaining life by the cycle."""
+"""Targets at every time: sepsis and kidney injury by the hour, and an engine's remaining life."""
 
 import itertools
 import time
@@ -7,16 +7,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score, root_mean_squared_error
+from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 
 import sk_nrsde
 from sk_nrsde import from_long
 from studies import sources
 from studies.harness import Row, Study, grid
+from studies.parts import BOTH, parts
 from studies.records import LONGEST_LIFE
 from studies.tables import summary
 
 STATIC = ["Age", "Gender", "Unit1", "Unit2", "HospAdmTime"]
+COVARIATES = ["age", "sex", "height", "weight"]
+TRAINED_STAYS = 900
+TESTED_STAYS = 800
 
 
 def utility_gains(labels: pd.Series) -> np.ndarray:
@@ -43,14 +47,14 @@ def scores(risks: list[np.ndarray], labels: list[pd.Series]) -> Row:
 def causal_features(rows: pd.DataFrame) -> pd.DataFrame:
     values = rows.drop(columns=[*STATIC, "SepsisLabel"])
     last = values.groupby("id").ffill()
-    parts = [
+    columns = [
         last,
         last - last.groupby("id").shift(6),
         values.notna().groupby("id").cumsum(),
         *(getattr(last.groupby("id"), x)() for x in ("cummin", "cummax")),
         rows[STATIC],
     ]
-    return pd.concat(parts, axis=1, ignore_index=True)
+    return pd.concat(columns, axis=1, ignore_index=True)
 
 
 def hourly_sepsis(folder: Path, seed: int, family: str = "NeuralCDE", **params: Any) -> list[Row]:
@@ -91,24 +95,67 @@ def hourly_sepsis(folder: Path, seed: int, family: str = "NeuralCDE", **params: 
     ]
 
 
-# The second was the best of nine on 30 of the training engines, when fitted on the other 70.
-ENGINE_MODELS = {
-    "NeuralCDERegressor()": (sk_nrsde.NeuralCDERegressor, {}),
-    'NeuralODERegressor(field_input="value", memory=True)': (
-        sk_nrsde.NeuralODERegressor,
-        {"field_input": "value", "memory": True},
-    ),
-}
+def hourly_kidney(folder: Path, seed: int, family: str = "NeuralCDE", **params: Any) -> list[Row]:
+    """The same 900 stays to train and 800 to test, whatever the seed."""
+    from lightgbm import LGBMClassifier
+
+    rows = sources.kidney_rows(folder)
+    ids = np.random.default_rng(0).permutation(rows.index.unique("stay_id"))
+    stays = rows.index.get_level_values("stay_id")
+    train = stays.isin(ids[:TRAINED_STAYS])
+    test = stays.isin(ids[TRAINED_STAYS : TRAINED_STAYS + TESTED_STAYS])
+    labels = rows["label"]
+
+    values = rows.drop(columns=[*COVARIATES, "label"])
+    last = values.groupby("stay_id").ffill()
+    columns = [
+        last,
+        last.groupby("stay_id").cummin(),
+        last.groupby("stay_id").cummax(),
+        values.notna().groupby("stay_id").cumsum(),
+        rows.groupby("stay_id").cumcount(),
+        rows[COVARIATES].assign(sex=rows["sex"] == "Male"),
+    ]
+    table = pd.concat(columns, axis=1).to_numpy(np.float32)
+    boosting = LGBMClassifier(num_leaves=15, learning_rate=0.03, n_estimators=200, verbose=-1)
+    boosting.set_params(colsample_bytree=0.3, min_child_samples=200, random_state=seed, n_jobs=1)
+    boosting.fit(table[train], labels[train])
+
+    roles = {"static": COVARIATES, "target": "label", "per_time": True}
+    ours = getattr(sk_nrsde, f"{family}Classifier")(random_state=seed, **params)
+    ours.fit(*from_long(rows[train], **roles))
+    X_test, _ = from_long(rows[test], **roles)
+    risks = {
+        "The base rate": np.full(test.sum(), labels[train].mean()),
+        "LightGBM": boosting.booster_.predict(table[test]),
+    }
+    for name, part in parts(ours).items():
+        risks[name] = part.predict_proba_path(X_test, labels[test]).iloc[:, 1]
+    return [
+        {
+            "model": name,
+            "AUROC": roc_auc_score(labels[test], risk),
+            "Log loss": log_loss(labels[test], risk),
+            "Fit, s": ours.fit_time_ / 1000 if name == BOTH else np.nan,
+        }
+        for name, risk in risks.items()
+    ]
 
 
-def engine_cycles(folder: Path, model: str, seed: int, **params: Any) -> Row:
+def engine_cycles(folder: Path, seed: int, **params: Any) -> list[Row]:
     failed, running, remaining = sources.engines(folder)
     lives = {n: pd.Series(np.arange(x.shape[1])[::-1]) for n, x in enumerate(failed)}
-    regressor, own = ENGINE_MODELS[model]
-    ours = regressor(random_state=seed, **own | params)
+    ours = sk_nrsde.NeuralCDERegressor(random_state=seed, **params)
     ours.fit(failed, pd.concat(lives).clip(upper=LONGEST_LIFE))
-    error = root_mean_squared_error(remaining.clip(max=LONGEST_LIFE), ours.predict(running))
-    return {"RMSE": error, "Fit, s": ours.fit_time_ / 1000}
+    truth = remaining.clip(max=LONGEST_LIFE)
+    return [
+        {
+            "model": name,
+            "RMSE": root_mean_squared_error(truth, part.predict(running)),
+            "Fit, s": ours.fit_time_ / 1000 if name == BOTH else np.nan,
+        }
+        for name, part in parts(ours).items()
+    ]
 
 
 def stream_speed(_: Path, channels: int, seed: int, **params: Any) -> Row:
@@ -147,9 +194,15 @@ STUDIES = {
         lambda runs: summary(runs, "model", ["AUROC", "Utility", "Fit, s"]),
         seeds=1,
     ),
+    "hourly-kidney": Study(
+        hourly_kidney,
+        lambda _: [{}],
+        lambda runs: summary(runs, "model", ["AUROC", "Log loss", "Fit, s"]),
+        seeds=3,
+    ),
     "engine-cycles": Study(
         engine_cycles,
-        lambda _: grid(model=ENGINE_MODELS),
+        lambda _: [{}],
         lambda runs: summary(runs, "model", ["RMSE", "Fit, s"], 1),
         3,
     ),

@@ -86,6 +86,17 @@ def sepsis(folder: Path) -> tuple[pd.DataFrame, pd.Series]:
     return from_long(rows.query("ICULOS <= 72"), "id", "ICULOS", static=static, target=septic)
 
 
+def kidney_rows(folder: Path) -> pd.DataFrame:
+    """The first 48 hours of each stay in YAIB's cohort, from the first hour that has a value."""
+    values, labels, static = (
+        pd.read_parquet(folder / "eicu_aki" / f"{name}.parquet") for name in ("dyn", "outc", "sta")
+    )
+    rows = values.merge(labels).merge(static).sort_values(["stay_id", "time"])
+    rows = rows[rows["time"] <= pd.Timedelta(hours=48)]
+    has_value = rows[values.columns.drop(["stay_id", "time"])].notna().any(axis=1)
+    return rows[has_value.groupby(rows["stay_id"]).cummax()].set_index(["stay_id", "time"])
+
+
 def _measurements(folder: Path, part: str) -> pd.DataFrame:
     files = dict(_members(folder / "physionet2012" / f"set-{part}.tar.xz", ".txt"))
     return pd.concat({x.stem: pd.read_csv(files[x], na_values=-1) for x in files}, names=["id"])

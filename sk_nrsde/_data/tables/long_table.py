@@ -21,7 +21,6 @@ from sk_nrsde._data.tables.names import (
 )
 from sk_nrsde._data.tables.series_array import Kind, SeriesArray
 from sk_nrsde._data.tables.static import as_covariate
-from sk_nrsde._data.targets import check_labelled
 from sk_nrsde._data.time.time_doubts import check_clock, check_numbers
 from sk_nrsde._data.time.times import as_time_index
 
@@ -151,7 +150,6 @@ class LongTable:
             "each time pass per_time=True."
         )
         y = self._one_for_each_id(rows, as_names(cells), where, remedy)
-        check_labelled(y.isna().to_numpy(), self.ids)
         return y.infer_objects().array
 
     def timed_target(self, name: Hashable) -> SeriesArray:

@@ -108,8 +108,7 @@ class ImageBuilder(NetworkBuilder):
     own: ImageSettings
     family: Family
 
-    @property
-    def budget(self) -> Budget:
+    def budget(self, data: ImageDataset) -> Budget:
         return Budget(updates=500, epochs=20)
 
     def build(

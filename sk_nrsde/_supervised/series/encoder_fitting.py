@@ -20,6 +20,8 @@ from sk_nrsde._supervised.series.series_encoder import (
     max_intervals,
 )
 from sk_nrsde._supervised.series.shared_shapes import SharedShape
+from sk_nrsde._supervised.series.stage_input import StageInput
+from sk_nrsde._supervised.series.usual_course import UsualCourses
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,18 @@ class PathSettings:
     preprocessing: Mapping[str, object] | None
 
 
-def fit_encoder(panel: Panel, layout: Layout, path: PathSettings, driver: str) -> SeriesEncoder:
-    """Measure the training panel, for a field with that `driver`."""
+def fit_encoder(
+    panel: Panel, layout: Layout, path: PathSettings, driver: str, per_time: bool
+) -> SeriesEncoder:
+    """Measure the training panel, for a field with that `driver` and maybe targets `per_time`."""
     overrides = Overrides(path.preprocessing, layout.labels, rules.OVERRIDABLE)
     scaler = fit_scaler(panel, layout, overrides)
+    field_input = rules.field_input(path.field_input, path.interpolation, panel, per_time)
+    has_stage = field_input == "signals"
+    if has_stage and driver == "path":  # The signals are added to time, once the stage has run.
+        driver = "time"
     most_intervals = max_intervals(path.interpolation, driver, path.max_steps) or np.inf
-    reads_lags = path.field_input == "lags"
+    reads_lags = field_input in ("signals", "lags")
 
     lengths = panel.lengths
     lattice = None
@@ -52,7 +60,7 @@ def fit_encoder(panel: Panel, layout: Layout, path: PathSettings, driver: str) -
 
     intervals = np.minimum(lengths - 1, most_intervals)
     lag_step = overrides.number(rules.lag_step, panel.spans, intervals) / scaler.duration
-    multiples = FIELD_INPUTS[path.field_input]
+    multiples = FIELD_INPUTS[field_input]
 
     counted = observed_apart(panel)
     if not rules.intensity(path.intensity, panel, len(counted)):
@@ -76,6 +84,10 @@ def fit_encoder(panel: Panel, layout: Layout, path: PathSettings, driver: str) -
             usual_gap = lattice or float(np.median(scaled.gaps))
             derived = replace(derived, rough=np.array(rough), usual_gap=usual_gap)
 
+    stage = None
+    if has_stage:
+        stage = StageInput.fit(panel, layout, scaler, lattice is not None, per_time)
+
     encoder = SeriesEncoder(
         scaler=scaler,
         interpolation=path.interpolation,
@@ -83,10 +95,12 @@ def fit_encoder(panel: Panel, layout: Layout, path: PathSettings, driver: str) -
         step_size=path.step_size,
         max_steps=path.max_steps,
         lags=None if multiples is None else tuple(n * lag_step for n in multiples),
-        reads_data=path.field_input in ("lags", "value"),
+        reads_data=reads_lags or field_input == "value",
         driver=driver,
         derived=derived,
         lattice=lattice,
+        stage=stage,
+        courses=UsualCourses.fit(panel),
     )
     overrides.check(encoder.choices(layout.labels))
     return encoder
@@ -96,7 +110,7 @@ def fit_scaler(panel: Panel, layout: Layout, overrides: Overrides | None = None)
     """Measure the training panel's values."""
     overrides = overrides or Overrides()
     heavy = [n for n, x in enumerate(panel.values.T) if overrides.channel(n, rules.heavy_tails, x)]
-    scaler = Scaler.fit(panel, heavy)
+    scaler = Scaler.fit(panel, heavy).limited_to(panel, layout.are_numbers)
     unseen = [layout.labels[n] for n in np.flatnonzero(scaler.unseen)]
     if unseen:
         warnings.warn(

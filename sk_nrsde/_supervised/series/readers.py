@@ -14,10 +14,10 @@ from sk_nrsde._data.panel import Panel
 from sk_nrsde._data.stored import Series, to_series
 from sk_nrsde._data.tables.foreign import as_pandas
 from sk_nrsde._data.tables.input_rows import series_ids
-from sk_nrsde._data.targets import SampleIndex, as_weights
+from sk_nrsde._data.targets import SampleIndex, as_groups, as_weights
 from sk_nrsde._data.time.moments import Prefixes, as_timed, labelled, prefixes_at
-from sk_nrsde._supervised.inputs import Examples, Layouts, Reader
-from sk_nrsde._supervised.tasks import Targets, Task
+from sk_nrsde._supervised.inputs import Examples, Given, Layouts, Reader
+from sk_nrsde._supervised.tasks import Task
 from sk_nrsde._supervised.tasks.hazards import as_outcomes
 
 _MOST_EARLY_TARGETS = 0.25  # A larger share before their series' start suggests two clocks.
@@ -43,9 +43,8 @@ class TimedReader(SeriesReader):
 
     per_time = True
 
-    def examples(
-        self, X: Data, y: Data, weight: Data | None, task: Task, like: Layouts
-    ) -> Examples:
+    def examples(self, given: Given, task: Task, like: Layouts) -> Examples:
+        X, y, weight, groups = given
         panel, observed, layout = to_labelled_panel(X, like.X, self.owner)
         index = self.index(X, len(panel))
         timed = as_timed(y, index)
@@ -71,11 +70,11 @@ class TimedReader(SeriesReader):
         order = order[~early[order]]
         y = task.without_gaps(y.iloc[order].reset_index(drop=True))
         targets = task.encode(y, weights[order], SampleIndex(len(order), None, "targets"), like.y)
+        targets = targets._replace(groups=as_groups(groups, index)[samples.series[order]])
         return Examples(*targets.without_weightless(samples.take(order)), layout)
 
-    def strata(self, samples: Prefixes, targets: Targets) -> ndarray:
-        """Whole series are held out, and each counts as its highest stratum."""
-        return pd.Series(targets.strata).groupby(samples.series).max().to_numpy()
+    def members(self, samples: Prefixes) -> ndarray:
+        return np.unique(samples.series, return_inverse=True)[1]
 
 
 @dataclass(frozen=True)
@@ -87,9 +86,8 @@ class SurvivalReader(TimedReader):
 
     from_start: bool
 
-    def examples(
-        self, X: Data, y: Data, weight: Data | None, task: Task, like: Layouts
-    ) -> Examples:
+    def examples(self, given: Given, task: Task, like: Layouts) -> Examples:
+        X, y, weight, groups = given
         panel, layout = to_panel(X, like.X, self.owner)
         index = self.index(X, len(panel)).with_ids_of(y)
         events, left = self.outcomes(panel, layout, y, index)
@@ -101,6 +99,7 @@ class SurvivalReader(TimedReader):
         outcomes = np.column_stack([events[series], to_come])
         weights = as_weights(weight, index)[series]
         targets = task.encode(outcomes, weights, SampleIndex(len(rows), None, ""), like.y)
+        targets = targets._replace(groups=as_groups(groups, index)[series])
         return Examples(*targets.without_weightless(samples), layout)
 
     def outcomes(

@@ -1,5 +1,7 @@
 """The choices for series that depend on the data. Their limits were set by cross-validation."""
 
+from typing import Any
+
 import numpy as np
 from numpy import ndarray
 
@@ -63,12 +65,30 @@ def roughness(lengths: ndarray, most_intervals: float) -> bool:
     return bool(np.median(lengths) > _LEAST_BLURRING_RUN * most_intervals)
 
 
+def field_input(given: Any, interpolation: str, panel: Panel, per_time: bool) -> Any:
+    """A stage for each channel finds those that matter. Set by `field_input`.
+
+    It reads values as they arrive, so it has no use for a spline through them.
+    """
+    is_smooth = interpolation not in ("linear", "rectilinear")
+    if given == "signals" and is_smooth:
+        raise ValueError(
+            f"field_input='signals' reads each value as it arrives, and cannot follow a "
+            f"{interpolation} path. Leave out interpolation, or set field_input='lags'."
+        )
+    if given != "auto":
+        return given
+    inputs = panel.values.shape[1] + (0 if panel.static is None else panel.static.shape[1])
+    return "signals" if (inputs > 1 or per_time) and not is_smooth else "lags"
+
+
 def memory(given: bool | str, field_input: str | None, on_prefixes: bool) -> bool:
     """The linear memory reads every observation, and suits few series. Set by `memory`.
 
     Another `field_input` asks for a paper's model, and its head would see only one prefix a series.
     """
-    return field_input == "lags" and not on_prefixes if given == "auto" else bool(given)
+    is_own_model = field_input in ("auto", "signals", "lags")
+    return is_own_model and not on_prefixes if given == "auto" else bool(given)
 
 
 def augment(given: bool | str, variants: int, needs_alignment: bool) -> bool:

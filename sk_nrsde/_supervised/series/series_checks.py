@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sk_nrsde._data.convert import Layout
 from sk_nrsde._data.limits import check_size
 from sk_nrsde._data.stored import Series
 from sk_nrsde._data.time.moments import Prefixes
@@ -42,8 +43,9 @@ class SeriesChecks(Checks):
                 stacklevel=2,
             )
 
-    def of_prediction(self, encoder: SeriesEncoder, samples: Series) -> None:
+    def of_prediction(self, encoder: SeriesEncoder, samples: Series, layout: Layout) -> None:
         encoder.warn_if_long(samples)
+        encoder.scaler.warn_if_wild(samples.survey, layout.labels, layout.covariates.columns)
 
     def of_solve(self, encoder: SeriesEncoder, samples: Series, model: Model) -> None:
         steps = encoder.steps(samples)

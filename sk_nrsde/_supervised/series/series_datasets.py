@@ -38,7 +38,9 @@ class SeriesEncoding(Encoding):
     max_epochs: int | str = "auto"  # More variants than epochs would never be seen.
 
     def measure(self, samples: Series, layout: Layout) -> SeriesEncoder:
-        return fit_encoder(samples.survey, layout, self.path, self.driver)
+        return fit_encoder(
+            samples.survey, layout, self.path, self.driver, per_time=self.on_prefixes
+        )
 
     def choices(self, layout: Layout, encoder: SeriesEncoder) -> Choices:
         return encoder.choices(layout.labels)
@@ -111,7 +113,7 @@ class TimedEncoding(SeriesEncoding):
                 "which shows a value before it is observed. Leave interpolation out."
             )
         causal = replace(self.path, interpolation="rectilinear", max_steps=None)
-        return fit_encoder(samples.survey, layout, causal, self.driver)
+        return fit_encoder(samples.survey, layout, causal, self.driver, per_time=True)
 
     def dataset(
         self, encoder: SeriesEncoder, samples: Prefixes, targets: Targets, device: torch.device

@@ -18,13 +18,16 @@ from sk_nrsde._files.records import record
 from sk_nrsde._supervised.series import rules
 from sk_nrsde._supervised.series.augmentation import distorted
 from sk_nrsde._supervised.series.derived_channels import DerivedChannels
+from sk_nrsde._supervised.series.stage_input import StageInput
+from sk_nrsde._supervised.series.usual_course import UsualCourses
 from sk_nrsde.nn import Control, discretize, interpolate
 from sk_nrsde.nn._coarsening import coarsen
 from sk_nrsde.nn.controls import linear_control, steps_per_interval
 from sk_nrsde.nn.solvers import tableau_of
 
-FieldInput: TypeAlias = Literal["lags", "value", "time"] | None
+FieldInput: TypeAlias = Literal["auto", "signals", "lags", "value", "time"] | None
 FIELD_INPUTS: dict[FieldInput, tuple[int, ...] | None] = {
+    "signals": (1,),  # The stage counts its fading times in this step.
     "lags": (1, 2, 4, 8, 16),
     "value": (),
     "time": (),
@@ -53,11 +56,19 @@ class SeriesEncoder:
     driver: str
     derived: DerivedChannels
     lattice: float | None  # the time between rows, if the missing ones are filled in
+    stage: StageInput | None  # if the channels go through a stage, and not to the field
+    courses: UsualCourses
 
     @property
     def channels(self) -> int:
         """The number of the path's channels, time included."""
-        return 1 + len(self.scaler.mean) + len(self.derived)
+        return 1 + len(self.scaler.mean) + len(self._added)
+
+    @property
+    def _added(self) -> DerivedChannels:
+        """The derived channels that the path gets. A stage counts the readings itself."""
+        derived = self.derived
+        return replace(derived, counted=derived.counted[:0]) if self.stage else derived
 
     @property
     def inputs(self) -> int:
@@ -77,11 +88,13 @@ class SeriesEncoder:
     @property
     def _muted(self) -> int:
         """The last channels of the path, whose changes the model does not get."""
-        return len(self.derived.counted) * self.derived.random_counts
+        return len(self._added.counted) * self.derived.random_counts
 
     @property
     def _read_of_path(self) -> list[int]:
         """The positions of the inputs of `discretize` that the field reads."""
+        if self.stage:
+            return []
         if self.lags is None or not self.reads_data:
             return [] if self.lags is None else [0]
         size = self.channels - 1
@@ -94,6 +107,7 @@ class SeriesEncoder:
         derived = self.derived
         counts = len(self.derived.counted) > 0
         return {
+            rules.field_input: "signals" if self.stage else None,
             rules.heavy_tails: [labels[n] for n in self.scaler.tails.channels],
             rules.fill_missing_rows: self.lattice is not None,
             rules.lag_step: self.lags[0] * self.scaler.duration if self.lags else None,
@@ -124,7 +138,10 @@ class SeriesEncoder:
         seen = ~np.isnan(panel.values[:, ~self.scaler.unseen])
         causal = seen.any(axis=1) & (steps <= (self.max_steps or np.inf))
         if self.interpolation != "rectilinear":
-            causal &= seen.all(axis=1) & (self.interpolation == "linear" and not self.lattice)
+            causal &= self.interpolation == "linear" and not self.lattice
+            if not self.stage:  # A line through a gap shows the value after it.
+                known = self.scaler.transform(panel).values[:, ~self.scaler.unseen]
+                causal &= (seen & ~np.isnan(known)).all(axis=1)
         return np.where(panel.running_total((~causal).astype(np.int64)) == 0, steps, -1)
 
     def steps_to_rows(self, times: ndarray, starts: ndarray) -> ndarray:
@@ -146,7 +163,8 @@ class SeriesEncoder:
     def bytes_a_step(self) -> int:
         """The bytes of one step of one series, in float32."""
         driving = self.channels if self.driver == "path" else 2
-        return 4 * (1 + len(tableau_of(self.solver).b) * (driving + self.inputs))
+        readings = self.channels + self.scaler.covariates if self.stage else 0
+        return 4 * (1 + readings + len(tableau_of(self.solver).b) * (driving + self.inputs))
 
     @property
     def _steps_at_jumps(self) -> bool:
@@ -174,40 +192,64 @@ class SeriesEncoder:
 
         With `distortion`, it is the control of a random variant.
         """
-        panel = self.derived.added_to(self.scaler.transform(panel), ~np.isnan(panel.values))
+        panel = self.prepared(panel, ~np.isnan(panel.values))
         if self.lattice is not None:
             panel = filled(panel, self.lattice)
         if distortion is not None:
-            panel = distorted(panel, self.channels - 1 - len(self.derived.counted), distortion)
+            panel = distorted(panel, self.channels - 1 - len(self._added.counted), distortion)
         return self.control_of_prepared(panel)
+
+    def prepared(self, panel: Panel, observed: ndarray) -> Panel:
+        """Standardise `panel`, and add the derived channels. `observed` is what those count."""
+        scaled = self.scaler.transform(panel)
+        if self.stage:  # That a channel was read is news, even if its value never varies.
+            scaled = replace(scaled, values=np.where(np.isnan(panel.values), np.nan, scaled.values))
+        return self._added.added_to(scaled, observed)
 
     def control_of_prepared(self, panel: Panel) -> Control:
         """The control of a panel that is standardised, and has its derived channels."""
-        control = self._discretized(*panel.padded(), panel.lengths)
+        times, values, lengths = self._averaged(*panel.padded(), panel.lengths)
+        if self.stage:
+            blank = np.zeros_like(values[..., :1])
+            grid = self._discretized(times, blank, lengths, "linear", "observations")
+            control = self.stage.added_to(grid, values, lengths, panel.static)
+            dx = control.dx if self.driver == "observations" else control.dx[..., :1]
+            return replace(control, dx=dx, u=self._inputs_of(control))
+        control = self._discretized(times, values, lengths, self.interpolation, self.driver)
         static = None if panel.static is None else torch.from_numpy(panel.static)
-        read = self._read_of_path
-        u = control.u[..., read] if self._muted else control.u[..., : len(read)]
-        if self._waves:
-            u = torch.cat([u, (torch.pi * u[..., :1] * torch.arange(1, _WAVES + 1)).cos()], dim=3)
         if self._muted and self.driver == "path":
             control.dx[..., -self._muted :] = 0
-        return replace(control, u=u, static=static)
+        return replace(control, u=self._inputs_of(control), static=static)
 
-    def _discretized(self, times: ndarray, values: ndarray, lengths: ndarray) -> Control:
+    def _inputs_of(self, control: Control) -> torch.Tensor:
+        """What the field reads, from the inputs that `discretize` gave."""
+        read = self._read_of_path
+        u = control.u[..., read] if self._muted else control.u[..., : len(read)]
+        if not self._waves:
+            return u
+        phases = torch.pi * control.u[..., :1] * torch.arange(1, _WAVES + 1)
+        return torch.cat([u, phases.cos()], dim=3)
+
+    def _averaged(self, times: ndarray, values: ndarray, lengths: ndarray) -> tuple[ndarray, ...]:
         cap = max_intervals(self.interpolation, self.driver, self.max_steps)
-        if cap is not None and times.shape[1] > cap + 1:
-            knots = torch.from_numpy(times), torch.from_numpy(values), torch.from_numpy(lengths)
-            times, values, lengths = (x.numpy() for x in coarsen(*knots, cap))
-        if (self.interpolation, self.solver, self.step_size) == ("linear", "euler", None):
-            return linear_control(times, values, lengths, self.lags, self.driver)
+        if cap is None or times.shape[1] <= cap + 1:
+            return times, values, lengths
+        knots = torch.from_numpy(times), torch.from_numpy(values), torch.from_numpy(lengths)
+        return tuple(x.numpy() for x in coarsen(*knots, cap))
+
+    def _discretized(
+        self, times: ndarray, values: ndarray, lengths: ndarray, interpolation: str, driver: str
+    ) -> Control:
+        if (interpolation, self.solver, self.step_size) == ("linear", "euler", None):
+            return linear_control(times, values, lengths, self.lags, driver)
         knots = torch.from_numpy(times), torch.from_numpy(values), torch.from_numpy(lengths)
         return discretize(
-            interpolate(*knots, self.interpolation),
+            interpolate(*knots, interpolation),
             self.solver,
             step_size=self.step_size,
             max_steps=self.max_steps,
             lags=self.lags,
-            driver=self.driver,
+            driver=driver,
         )
 
     def warn_if_long(self, panel: Series) -> None:

@@ -41,5 +41,5 @@ def timed_input(parameters: Tree, family: Family, reader: TimedReader) -> Input:
         encoding=TimedEncoding(settings_of(PathSettings, parameters), family.driver),
         builder=SeriesBuilder(options, family, has_memory, trains_every_step=True),
         checks=TimedChecks(parameters["batch_size"], options.hidden_size),
-        memory=TimedMemory(parameters["early_stopping"]) if has_memory else None,
+        memory=TimedMemory() if has_memory else None,
     )

@@ -7,11 +7,14 @@ import torch
 
 from sk_nrsde._base.runtime import one_torch_thread
 from sk_nrsde._data.convert import Layout
+from sk_nrsde._kernels.cpu import readings
 from sk_nrsde._supervised.families import Family, FieldSizes
 from sk_nrsde._supervised.inputs import NetworkBuilder
 from sk_nrsde._supervised.series.series_encoder import SeriesEncoder
 from sk_nrsde._training.batches import ControlDataset, StreamedDataset
 from sk_nrsde._training.rules import Budget, budget_of_series
+from sk_nrsde.nn._channel_stage import ChannelStage
+from sk_nrsde.nn._staged_model import PATH_CHANNELS, READ_INPUTS, StagedModel
 from sk_nrsde.nn.models import Model, SeriesModel, Settings
 
 
@@ -35,9 +38,9 @@ class SeriesBuilder(NetworkBuilder):
     has_memory: bool
     trains_every_step: bool  # whether the loss reads more outputs than the last
 
-    @property
-    def budget(self) -> Budget:
-        return budget_of_series(self.has_memory)
+    def budget(self, data: ControlDataset | StreamedDataset) -> Budget:
+        survey = _survey(data)
+        return budget_of_series(len(data), len(survey.dt) / len(survey), self.has_memory)
 
     def build(
         self,
@@ -48,37 +51,55 @@ class SeriesBuilder(NetworkBuilder):
         generator: torch.Generator,
     ) -> SeriesModel:
         covariates = encoder.scaler.covariates
-        layers = {
-            "inputs": encoder.inputs + covariates * encoder.reads_data,
-            "width": self.options.width,
-            "depth": self.options.depth,
-            "generator": generator,
-        }
-        sizes = FieldSizes(encoder.channels, self.options.hidden_size, encoder.reads_data, layers)
+        settings = replace(settings, readout=self.options.readout, prefixes=self.trains_every_step)
+        if encoder.stage:
+            assert encoder.lags
+            channels = encoder.channels - 1 + covariates
+            stage = ChannelStage(channels, encoder.lags[0], _features(encoder), generator)
+            sizes = self._sizes(PATH_CHANNELS, READ_INPUTS + encoder.inputs, True, generator)
+            field = self.family.field(sizes)
+            attention = self.family.attention(sizes)
+            normalizes = encoder.stage.normalizes
+            return StagedModel(stage, field, outputs, settings, attention, normalizes, generator)
+
+        inputs = encoder.inputs + covariates * encoder.reads_data
+        sizes = self._sizes(encoder.channels, inputs, encoder.reads_data, generator)
         return SeriesModel(
             field=self.family.field(sizes),
             channels=encoder.channels,
             outputs=outputs,
-            settings=replace(
-                settings, readout=self.options.readout, prefixes=self.trains_every_step
-            ),
+            settings=settings,
             attention=self.family.attention(sizes),
             generator=generator,
             covariates=covariates,
             reads_static=encoder.reads_data,
         )
 
+    def _sizes(
+        self, channels: int, inputs: int, reads_data: bool, generator: torch.Generator
+    ) -> FieldSizes:
+        layers = {
+            "inputs": inputs,
+            "width": self.options.width,
+            "depth": self.options.depth,
+            "generator": generator,
+        }
+        return FieldSizes(channels, self.options.hidden_size, reads_data, layers)
+
     def scale(
         self, model: SeriesModel, encoder: SeriesEncoder, data: ControlDataset | StreamedDataset
     ) -> None:
-        data = data.survey if isinstance(data, StreamedDataset) else data
+        data = _survey(data)
         mean_span = float(data.dt.sum(dtype=torch.float64)) / len(data)
         # A rough path is long but does not get far. If the field reads nothing else, a path that is
         # scaled by its length hardly moves the state, so its quadratic variation sets the scale.
         quadratic = encoder.reads_increments_alone
         # There the state holds the data, and time carries it on just as it does what a field reads.
         time_scale = self.family.time_scale(mean_span or 1.0, encoder.reads_data or quadratic)
-        model.scale_to(data.dx[:-1], data.u[:-1], len(data), time_scale, quadratic)
+        if isinstance(model, StagedModel):
+            model.scale_time(mean_span or 1.0, time_scale)
+        else:
+            model.scale_to(data.dx[:-1], data.u[:-1], len(data), time_scale, quadratic)
 
     def replays(self, model: Model) -> bool:
         varies = model.settings.adjoint or self.trains_every_step
@@ -91,3 +112,14 @@ class SeriesBuilder(NetworkBuilder):
 
     def threads(self, model: Model) -> AbstractContextManager[None]:
         return nullcontext() if model.field._is_large else one_torch_thread()
+
+
+def _survey(data: ControlDataset | StreamedDataset) -> ControlDataset:
+    return data.survey if isinstance(data, StreamedDataset) else data
+
+
+def _features(encoder: SeriesEncoder) -> int:
+    """Without `intensity` a stage gets no count, and where counts are random only their total."""
+    if not len(encoder.derived.counted):
+        return readings.COUNTING
+    return readings.COUNTING + 1 if encoder.derived.random_counts else len(readings.FEATURES)

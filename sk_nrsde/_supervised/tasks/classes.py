@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 from numpy import ndarray
-from scipy.optimize import minimize
 from scipy.special import log_softmax
 from sklearn.utils.validation import column_or_1d
 
@@ -18,17 +17,14 @@ from sk_nrsde._data.tables.foreign import as_pandas, plain
 from sk_nrsde._data.tables.names import warn_of_doubtful
 from sk_nrsde._data.targets import SampleIndex, as_weights, check_some_weight
 from sk_nrsde._linear_memory.calibration import as_logistic, calibrated
-from sk_nrsde._linear_memory.linear_memory import Blend
 from sk_nrsde._linear_memory.ridge import Ridge
 from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._training import rules
 from sk_nrsde._training.net import ClassifierNet, Net
 
-_NETWORK_SHARE = 0.4  # Set by cross-validation, like the next.
-_GAIN_PER_SMOOTHING = 5
+_GAIN_PER_SMOOTHING = 5  # Smoothed labels teach a doubt that the data do not bear out.
 _LEAST_FOR_LOGISTIC = 1000  # samples. With fewer, the choice between two heads is mostly noise.
 _MOST_LOGISTIC_CLASSES = 30  # Its time and memory grow with them.
-_CALIBRATION_DEVIATION = 0.5
 
 
 @dataclass(frozen=True)
@@ -70,29 +66,34 @@ class Classes:
         )
         shares = np.bincount(codes, weight, minlength=len(classes)) / weight.sum()
         prior = ((1 - smoothing) * shares + smoothing / len(classes)).clip(min=1e-6)
-        choices: dict[str, object] = {"label_smoothing": smoothing}
-        scores = codes[:, None] == np.arange(len(classes))
-        baseline = np.log(prior)
-        return Targets(codes, scores, weight, codes, baseline, make_net, _logits, classes, choices)
+        return Targets(
+            values=codes,
+            scores=codes[:, None] == np.arange(len(classes)),
+            weight=weight,
+            strata=codes,
+            groups=np.arange(len(codes)),
+            baseline=np.log(prior),
+            base_rate=_base_rate(shares, int(np.count_nonzero(weight))),
+            make_net=make_net,
+            calibrate=_logits,
+            layout=classes,
+            choices={"label_smoothing": smoothing},
+            usual_gain=1 + _GAIN_PER_SMOOTHING * smoothing,
+            are_classes=True,
+        )
 
-    def blend(self, targets: Targets, head_error: float, loss: float) -> Blend:
-        """A mean of logits. The gain makes up for the doubt that smoothed labels teach."""
-        smoothing = rules.label_smoothing(self.label_smoothing, len(targets.values))
-        return Blend(_NETWORK_SHARE, 1 + _GAIN_PER_SMOOTHING * smoothing, targets.baseline)
+    def misfit(self, outputs: ndarray, targets: Targets) -> tuple[float, ndarray]:
+        """The cross-entropy, with Platt's doubt of about one sample, lest a few make it certain."""
+        doubt = 1 / (targets.weight.sum() + 2)
+        weight = targets.weight[:, None]
+        wanted = weight * ((1 - doubt) * targets.scores + doubt / outputs.shape[1])
+        logarithms = log_softmax(outputs, axis=1)
+        return -float(np.vdot(wanted, logarithms)), weight * np.exp(logarithms) - wanted
 
-    def misfit(self, outputs: ndarray, targets: Targets) -> float:
-        """The cross-entropy."""
-        return -float(targets.weight @ log_softmax(outputs, axis=1)[targets.scores])
-
-    def calibration(self, outputs: ndarray, targets: Targets) -> tuple[float, ndarray]:
-        """A temperature and offsets, which a few samples can hardly move."""
-
-        def loss(x: ndarray) -> float:
-            prior = np.square(x / _CALIBRATION_DEVIATION).sum() / 2
-            return (self.misfit(np.exp(x[0]) * outputs + x[1:], targets) + prior) / len(outputs)
-
-        best = minimize(loss, np.zeros(1 + outputs.shape[1]), tol=1e-6).x
-        return float(np.exp(best[0])), best[1:]
+    def mean_loss(self, outputs: ndarray, targets: Targets) -> float:
+        """The log loss."""
+        each = -log_softmax(outputs, axis=1)[targets.scores]
+        return float(np.average(each, weights=targets.weight))
 
     def without_gaps(self, y: pd.Series | pd.DataFrame) -> pd.Series:
         """Labels per time, with whole numbers as integers."""
@@ -101,6 +102,17 @@ class Classes:
             raise ValueError("Labels per time need a y of one column. Fit each one separately.")
         y = plain(table.iloc[:, 0]).infer_objects()
         return y.astype(np.int64) if y.dtype.kind == "f" and (y % 1 == 0).all() else y
+
+
+def _base_rate(shares: ndarray, samples: int) -> ndarray:
+    """The logits of the classes' `shares`, without the part of their imbalance that may be chance.
+
+    Where the parts know little, that part would otherwise decide the predictions.
+    """
+    classes = len(shares)
+    chi_square = samples * classes * np.square(shares - 1 / classes).sum()
+    chance = min(2 * (classes - 1) / (chi_square + 1e-9), 1)  # As in James and Stein's estimator.
+    return np.log((1 - chance) * shares + chance / classes + 0.5 / samples)
 
 
 def _logits(targets: Targets, head: Ridge) -> tuple[Ridge, float, ndarray]:

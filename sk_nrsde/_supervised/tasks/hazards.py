@@ -1,6 +1,5 @@
 """Right-censored times to an event as targets."""
 
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,14 +12,11 @@ from sk_nrsde._data.tables.columns import as_floats
 from sk_nrsde._data.tables.foreign import as_pandas
 from sk_nrsde._data.targets import SampleIndex, as_weights
 from sk_nrsde._linear_memory.calibration import refitted
-from sk_nrsde._linear_memory.linear_memory import Blend
 from sk_nrsde._linear_memory.ridge import Ridge
 from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._training.net import HazardNet, Net
 
 _MOST_PIECES = 10
-_NETWORK_SHARE = 0.2  # Set on simulated trials.
-_CALIBRATION_DEVIATION = 0.5
 _SLOPE_DEVIATION = 5.0
 _OFFSET_DEVIATION = 2.0
 _PAIRS_AT_A_TIME = 2**22
@@ -53,32 +49,29 @@ class Hazards:
         later = np.exp(-at_risk @ rates)
         scores = np.where(events, later, later / 2)[:, None]
         values = np.hstack([at_risk, happens]).astype(np.float32)
-        strata = np.zeros(index.size)
-        return Targets(values, scores, weight, strata, np.log(rates), self.net, _rates, edges, {})
+        return Targets(
+            values=values,
+            scores=scores,
+            weight=weight,
+            strata=events.astype(np.int64),
+            groups=np.arange(index.size),
+            baseline=np.log(rates),
+            base_rate=np.log(rates),
+            make_net=self.net,
+            calibrate=_rates,
+            layout=edges,
+            choices={},
+        )
 
-    def blend(self, targets: Targets, head_error: float, loss: float) -> Blend:
-        """A mean of the logarithms."""
-        return Blend(_NETWORK_SHARE)
-
-    def misfit(self, outputs: ndarray, targets: Targets) -> float:
+    def misfit(self, outputs: ndarray, targets: Targets) -> tuple[float, ndarray]:
         """Minus the log-likelihood under a piecewise exponential law."""
-        at_risk, happens = np.split(targets.values, 2, axis=1)
-        each = at_risk * np.exp(outputs.clip(max=30)) - happens * outputs
-        return float(targets.weight @ each.sum(axis=1))
+        at_risk, happens = np.split(targets.values * targets.weight[:, None], 2, axis=1)
+        expected = at_risk * np.exp(outputs.clip(max=30))
+        return float((expected - happens * outputs).sum()), expected - happens
 
-    def calibration(self, outputs: ndarray, targets: Targets) -> tuple[float, ndarray]:
-        """A gain about each piece's mean, and one factor on the hazard."""
-        usual = outputs.mean(axis=0)
-
-        def mapped(x: ndarray) -> tuple[float, ndarray]:
-            return float(np.exp(x[0])), (1 - np.exp(x[0])) * usual + x[1]
-
-        def loss(x: ndarray) -> float:
-            (gain, shift) = mapped(x)
-            prior = np.square(x / _CALIBRATION_DEVIATION).sum() / 2
-            return (self.misfit(gain * outputs + shift, targets) + prior) / len(outputs)
-
-        return mapped(minimize(loss, np.zeros(2), tol=1e-6).x)
+    def mean_loss(self, outputs: ndarray, targets: Targets) -> float:
+        """Minus the log-likelihood of an average sample."""
+        return self.misfit(outputs, targets)[0] / float(targets.weight.sum())
 
     def without_gaps(self, y: Any) -> Any:
         """Return `y`, since outcomes have no gaps."""
@@ -123,14 +116,15 @@ def _proportional(targets: Targets, head: Ridge) -> tuple[float, ndarray]:
     """Proportional hazards in the head's score, from the samples that it had not seen."""
     own = targets.take(head.rows)
     scores = head.held_out - head.centre
-    misfit = partial(Hazards().misfit, targets=own)
+    deviations = np.append(_SLOPE_DEVIATION, np.full(len(targets.baseline), _OFFSET_DEVIATION))
 
-    def loss(x: ndarray) -> float:
-        prior = (x[0] / _SLOPE_DEVIATION) ** 2 + np.square(x[1:] / _OFFSET_DEVIATION).sum()
-        return (misfit(x[0] * scores + targets.baseline + x[1:]) + prior / 2) / len(scores)
+    def loss(x: ndarray) -> tuple[float, ndarray]:
+        misfit, slopes = Hazards().misfit(x[0] * scores + targets.baseline + x[1:], own)
+        gradient = np.append((slopes * scores).sum(), slopes.sum(axis=0)) + x / deviations**2
+        return (misfit + np.square(x / deviations).sum() / 2) / len(scores), gradient / len(scores)
 
     bounds = [(0, None), *[(None, None)] * len(targets.baseline)]
-    best = minimize(loss, np.zeros(len(bounds)), bounds=bounds, tol=1e-9).x
+    best = minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds, tol=1e-9).x
     return float(best[0]), targets.baseline + best[1:] - best[0] * head.centre
 
 

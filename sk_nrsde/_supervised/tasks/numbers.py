@@ -10,13 +10,13 @@ from numpy import ndarray
 from sk_nrsde._data.argument_types import Data
 from sk_nrsde._data.tables.columns import as_floats
 from sk_nrsde._data.targets import SampleIndex, as_weights
-from sk_nrsde._linear_memory.linear_memory import Blend
 from sk_nrsde._linear_memory.ridge import Ridge
 from sk_nrsde._supervised.tasks import Targets
 from sk_nrsde._supervised.tasks.target_layout import TargetLayout
 from sk_nrsde._training.net import Net, RegressorNet
 
-_MOST_NETWORK_SHARE = 0.6  # Or one that has learned noise by heart would decide alone.
+_MOST_BINS = 8
+_LEAST_IN_BIN = 10
 
 
 class Numbers:
@@ -34,42 +34,50 @@ class Numbers:
         layout = like or TargetLayout.fit(y, targets[weight > 0])
         scaled = np.where(weight[:, None] > 0, layout.standardize(targets), 0)
         make_net = partial(self.net, criterion=torch.nn.MSELoss, criterion__reduction="none")
-        baseline = np.average(scaled, axis=0, weights=weight)
-        strata = np.zeros(index.size)
-        values = scaled.astype(np.float32)
+        baseline = np.average(scaled[weight > 0], axis=0, weights=weight[weight > 0])
         return Targets(
-            values,
-            scaled,
-            weight,
-            strata,
-            baseline,
-            make_net,
-            _unchanged,
-            layout,
-            {},
+            values=scaled.astype(np.float32),
+            scores=scaled,
+            weight=weight,
+            strata=_bins(scaled[:, 0], weight > 0),
+            groups=np.arange(index.size),
+            baseline=baseline,
+            base_rate=baseline,
+            make_net=make_net,
+            calibrate=uncalibrated,
+            layout=layout,
+            choices={},
             are_outputs=True,
         )
 
-    def blend(self, targets: Targets, head_error: float, loss: float) -> Blend:
-        """Weigh each part by the other's error. The network's is of series that it has seen."""
-        return Blend(min(head_error / (head_error + loss**0.5 or 1), _MOST_NETWORK_SHARE))
-
-    def misfit(self, outputs: ndarray, targets: Targets) -> float:
+    def misfit(self, outputs: ndarray, targets: Targets) -> tuple[float, ndarray]:
         """Minus the log-likelihood under normal errors, with the variance that suits them."""
-        squares = targets.weight @ np.square(outputs - targets.scores).sum(axis=1)
-        return len(outputs) / 2 * float(np.log(squares + 1e-12))
+        variance = self.mean_loss(outputs, targets) + 1e-12
+        slopes = (
+            targets.weight[:, None] * (outputs - targets.scores) / (variance * outputs.shape[1])
+        )
+        return float(targets.weight.sum() * np.log(variance) / 2), slopes
 
-    def calibration(self, outputs: ndarray, targets: Targets) -> tuple[float, ndarray]:
-        """Leave the outputs as they are, since least squares needs no calibration."""
-        return 1.0, np.zeros(outputs.shape[1])
+    def mean_loss(self, outputs: ndarray, targets: Targets) -> float:
+        """The mean squared error of the standardised targets."""
+        squares = np.square(outputs - targets.scores).mean(axis=1)
+        return float(np.average(squares, weights=targets.weight))
 
     def without_gaps(self, y: Data) -> Data:
         """Return `y`, since numbers are read as floats anyway."""
         return y
 
 
-def _unchanged(targets: Targets, head: Ridge) -> tuple[Ridge, float, ndarray]:
-    return head, 1.0, np.zeros_like(targets.baseline)
+def _bins(values: ndarray, counts: ndarray) -> ndarray:
+    """Strata of the values. Without them, a hold-out of a sorted table would be one extreme."""
+    bins = np.clip(counts.sum() // _LEAST_IN_BIN, 1, _MOST_BINS)
+    edges = np.quantile(values[counts], np.arange(1, bins) / bins, method="lower")
+    return np.searchsorted(edges, values)
+
+
+def uncalibrated(targets: Targets | None, head: Ridge) -> tuple[Ridge, float, ndarray]:
+    """Leave a head's scores as they are, since they are the outputs."""
+    return head, 1.0, np.zeros_like(head.centre)
 
 
 def as_targets(y: object, index: SampleIndex) -> ndarray:

@@ -65,4 +65,4 @@ def test_variants_beyond_the_memory_limit_are_refused(small, waves, monkeypatch)
     monkeypatch.setenv("SK_NRSDE_MEMORY_LIMIT_GB", "0.001")
     small(augment=False).fit(*waves())
     with pytest.raises(ValueError, match=r"50 variants of each of 24 series.*augment=False"):
-        small(max_epochs="auto").fit(*waves())
+        small(max_epochs="auto", field_input="lags").fit(*waves())
