@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import StratifiedShuffleSplit, cross_validate
 
-from sk_nrsde import NeuralODEClassifier, from_long
+from sk_nrsde import NeuralCDEClassifier, from_long
 
 folder = Path(sys.argv[1])
 files = {int(file.stem): pd.read_csv(file, na_values=-1) for file in folder.glob("set-a/*.txt")}
@@ -20,7 +20,7 @@ values = rows.groupby(["id", "Parameter"])["Value"]
 table = values.agg(["first", "last", "min", "max", "mean", "count"]).unstack().to_numpy()
 boosting = HistGradientBoostingClassifier(learning_rate=0.05, random_state=0)
 splits = StratifiedShuffleSplit(3, test_size=0.2, random_state=0)
-ours = NeuralODEClassifier(random_state=0)
-for name, model, data in [("neural ODE", ours, X), ("gradient boosting", boosting, table)]:
+ours = NeuralCDEClassifier(random_state=0)
+for name, model, data in [("neural CDE", ours, X), ("gradient boosting", boosting, table)]:
     run = cross_validate(model, data, y, cv=splits, scoring="roc_auc", error_score="raise")
     print(f"{name}: AUROC {run['test_score'].mean():.3f}, {run['fit_time'].mean():.0f} s a fit")

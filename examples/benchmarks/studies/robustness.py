@@ -63,8 +63,8 @@ def silent_channel(folder: Path, name: str, seed: int, **params: Any) -> list[Ro
 
 def report_wrong_labels(runs: pd.DataFrame) -> str:
     table = runs.pivot_table("Accuracy", "part", "p", sort=False)
-    each = runs.groupby(["part", "p", "name"])["Accuracy"].mean()
-    gains = {name: paired(each[name, 0.2], each[name, 0]) for name in table.index[1:]}
+    each = runs.pivot_table("Accuracy", ["part", "name"], "p").reindex(columns=[0.2, 0])
+    gains = {name: paired(each.loc[name][0.2], each.loc[name][0]) for name in table.index[1:]}
     table.columns = [f"Accuracy, `p={p:g}`" for p in table.columns]
     return paragraphs(markdown(table, "Part"), markdown(gains, "What NRSDE adds"))
 
