@@ -194,7 +194,7 @@ class SeriesRegressor(SeriesEstimator, SktimeRegressor):
             index = self._input().reader.index(X, len(predicted)).with_ids_of(y)
         weights = as_weights(sample_weight, index)
         if _has_gaps(y) or self._columns():
-            index.check(y, len(y), "y")
+            index.check(y, len(as_table(y)), "y")
             return _r2_of_known(
                 as_table(y, getattr(predicted, "columns", None)),
                 np.asarray(predicted),
@@ -267,7 +267,7 @@ def _r2_of_known(y: pd.DataFrame, predicted: ndarray, weights: ndarray, multiout
         scores.append(r2_score(wanted[known], found[known], sample_weight=weights[known]))
         variances.append(np.cov(wanted[known], aweights=weights[known], ddof=0))
     if not isinstance(multioutput, str):
-        return float(np.average(scores, weights=multioutput))
+        return float(np.average(scores, weights=np.asarray(multioutput)))
     if multioutput == "raw_values":
         return np.array(scores)
     shares = {"uniform_average": None, "variance_weighted": variances}

@@ -84,11 +84,12 @@ def hourly_sepsis(folder: Path, seed: int, family: str = "NeuralCDE", **params: 
     model = getattr(sk_nrsde, f"{family}Classifier")
     ours = model(random_state=seed, **params)
     ours.fit(X.loc[ids[0]], y.loc[ids[0]], X_val=X.loc[ids[1]], y_val=y.loc[ids[1]])
-    seconds = {model.__name__: time.perf_counter() - started}
-    risks[model.__name__] = [
-        ours.predict_proba_path(X.loc[x], at)[1].to_numpy()
-        for x, at in zip(ids[1:], labels[1:], strict=True)
-    ]
+    seconds = {BOTH: time.perf_counter() - started}
+    for name, part in parts(ours).items():
+        risks[name] = [
+            part.predict_proba_path(X.loc[x], at)[1].to_numpy()
+            for x, at in zip(ids[1:], labels[1:], strict=True)
+        ]
     return [
         {"model": name, **scores(x, labels[1:]), "Fit, s": seconds.get(name, np.nan)}
         for name, x in risks.items()

@@ -68,6 +68,9 @@ class TimedChecks(SeriesChecks):
             )
         super().of_training(encoder, samples.longest())
 
+    def of_prediction(self, encoder: SeriesEncoder, samples: Any, layout: Layout) -> None:
+        super().of_prediction(encoder, samples.survey, layout)
+
 
 def _solving_bytes(encoder: SeriesEncoder, hidden_size: int) -> int:
     """An estimate of the bytes of a step in a solve: the data, the state, gate and noise."""
