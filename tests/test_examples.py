@@ -13,7 +13,7 @@ from sk_nrsde._training.rules import Budget
 
 @pytest.fixture(autouse=True)
 def _short_fits(monkeypatch):
-    monkeypatch.setattr(SeriesBuilder, "budget", Budget(updates=20, epochs=1))
+    monkeypatch.setattr(SeriesBuilder, "budget", lambda *_: Budget(updates=20, epochs=1))
 
 
 def scores(output):

@@ -148,6 +148,11 @@ class SeriesEstimator(Supervised):
         models = [sklearn.base.clone(self) for _ in names]
         if self.warm_start and self._columns() and names.equals(self._column_names):
             models = [copy.deepcopy(x).set_params(**self.get_params()) for x in self._columns()]
+        elif self.warm_start and "net_" in vars(self):
+            raise ValueError(
+                "warm_start=True cannot go on from one model to a model for each column of y. "
+                "Pass a y like the first, without NaN, or set warm_start=False."
+            )
         fit_columns(models, self._task, given, validation)
         self.reset()
         self._set_columns(names, models)

@@ -66,3 +66,13 @@ def test_a_long_table_keeps_ids_that_lack_some_labels():
 def test_a_column_without_any_label_is_named(small, X, labels):
     with pytest.raises(ValueError, match="'death' of y is missing throughout"):
         small().fit(X, labels.assign(death=np.nan))
+
+
+def test_a_warm_start_does_not_drop_a_joint_model_in_silence(small, X):
+    y = X[:, :, -1].copy()
+    model = small(task="Regressor", warm_start=True).fit(X, y)
+    expected = model.predict(X)
+    y[0, 0] = np.nan
+    with pytest.raises(ValueError, match="from one model to a model for each column"):
+        model.fit(X, y)
+    assert_array_equal(model.predict(X), expected)
