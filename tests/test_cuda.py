@@ -1,6 +1,7 @@
 """These run wherever CUDA is present."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -104,24 +105,30 @@ def test_every_method_runs_on_cuda_and_repeats_its_answers(name):
     np.testing.assert_allclose(case.answers(model), case.answers(model), rtol=1e-4, atol=1e-5)
 
 
-def test_graph_replay_trains_the_same_model(small, waves):
+@pytest.fixture
+def unstaged(small):
+    """A model with a channel stage is not replayed, and sums its readings in no fixed order."""
+    return partial(small, field_input="lags")
+
+
+def test_graph_replay_trains_the_same_model(unstaged, waves):
     X, y = waves(n=64)
     usual, replayed = (
-        small(device="cuda", dropout=None, cuda_graph=on).fit(X, y) for on in (False, True)
+        unstaged(device="cuda", dropout=None, cuda_graph=on).fit(X, y) for on in (False, True)
     )
     np.testing.assert_allclose(replayed.predict_proba(X), usual.predict_proba(X), atol=1e-3)
 
 
-def test_graph_replay_learns_with_gates_and_noise(small, family, waves):
-    classifier = small(family, device="cuda", cuda_graph=True, max_epochs=60).fit(*waves(n=64))
+def test_graph_replay_learns_with_gates_and_noise(unstaged, family, waves):
+    classifier = unstaged(family, device="cuda", cuda_graph=True, max_epochs=60).fit(*waves(n=64))
     assert classifier.score(*waves(seed=1)) > 0.9
 
 
-def test_each_replay_draws_a_new_gate(small, waves):
+def test_each_replay_draws_a_new_gate(unstaged, waves):
     X, y = waves()
     settings = {"device": "cuda", "cuda_graph": True, "lr": 1e-12, "max_epochs": 12}
     gated, plain = (
-        small(dropout=dropout, augment=False, **settings).fit(X, y).history_[4:, "train_loss"]
+        unstaged(dropout=dropout, augment=False, **settings).fit(X, y).history_[4:, "train_loss"]
         for dropout in ("nrsde", None)
     )
     assert np.ptp(plain) < 1e-5
@@ -138,11 +145,11 @@ def test_graph_replay_takes_batches_in_groups_between_its_captures(small, rng, m
     np.testing.assert_allclose(replayed.predict_proba(X), usual.predict_proba(X), atol=1e-3)
 
 
-def test_threads_record_their_graphs_side_by_side(small, waves):
+def test_threads_record_their_graphs_side_by_side(unstaged, waves):
     X, y = waves(n=64)
 
     def probabilities(_):
-        return small(device="cuda", cuda_graph=True).fit(X, y).predict_proba(X)
+        return unstaged(device="cuda", cuda_graph=True).fit(X, y).predict_proba(X)
 
     with ThreadPoolExecutor(4) as threads:
         for found in threads.map(probabilities, range(4)):
@@ -150,8 +157,8 @@ def test_threads_record_their_graphs_side_by_side(small, waves):
 
 
 @pytest.mark.parametrize("family", ["cde", "ode", "gru-ode"])
-def test_the_same_seed_gives_the_same_model(small, messy, family):
-    fits = [small(family, device="cuda").fit(*messy).predict_proba(messy[0]) for _ in range(2)]
+def test_the_same_seed_gives_the_same_model(unstaged, messy, family):
+    fits = [unstaged(family, device="cuda").fit(*messy).predict_proba(messy[0]) for _ in range(2)]
     np.testing.assert_array_equal(*fits)
 
 
