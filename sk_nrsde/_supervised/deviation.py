@@ -9,7 +9,6 @@ import torch
 from numpy import ndarray
 
 from sk_nrsde._files.records import record
-from sk_nrsde._linear_memory.bank import MemoryBank
 from sk_nrsde._linear_memory.linear_memory import LinearMemory, UnseenAnswers
 from sk_nrsde._linear_memory.penalties import FOLDS
 from sk_nrsde._linear_memory.ridge import RidgeProblem
@@ -55,9 +54,7 @@ class Deviation:
         errors = np.abs(answers.outputs[chosen] - targets.scores) + 1e-9
         sizes = np.log(errors + _FLOOR * np.median(errors, axis=0))
 
-        counts = len(encoder.derived.counted) > 0
-        survey = examples.samples.survey
-        bank = MemoryBank.fit(survey, encoder.scaler, encoder.lattice, _UNITS, counts, rng)
+        bank = encoder.memory_bank(examples.samples.survey, _UNITS, rng)
         folds = HoldOuts.of(targets, rng).folds(FOLDS)
         problem = RidgeProblem(sizes, targets.weight / targets.weight.mean(), folds)
         series = examples.samples.take(rows)

@@ -141,7 +141,7 @@ class SeriesEstimator(Supervised):
 
     def _derive(self) -> None:
         super()._derive()
-        self.intensity_ = len(self._encoder.derived.counted) > 0
+        self.intensity_ = self._encoder.reads_counts
 
     def _fit_each_column(self, given: Given, validation: Given) -> Self:
         names = as_table(given.y).columns

@@ -1,18 +1,16 @@
 """A learned equation for each channel, whose results add up to a few signals."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
 from numpy import ndarray
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from sk_nrsde._kernels.cpu import readings as kernel
+from sk_nrsde.nn._recompute import recomputed
 from sk_nrsde.nn._transfers import rows_at, sent
 
 SIGNALS = 16
@@ -96,7 +94,7 @@ class ChannelStage(nn.Module):
         second = self._output_weights * (_SIGNAL_SIZE * math.sqrt(SIGNALS))
         solve = partial(self._signals, times, values, state)
         if adjoint and second.requires_grad:
-            return _Recomputed.apply(solve, self.first, second)
+            return recomputed(lambda *weights: [solve(*weights)], self.first, second)[0]
         return solve(self.first, second)
 
     def _signals(
@@ -144,23 +142,3 @@ class ChannelStage(nn.Module):
 
     def _sent(self, array: ndarray) -> Tensor:
         return sent(array, self.rates.device).to(self.rates.dtype)
-
-
-class _Recomputed(torch.autograd.Function):
-    """``solve(*weights)``, which keeps only the weights for its backward pass.
-
-    One form of torch's checkpoint refuses ``autograd.grad``, and both import its compiler.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, solve: Callable[..., Tensor], *weights: Tensor) -> Tensor:
-        ctx.solve = solve
-        ctx.save_for_backward(*weights)
-        return solve(*weights)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        weights = [x.detach().requires_grad_() for x in ctx.saved_tensors]
-        with torch.enable_grad():
-            return None, *torch.autograd.grad(ctx.solve(*weights), weights, grad)

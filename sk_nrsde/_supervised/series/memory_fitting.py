@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from sk_nrsde._linear_memory.bank import UNITS, MemoryBank
+from sk_nrsde._linear_memory.bank import UNITS
 from sk_nrsde._linear_memory.linear_memory import ErrorHead, LinearMemory, UnseenAnswers
 from sk_nrsde._linear_memory.ridge import RidgeProblem
 from sk_nrsde._supervised.series.series_encoder import SeriesEncoder
@@ -38,8 +38,7 @@ class SeriesMemory:
         rates = self.rates(samples, targets)
         chosen, series = self._sample(samples, rates[targets.strata], rng)
         some = targets.take(chosen)
-        counts = len(encoder.derived.counted) > 0
-        bank = MemoryBank.fit(samples.survey, encoder.scaler, encoder.lattice, UNITS, counts, rng)
+        bank = encoder.memory_bank(samples.survey, UNITS, rng)
         problem = RidgeProblem(some.scores, some.weight, folds[chosen], some.are_outputs)
         calibrate = partial(some.calibrate, some)
         memory, held_out = LinearMemory.fit(bank, series, problem, calibrate, rng, device)

@@ -15,6 +15,7 @@ from sk_nrsde._data.panel import Panel
 from sk_nrsde._data.scaling import Scaler
 from sk_nrsde._data.stored import Series
 from sk_nrsde._files.records import record
+from sk_nrsde._linear_memory.bank import MemoryBank
 from sk_nrsde._supervised.series import rules
 from sk_nrsde._supervised.series.augmentation import distorted
 from sk_nrsde._supervised.series.derived_channels import DerivedChannels
@@ -81,6 +82,11 @@ class SeriesEncoder:
         return self.driver == "path" and not self.reads_data
 
     @property
+    def reads_counts(self) -> bool:
+        """Whether the model knows how often each channel has been observed."""
+        return len(self.derived.counted) > 0
+
+    @property
     def _waves(self) -> int:
         """Cosines of time in ``u``. A departure from a shape means little without its place."""
         return _WAVES if self.derived.shapes else 0
@@ -105,7 +111,7 @@ class SeriesEncoder:
     def choices(self, labels: Sequence[Hashable]) -> Choices:
         """What the rules chose, for channels of those `labels`."""
         derived = self.derived
-        counts = len(self.derived.counted) > 0
+        counts = self.reads_counts
         return {
             rules.field_input: "signals" if self.stage else None,
             rules.heavy_tails: [labels[n] for n in self.scaler.tails.channels],
@@ -116,6 +122,10 @@ class SeriesEncoder:
             rules.shared_shape: [labels[shape.channel] for shape in derived.shapes],
             rules.roughness: [labels[n] for n in derived.rough],
         }
+
+    def memory_bank(self, panel: Panel, units: int, rng: np.random.Generator) -> MemoryBank:
+        """A bank of that many `units`, which reads the series as the networks do."""
+        return MemoryBank.fit(panel, self.scaler, self.lattice, units, self.reads_counts, rng)
 
     def steps(self, panel: Series) -> ndarray:
         """An upper bound on each series' steps, as a float."""

@@ -120,6 +120,6 @@ def _survey(data: ControlDataset | StreamedDataset) -> ControlDataset:
 
 def _features(encoder: SeriesEncoder) -> int:
     """Without `intensity` a stage gets no count, and where counts are random only their total."""
-    if not len(encoder.derived.counted):
+    if not encoder.reads_counts:
         return readings.COUNTING
     return readings.COUNTING + 1 if encoder.derived.random_counts else len(readings.FEATURES)
