@@ -27,8 +27,7 @@ weather = temperature.to_frame("temperature")
 
 past = slice(None, -32)
 future = slice(-32, None)
-# A day has 8 rows, and a week 56.
-forecaster = LatentSDEForecaster(sp=[8, 56], random_state=0).fit(load[past], weather[past])
+forecaster = LatentSDEForecaster(random_state=0).fit(load[past], weather[past])
 print(forecaster.preprocessing_["neural_weights"])
 print(forecaster.preprocessing_["held_out_scores"])
 

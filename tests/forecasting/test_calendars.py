@@ -70,3 +70,26 @@ def test_a_period_snaps_to_the_calendar(quick, rng, family, freq, period, length
         wave + rng.normal(0, 0.2, length), pd.date_range("2001", periods=length, freq=freq)
     )
     assert quick(family, max_epochs=1).fit(y).sp_[0][0] == pytest.approx(period)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_yearly_season_is_not_named_by_a_multiple(quick, seed):
+    months = np.arange(120)
+    noise = np.random.default_rng(seed).normal(size=120)
+    values = 100 + months / 2 + 10 * np.sin(2 * np.pi * months / 12) + noise
+    y = pd.Series(values, pd.period_range("2010-01", periods=120, freq="M"))
+    assert quick(max_epochs=1).fit(y).sp_ == [(12,)]
+
+
+def test_a_rush_on_working_days_has_a_day_and_a_week(quick, rng):
+    times = pd.date_range("2024-03-01", periods=960, freq="3h")
+    is_rush = times.hour.isin([9, 18]) & (times.day_of_week < 5)
+    y = pd.Series(100 + 20 * is_rush + rng.normal(0, 3, 960), times)
+    assert sorted(quick(max_epochs=1).fit(y).sp_[0]) == [8, 56]
+
+
+@pytest.mark.parametrize(("freq", "period"), [("h", 12), ("h", 8), ("MS", 6), ("MS", 48)])
+def test_a_part_or_a_multiple_of_a_cycle_keeps_its_name_if_it_is_alone(quick, rng, freq, period):
+    wave = 10 * np.sin(2 * np.pi * np.arange(480) / period)
+    y = pd.Series(wave + rng.normal(size=480), pd.date_range("1980", periods=480, freq=freq))
+    assert quick(max_epochs=1).fit(y).sp_ == [(period,)]

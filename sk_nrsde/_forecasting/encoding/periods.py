@@ -25,6 +25,8 @@ _SMOOTH_HARMONICS = 3
 _USUAL_PERIODS = (4, 5, 7, 12, 24, 48, 52, 96, 144, 168, 288)
 _USUAL_DAYS = (24, 48, 96, 144, 288)
 _CLEAR_WEEK = 10.0
+# The log Bayes factor that a period needs if it was expected, and not found by a search.
+_USUAL_EVIDENCE = 5.0
 # The background is an estimate, so a peak counts as in an F(2, 2 * _FREEDOM) test.
 _FREEDOM = 12.0
 
@@ -138,7 +140,37 @@ def _next_period(
         return None
     if rounded and abs(round(period) / period - 1) < 0.2 * period / spectrum.length:
         period = round(period)
-    return _on_calendar(pieces, period, cycles, taken)
+    period = _on_calendar(pieces, period, cycles, taken)
+    if period in cycles or not any(_divides(x, period) or _divides(period, x) for x in cycles):
+        return period
+    return _shortest_cycle(pieces, spectrum, taken, cycles, period) or period
+
+
+def _divides(short: float, long: float) -> bool:
+    """Whether `long` is a whole multiple of `short`, which spans at least two steps."""
+    return long > short >= 2 and abs(long / short - round(long / short)) < 0.02
+
+
+def _shortest_cycle(
+    pieces: list[ndarray],
+    spectrum: "_Spectrum",
+    taken: ndarray,
+    cycles: Sequence[float],
+    period: float,
+) -> float | None:
+    """The shortest of the calendar's cycles that the data show, apart from `period`.
+
+    Half a week or four years share harmonics with the calendar, and can outscore its cycles.
+    """
+    rest = _Spectrum.without(pieces, taken, period)
+    for cycle in sorted(cycles):
+        if not 2 <= cycle <= spectrum.length / _LEAST_CYCLES:
+            continue
+        # A multiple of the cycle has all of the cycle's harmonics, and leaves nothing to test.
+        tested = spectrum if _divides(cycle, period) else rest
+        if tested.evidence_for(cycle) > _USUAL_EVIDENCE / spectrum.count**0.25:
+            return cycle
+    return None
 
 
 def _shortest_period(pieces: list[ndarray], spectrum: "_Spectrum", taken: ndarray) -> float | None:
@@ -151,11 +183,9 @@ def _shortest_period(pieces: list[ndarray], spectrum: "_Spectrum", taken: ndarra
         shorter = spectrum.best_period(period / 1.5)
         if not shorter:
             break
-        removed = np.append(taken, _harmonics_of(shorter))
-        rest = _Spectrum([without_waves(np.arange(len(x)), x, removed) for x in pieces], removed)
-        own = _harmonics_of(period)[:_TESTED_HARMONICS]
+        rest = _Spectrum.without(pieces, taken, shorter)
         needed = 0 if period in _USUAL_PERIODS else np.log(rest.length) / rest.count**0.25
-        if rest.evidence(own[rest.is_new(own)]).sum() > needed:
+        if rest.evidence_for(period) > needed:
             break
         period = shorter
     return period and (period if period in _USUAL_PERIODS else _sharpened(pieces, period, taken))
@@ -245,6 +275,12 @@ class _Spectrum:
         level = median_filter(coarse, bins, mode="mirror") / (1 - 0.31 / self.count)
         self._level = np.maximum(level, 1e-12 * self._power.max())
 
+    @classmethod
+    def without(cls, pieces: list[ndarray], taken: ndarray, period: float) -> "_Spectrum":
+        """The spectrum of what is left when the harmonics of `period` are taken too."""
+        removed = np.append(taken, _harmonics_of(period))
+        return cls([without_waves(np.arange(len(x)), x, removed) for x in pieces], removed)
+
     def background(self, frequencies: ndarray) -> ndarray:
         return np.interp(frequencies, np.linspace(0, 0.5, len(self._level)), self._level)
 
@@ -261,6 +297,11 @@ class _Spectrum:
         surprise = _FREEDOM * np.log1p((self.excess(frequencies) + 1) / _FREEDOM)
         return (np.logaddexp(0, surprise - 2.5) - np.log(2)) * (frequencies <= 0.5)
 
+    def evidence_for(self, period: float) -> float:
+        """The summed evidence of the first harmonics of `period` that are not taken."""
+        own = _harmonics_of(period)[:_TESTED_HARMONICS]
+        return float(self.evidence(own[self.is_new(own)]).sum())
+
     def best_period(self, most: float = np.inf) -> float | None:
         longest = min((self.length + 1) / _LEAST_CYCLES, most)
         if longest < 2:
@@ -276,7 +317,7 @@ class _Spectrum:
         best = scores.argmax()
         usual = np.isin(periods, _USUAL_PERIODS)
         # The more periods are tried, the higher chance alone scores.
-        needed = np.where(usual, 5.0, 4.0 + np.log(self.length)) / self.count**0.25
+        needed = np.where(usual, _USUAL_EVIDENCE, 4.0 + np.log(self.length)) / self.count**0.25
         if scores[best] < needed[best]:
             best = (scores - needed).argmax()
         if scores[best] < needed[best]:
