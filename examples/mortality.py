@@ -17,7 +17,8 @@ static = ["Age", "Gender", "Height", "ICUType"]
 X, y = from_long(rows, "id", "Time", "Parameter", "Value", static=static, target=died)
 X = X.astype({"ICUType": "category"})
 values = rows.groupby(["id", "Parameter"])["Value"]
-table = values.agg(["first", "last", "min", "max", "mean", "count"]).unstack().to_numpy()
+table = values.agg(["first", "last", "min", "max", "mean", "count"]).unstack()
+table = table.reindex(X.index).to_numpy()
 boosting = HistGradientBoostingClassifier(learning_rate=0.05, random_state=0)
 splits = StratifiedShuffleSplit(3, test_size=0.2, random_state=0)
 ours = NeuralCDEClassifier(random_state=0)

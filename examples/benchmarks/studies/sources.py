@@ -110,7 +110,7 @@ def stays(folder: Path) -> tuple[pd.DataFrame, pd.Series, pd.DataFrame]:
     *outcomes, splits = (pd.read_csv(x, index_col="RecordID").rename(index=str) for x in files)
     rows = pd.concat([_measurements(folder, part) for part in "abc"]).reset_index("id").dropna()
     rows = rows[rows["id"].isin(splits.index) & (rows["Parameter"] != "RecordID")]
-    return rows, pd.concat(outcomes)["In-hospital_death"], splits
+    return rows, pd.concat(outcomes).loc[splits.index, "In-hospital_death"], splits
 
 
 def engines(folder: Path) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
