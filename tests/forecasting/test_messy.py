@@ -18,6 +18,27 @@ def test_a_messy_table_gives_the_same_as_a_clean_one(quick, table):
     pd.testing.assert_frame_equal(quick().fit(messy).predict(3), clean, check_freq=False)
 
 
+@pytest.mark.parametrize("name", ["sales", None])
+def test_a_panel_in_a_series_gives_the_same_as_in_a_frame(quick, table, name):
+    y = table.unstack().rename(name)
+    X = pd.Series(np.sin(np.arange(120)), y.index, name="price")
+    hours = y.index.get_level_values(-1)
+    first = hours < table.index[50]
+    later = hours == table.index[50]
+
+    def answers(y, X):
+        forecaster = quick().fit(y[first], X[first]).update(y[later], X[later])
+        tables = (
+            forecaster.predict([1, 2], X),
+            forecaster.impute(y, X),
+            forecaster.anomaly_scores(y, X),
+            forecaster.sample_paths([1], 2, y[first], X),
+        )
+        return np.concatenate([np.ravel(x) for x in tables])
+
+    np.testing.assert_array_equal(answers(y, X), answers(y.to_frame(), X.to_frame()))
+
+
 def test_channels_are_matched_by_name(quick, table):
     table["b"] += 1000
     forecaster = quick().fit(table[:50]).update(table[50:][["b", "a"]])

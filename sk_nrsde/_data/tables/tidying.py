@@ -25,6 +25,8 @@ def tidy(data: Any, name: str) -> Any:
     data = in_time(data, name)
     if not isinstance(data, pd.Series | pd.DataFrame):
         return data
+    if isinstance(data, pd.Series) and data.index.nlevels > 1:  # sktime's panels are DataFrames.
+        data = data.to_frame()
     refuse_id_columns(data, name, trusts_names=name == "y")
     data = _with_numeric_columns(_with_plain_index(data), name)
     data = _with_usable_times(data, name)
