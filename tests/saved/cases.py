@@ -15,7 +15,7 @@ import pandas as pd
 
 import sk_nrsde
 from sk_nrsde._files.migrations import FORMAT
-from tests.saved import rich_cases
+from tests.saved import neural_cases, rich_cases
 
 FOLDER = Path(__file__).parent
 PICKLED = ("NeuralCDEClassifier", "LatentSDEForecaster")
@@ -85,17 +85,37 @@ def answers(estimator):
     return (estimator.predict_proba if name.endswith("Classifier") else estimator.predict)(X)
 
 
-if __name__ == "__main__":
-    folder = FOLDER / f"format-{FORMAT}"
+def write_models(folder, models, pickled, expected):
     folder.mkdir()
-    models = {name: fitted(name) for name in sk_nrsde.__all__ if name[0].isupper()}
     for name, model in models.items():
         sk_nrsde.save(model, folder / f"{name}.safetensors", history=True)
-    for name in PICKLED:
+    for name in pickled:
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(models[name]))
-    expected = {name: answers(model) for name, model in models.items()}
-    stream = rich_cases.paused_stream(rich_cases.CASES["labels-per-time"].fitted())
-    (folder / "paused.stream").write_bytes(pickle.dumps(stream))
-    expected["paused"] = rich_cases.resumed(stream)
     lines = (f'"{name}": {json.dumps(x.tolist())}' for name, x in expected.items())
     (folder / "answers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def write_small_cases(folder):
+    models = {name: fitted(name) for name in sk_nrsde.__all__ if name[0].isupper()}
+    expected = {name: answers(model) for name, model in models.items()}
+    stream = rich_cases.paused_stream(rich_cases.CASES["labels-per-time"].fitted())
+    paused = pickle.dumps(stream)
+    write_models(folder, models, PICKLED, expected | {"paused": rich_cases.resumed(stream)})
+    (folder / "paused.stream").write_bytes(paused)
+
+
+def write_hard_cases(folder):
+    models = {name: case.fitted() for name, case in neural_cases.CASES.items()}
+    expected = {name: case.answers(models[name]) for name, case in neural_cases.CASES.items()}
+    stream = neural_cases.paused_stream(models["competing-risks"])
+    paused = pickle.dumps(stream)
+    expected["survival"] = neural_cases.resumed(stream)
+    write_models(folder / "hard", models, neural_cases.PICKLED, expected)
+    (folder / "hard" / "survival.stream").write_bytes(paused)
+    (folder / "from_long.frame").write_bytes(pickle.dumps(neural_cases.stays()))
+    sk_nrsde.save(models["shocks-and-totals"], folder / "without-history.model", history=False)
+
+
+if __name__ == "__main__":
+    write_small_cases(FOLDER / f"format-{FORMAT}")
+    write_hard_cases(FOLDER / f"format-{FORMAT}")

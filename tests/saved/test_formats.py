@@ -12,13 +12,17 @@ from numpy.testing import assert_allclose
 import sk_nrsde
 from sk_nrsde._files.migrations import FORMAT
 from sk_nrsde._files.records import record
-from tests.saved import edge_questions, hard_cases, rich_cases
+from tests.saved import edge_questions, hard_cases, neural_cases, rich_cases
 from tests.saved.cases import FOLDER, answers, inputs
 
 MODELS = (".safetensors", ".pickle")
 FILES = sorted(x for x in FOLDER.glob("format-*/*") if x.suffix in MODELS)
 HARD_FILES = sorted(x for x in FOLDER.glob("format-*/hard/*") if x.suffix in MODELS)
-HARD_CASES = {"format-1": hard_cases.CASES, "format-2": rich_cases.CASES}
+HARD_CASES = {
+    "format-1": hard_cases.CASES,
+    "format-2": rich_cases.CASES,
+    "format-3": neural_cases.CASES,
+}
 
 
 def label(file):
@@ -123,6 +127,32 @@ def test_pickled_categories_events_and_labels_per_time_open():
     assert (y.array == fresh_y.array).all()
     file = FOLDER / "format-2" / "hard" / "categories-and-events.safetensors"
     assert_as_written(opened(file).predict_proba(X).ravel(), file)
+
+
+def test_pickled_starts_and_ends_open():
+    X, y = opened(FOLDER / "format-3" / "from_long.frame")
+    file = FOLDER / "format-3" / "hard" / "waits.safetensors"
+    found = neural_cases.of_waits(opened(file), X, y)
+    assert_as_written(np.concatenate([np.ravel(x) for x in found]), file)
+    assert (y.array == neural_cases.stays()[1].array).all()
+
+
+def test_a_kept_survival_stream_goes_on_where_it_was():
+    file = FOLDER / "format-3" / "hard" / "survival.stream"
+    assert_as_written(neural_cases.resumed(opened(file)), file)
+
+
+def test_a_kept_file_without_a_history_gives_its_answers_once_it_has_one():
+    model = sk_nrsde.load(FOLDER / "format-3" / "without-history.model")
+    case = neural_cases.CASES["shocks-and-totals"]
+    found = case.answers(model.update(*case.inputs()))
+    assert_as_written(found, FOLDER / "format-3" / "hard" / "shocks-and-totals.safetensors")
+
+
+def test_the_kept_files_of_the_blend_depend_on_the_neural_sde():
+    for name in ("blend", "stepwise"):
+        model = opened(FOLDER / "format-3" / "hard" / f"{name}.safetensors")
+        assert pd.DataFrame(model.preprocessing_["neural_weights"]).max(axis=None) > 0.5
 
 
 def test_a_classifier_of_several_columns_is_migrated_in_each():
