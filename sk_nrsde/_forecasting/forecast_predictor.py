@@ -35,11 +35,17 @@ class ForecastPredictor:
     warns: bool = True
 
     def forecast(
-        self, history: History, times: ndarray, n_samples: int, rng: np.random.Generator | None
+        self,
+        history: History,
+        times: ndarray,
+        n_samples: int,
+        rng: np.random.Generator | None,
+        is_joint: bool = True,
     ) -> Iterator[ndarray]:
         """Yield (n_samples, some series, channels, points) paths at `times` (series, points).
 
-        Without `rng`, every series gets the same random numbers, from the fitted seed.
+        Without `rng`, every series gets the same random numbers, from the fitted seed. Unless
+        the forecast `is_joint`, each point has the same values, but they need not form paths.
         """
         history = self.encoder.screened(history, self.warns)
         encoded = self.encoder.encode(history, self._horizon(history, times))
@@ -48,9 +54,11 @@ class ForecastPredictor:
         if rng and self.shares_shocks:
             t = encoded.grid.t[nodes]
             shocks = self._common_shocks(history, t[:, 1:].min(axis=1) - t[:, 0], rng)
-        chunks = self.inference.forecast(encoded, nodes, n_samples, rng, shocks)
         ends = Points(np.arange(len(times)), times.max(axis=1))
         latest = self.encoder.totals.values_around(history.y, ends)[0]
+        # A total is sorted along its path, and a count is rounded by its path's random number.
+        is_joint |= bool(np.isfinite(latest).any() or self.encoder.transform.support.rounded.any())
+        chunks = self.inference.forecast(encoded, nodes, n_samples, rng, shocks, is_joint)
         chunks = self._restored_chunks(chunks, encoded.signs, latest, times, rng)
         if self.warns and self.guesses_floors:
             return with_warning_of_floors(chunks, encoded)

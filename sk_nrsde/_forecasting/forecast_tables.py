@@ -54,7 +54,8 @@ class Forecasts:
         if not between_points:
             return self._table(_variance, columns)
         labels = self._index.get_level_values(-1).unique()
-        return self._table(_covariance, pd.MultiIndex.from_product([columns, labels]))
+        pairs = pd.MultiIndex.from_product([columns, labels])
+        return self._table(_covariance, pairs, is_joint=True)
 
     def distribution(self, columns: pd.Index, marginal: bool) -> "Empirical":
         """The paths as skpro's `Empirical`. Unless it is `marginal`, its samples are joint."""
@@ -86,7 +87,7 @@ class Forecasts:
     def _paths(self, is_joint: bool) -> ndarray:
         """All paths. If they are joint, those of a panel's future keep its common shocks."""
         rng = np.random.default_rng(self.predictor.seed)
-        paths = self._summary(lambda x: x)
+        paths = self._summary(lambda x: x, is_joint=True)
         history, times, n_past = place_anywhere(self.fh, self.past, self.reader)
         if is_joint and len(times) > 1 and not n_past:
             # The values stay those of the other summaries, and take the ranks of joint paths.
@@ -106,18 +107,17 @@ class Forecasts:
         found[:, :, counted] = np.quantile(paths[:, :, counted], alpha, 0, method="inverted_cdf")
         return found
 
-    def _summary(self, summarize: Summary) -> ndarray:
-        """Draw the paths of a few series at a time, and join their summaries."""
-        chunks = paths_at(
-            self.predictor, *place_anywhere(self.fh, self.past, self.reader), self.n_mc
-        )
+    def _summary(self, summarize: Summary, is_joint: bool = False) -> ndarray:
+        """Draw the paths of a few series at a time, and join their summaries.
+
+        A summary `is_joint` if it reads several points of a path together.
+        """
+        history, times, n_past = place_anywhere(self.fh, self.past, self.reader)
+        chunks = paths_at(self.predictor, history, times, n_past, self.n_mc, is_joint)
         return np.concatenate([summarize(paths) for paths in chunks], axis=1)
 
-    def _in_order(self, summarize: Summary) -> ndarray:
-        return self._summary(summarize)[:, :, self.order or slice(None)]
-
-    def _table(self, summarize: Summary, columns: pd.Index) -> pd.DataFrame:
-        figures = self._in_order(summarize)
+    def _table(self, summarize: Summary, columns: pd.Index, is_joint: bool = False) -> pd.DataFrame:
+        figures = self._summary(summarize, is_joint)[:, :, self.order or slice(None)]
         index = self._index
         return pd.DataFrame(figures.transpose(1, 3, 2, 0).reshape(len(index), -1), index, columns)
 

@@ -14,11 +14,16 @@ _TAIL = 0.005  # the share of the paths, at each end, from which the tail is ext
 
 
 def paths_at(
-    predictor: ForecastPredictor, history: History, times: ndarray, n_past: int, n_samples: int
+    predictor: ForecastPredictor,
+    history: History,
+    times: ndarray,
+    n_past: int,
+    n_samples: int,
+    is_joint: bool,
 ) -> Iterator[ndarray]:
     """Yield paths at `times`, whose first `n_past` are each predicted from the values before."""
     if not n_past:
-        yield from predictor.forecast(history, times, n_samples, None)
+        yield from predictor.forecast(history, times, n_samples, None, is_joint)
         return
     each = 32 * n_samples * times.shape[1] * history.y.values.shape[1]
     check_size(each, f"{n_samples:,} paths of {times.shape[1]:,} times", "Lower n_mc")
@@ -36,7 +41,7 @@ def paths_at(
         order = rng.random((n_samples, 1, 1, n_past)).argsort(axis=0)
         paths = np.take_along_axis(paths, order, axis=0)
         if n_past < own.shape[1]:
-            ahead = predictor.forecast(some, own[:, n_past:], n_samples, None)
+            ahead = predictor.forecast(some, own[:, n_past:], n_samples, None, is_joint)
             paths = np.concatenate([paths, np.hstack(list(ahead))], axis=3)
         yield paths
 

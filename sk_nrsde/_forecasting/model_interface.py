@@ -79,11 +79,13 @@ class Inference(Protocol):
         n_samples: int,
         rng: np.random.Generator | None,
         shocks: CommonShocks | None,
+        is_joint: bool,
     ) -> Iterator[ndarray]:
         """Yield (n_samples, rows, channels, points) paths.
 
         `nodes` has a row for each series: the node of its last value, and then those of the points.
         `shocks` come with `rng`, and correlate the random numbers of the series.
+        Unless the forecast `is_joint`, only each point's own law is wanted, which may spare work.
         """
 
     def backtest(

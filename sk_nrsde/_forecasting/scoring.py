@@ -86,7 +86,8 @@ def mean_crps(predictor: ForecastPredictor, past: Table, future: Table, n_sample
     origins = np.where(np.isnan(origins), np.nan_to_num(past.ends()), origins)
     total = 0.0
     done = 0
-    for paths in predictor.forecast(History(past), times + origins[:, None], n_samples, None):
+    times = times + origins[:, None]
+    for paths in predictor.forecast(History(past), times, n_samples, None, is_joint=False):
         own = truth[done : done + paths.shape[1]]
         done = done + paths.shape[1]
         count = (~np.isnan(own)).sum()

@@ -140,6 +140,17 @@ def test_a_path_follows_the_bend_from_one_step_to_the_next(bent):
 
 
 @pytest.mark.exhaustive
+def test_summaries_that_skip_the_stepwise_paths_are_those_of_the_joint_paths(bent):
+    model = bent[0]
+    horizon = [1, 2, 3]
+    times = 599.0 + np.array([horizon])
+    paths = next(model._predictor.forecast(model._past.history, times, 400, None))[:, 0]
+    assert_allclose(model.predict(horizon), paths.mean(axis=0).T)
+    assert_allclose(model.predict_quantiles(horizon, alpha=0.9), np.quantile(paths, 0.9, axis=0).T)
+    assert_allclose(model.predict_var(horizon, cov=True)["bent"], np.cov(paths[:, 0].T), rtol=0.01)
+
+
+@pytest.mark.exhaustive
 def test_a_path_stays_joint_far_outside_the_training_range(bent):
     model, y = bent
     with pytest.warns(UserWarning, match="lies far outside"):

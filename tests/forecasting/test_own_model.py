@@ -61,7 +61,7 @@ class Walks:
     deviation: float
     seed: int
 
-    def forecast(self, history, nodes, n_samples, rng, shocks):
+    def forecast(self, history, nodes, n_samples, rng, shocks, is_joint):
         dt = np.diff(history.grid.t[nodes])
         rng = rng or np.random.default_rng(self.seed)
         steps = rng.normal(self.drift * dt, self.deviation * dt**0.5, (n_samples, *dt.shape))

@@ -42,10 +42,12 @@ class BlendedInference:
         n_samples: int,
         rng: np.random.Generator | None,
         shocks: CommonShocks | None,
+        is_joint: bool,
     ) -> Iterator[ndarray]:
         count = max(n_samples, _LEAST_PATHS)
-        chunks = self.structural.forecast(history, nodes, count, rng, shocks)
-        blended = self._blended(chunks, history, nodes, rng, shocks, is_joint=True)
+        chunks = self.structural.forecast(history, nodes, count, rng, shocks, is_joint)
+        # The order of the paths also decides which of them are kept.
+        blended = self._blended(chunks, history, nodes, rng, shocks, is_joint or n_samples < count)
         return (x[:n_samples] for x in blended)
 
     def backtest(

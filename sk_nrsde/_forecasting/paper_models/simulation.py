@@ -51,6 +51,7 @@ class Simulator:
         n_samples: int,
         rng: np.random.Generator | None,
         shocks: CommonShocks | None,
+        is_joint: bool,
     ) -> Iterator[ndarray]:
         residuals = Residuals.of(history, self.baseline)
         return self._continued(

@@ -58,6 +58,7 @@ class StructuralInference:
         n_samples: int,
         rng: np.random.Generator | None,
         shocks: CommonShocks | None,
+        is_joint: bool,
     ) -> Iterator[ndarray]:
         sampler = self._sampler(n_samples, rng)
         sampler.check_size(nodes.shape[1] - 1)
