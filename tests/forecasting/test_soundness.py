@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from sk_nrsde._forecasting.structural.structural_inference import StructuralInference
 
@@ -109,3 +110,18 @@ def test_fit_warns_if_its_backtest_fails(quick, rng, monkeypatch, recwarn, spoil
     quick(point=point).fit(rng.normal(size=60).cumsum())
     said = " ".join(str(x.message) for x in recwarn if x.category is UserWarning)
     assert words in said if words else not said
+
+
+def test_paths_that_read_their_own_pasts_are_drawn_in_chunks(quick, rng, monkeypatch):
+    y = pd.DataFrame(rng.normal(size=(80, 20)).cumsum(axis=0))
+    forecaster = quick(latent_state="neural", window=32).fit(y)
+    history = forecaster._predictor.encoder.encode(forecaster._past.history)
+    simulation = forecaster._predictor.inference.neural.of(history)
+    nodes = np.arange(20, 70)[:, None] + np.arange(3)
+    monkeypatch.setenv("SK_NRSDE_MEMORY_LIMIT_GB", "0.04")
+    tracemalloc.start()
+    with torch.no_grad():
+        simulation.paths(nodes, 100, rng, stepwise=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.04e9

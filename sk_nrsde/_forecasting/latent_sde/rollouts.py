@@ -23,6 +23,7 @@ _MASKS = 4096  # of ITD, among which each step of a forecast picks
 _MOST_COPIES = 1000  # paths of one origin at a time
 _CELLS = 2**15  # the steps of all paths in one solve. More would only leave the cache.
 _SHORT_STRETCH = 4
+_BYTES_A_PAST_VALUE = 80  # in all the arrays from which a window is made
 _OWN_STREAM = 2**40  # a number of a stream that nothing else reads
 _ROOM = np.log(3)  # between a series' highest logarithm and its ceiling
 
@@ -115,6 +116,8 @@ class Simulation:
         steps = max(int((nodes.max(axis=1) - nodes[:, 0]).max()), 1)
         job = f"{n_samples:,} paths of {steps:,} steps and {channels:,} channel(s)"
         bytes_a_path = 8 * steps * channels
+        if steps > (1 if stepwise else self._first_stretch):  # Each path then has its own past.
+            bytes_a_path += _BYTES_A_PAST_VALUE * self._cutter.context * channels
         check_size(bytes_a_path * min(n_samples, _MOST_COPIES), job, "Ask for a shorter horizon")
 
         turns = list(self._turns(n_samples))
