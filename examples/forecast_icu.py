@@ -20,7 +20,8 @@ train, test = (x.clip(train.quantile(0.001), train.quantile(0.999), axis=1) for 
 past = test.query("hour < 24")
 truth = test.query("hour >= 24")
 
-model = LatentSDEForecaster(n_mc=200, random_state=0).fit(train)
+# On such records the neural SDE adds only time, so this is the structural model alone.
+model = LatentSDEForecaster(latent_state="modes", n_mc=200, random_state=0).fit(train)
 paths = model.sample_paths(24, 200, past).swapaxes(2, 3).reshape(200, *truth.shape)
 fading = past.groupby("id").ewm(alpha=0.1, ignore_na=True).mean().groupby(level=0).last()
 fading = fading.fillna(train.mean()).to_numpy().repeat(24, axis=0)

@@ -30,7 +30,7 @@ QUICK = {
     "sp500": ("model=GARCH-t;model=NeuralSDEForecaster", "arch"),
     "beijing": ("model=Naive;model=NeuralSDEForecaster", None),
     "forecast-speed": ("model=NeuralSDEForecaster", None),
-    "physionet": ("variables=12", None),
+    "physionet": ("variables=36", None),
     "grafiti": ("", None),
     "competitions": ("name=M4 hourly", None),
     "cycles": ("", "statsmodels"),

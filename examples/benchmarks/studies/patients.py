@@ -15,6 +15,7 @@ from studies.tables import summary
 FADING_MEAN = "Fading mean"
 LAST_VALUE = "Last value"
 STRUCTURAL = "Modes + ITD"
+DEFAULT = "Default + ITD"
 KEPT = {FADING_MEAN: 0.9, LAST_VALUE: 0.0}
 DRAWS = 200
 
@@ -71,9 +72,8 @@ def second_day(
 
 
 def report_second_day(runs: pd.DataFrame) -> str:
-    runs = runs.assign(case=runs["variables"].astype(str) + " variables: " + runs["model"])
     scores = ["MSE", "CRPS", "Cover of 90%", "Nats", "Nats, median patient", "Fit, s"]
-    return summary(runs, "case", scores)
+    return summary(runs, "model", scores)
 
 
 def next_rows(folder: Path, model: str, seed: int, scored: str = "test", **params: Any) -> Row:
@@ -93,14 +93,12 @@ def next_rows(folder: Path, model: str, seed: int, scored: str = "test", **param
     return {"MSE": np.nanmean(errors**2), "Fit, s": fitted.fit_time_ / 1000}
 
 
-_SECOND_DAY = grid(variables=[36], model=[*KEPT, "Modes", STRUCTURAL]) + grid(
-    variables=[12], model=[*KEPT, STRUCTURAL]
-)
+_SECOND_DAY = grid(variables=[36], model=[*KEPT, "Modes", STRUCTURAL, DEFAULT])
 STUDIES = {
     "physionet": Study(second_day, lambda _: _SECOND_DAY, report_second_day, seeds=1),
     "grafiti": Study(
         next_rows,
-        lambda _: grid(model=[*KEPT, STRUCTURAL]),
+        lambda _: grid(model=[*KEPT, STRUCTURAL, DEFAULT]),
         lambda runs: summary(runs, "model", ["MSE", "Fit, s"]),
         seeds=1,
     ),
