@@ -34,7 +34,7 @@ def warn_if_unsound(model: ForecastPredictor, history: History, horizon: int, po
     if not judged.any():
         return
     try:
-        paths = np.hstack(list(model.forecast(past, times, _PATHS, None)))
+        paths = np.hstack(list(model.forecast(past, times, _PATHS, None, is_joint=False)))
     except ValueError as error:
         warnings.warn(f"The model could not forecast its own training data. {error}", stacklevel=2)
         return

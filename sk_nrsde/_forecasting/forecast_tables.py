@@ -67,7 +67,7 @@ class Forecasts:
             ) from error
         index = self._index
         check_paths(self.n_mc, len(index) * len(columns))
-        paths = self._paths(is_joint=not marginal)
+        paths = self._paths(keeps_shocks=not marginal)
         rows = index[np.tile(np.arange(len(index)), len(paths))]
         levels = [
             np.arange(len(paths)).repeat(len(index)),
@@ -84,12 +84,13 @@ class Forecasts:
     def _index(self) -> pd.Index:
         return index_of(self.fh, self.past, self.reader)
 
-    def _paths(self, is_joint: bool) -> ndarray:
-        """All paths. If they are joint, those of a panel's future keep its common shocks."""
+    def _paths(self, keeps_shocks: bool) -> ndarray:
+        """All paths. With `keeps_shocks`, those of a panel's future keep its common shocks."""
         rng = np.random.default_rng(self.predictor.seed)
-        paths = self._summary(lambda x: x, is_joint=True)
         history, times, n_past = place_anywhere(self.fh, self.past, self.reader)
-        if is_joint and len(times) > 1 and not n_past:
+        is_reordered = keeps_shocks and len(times) > 1 and not n_past
+        paths = self._summary(lambda x: x, is_joint=not is_reordered)
+        if is_reordered:
             # The values stay those of the other summaries, and take the ranks of joint paths.
             joint = np.hstack(list(self.predictor.forecast(history, times, self.n_mc, rng)))
             np.put_along_axis(paths, joint.argsort(axis=0), np.sort(paths, axis=0), axis=0)

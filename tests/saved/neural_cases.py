@@ -8,7 +8,14 @@ import pandas as pd
 
 import sk_nrsde
 from tests.saved.hard_cases import SHORT, Case, normal, uniform, with_gaps
-from tests.saved.rich_cases import LEVELS, panel, until, ventilation, ventilation_table
+from tests.saved.rich_cases import (
+    LEVELS,
+    numbers_with_spread,
+    panel,
+    until,
+    ventilation,
+    ventilation_table,
+)
 
 
 def loads():
@@ -90,10 +97,6 @@ def uneven_noise():
     return X, X[:, 0, -1] + np.exp(X[:, 1, -1].clip(-3, 3) / 2) * normal(300, stream=1)
 
 
-def numbers_with_deviation(model, X, _):
-    return model.predict(X[:20], return_std=True)
-
-
 def two_causes():
     X = stays(until=None)[0]
     risky = np.arange(40) % 2
@@ -120,7 +123,7 @@ CASES = {
     ),
     "waits": Case("NeuralCDEClassifier", AUTO, stays, of_waits),
     "channel-stage": Case("NeuralODEClassifier", AUTO, ventilation, of_wild_values),
-    "deviation": Case("NeuralCDERegressor", AUTO, uneven_noise, numbers_with_deviation),
+    "deviation": Case("NeuralCDERegressor", AUTO, uneven_noise, numbers_with_spread),
     "competing-risks": Case("NeuralDESurvival", AUTO, two_causes, incidences),
 }
 PICKLED = ("blend",)
